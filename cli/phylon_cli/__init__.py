@@ -1,0 +1,1 @@
+"""The `phylon` command: thin commands over the Python API."""

@@ -1,0 +1,3 @@
+from phylon_cli.main import main
+
+main()

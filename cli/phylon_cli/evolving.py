@@ -1,0 +1,112 @@
+"""The commands that start and continue runs."""
+
+import inspect
+import shlex
+import tomllib
+from typing import Any
+
+import click
+
+import phylon
+from phylon_cli import options
+from phylon_cli.output import print_rows, print_summary, progress_display, say
+
+
+@click.command()
+@click.argument("data")
+@click.option("--strategy", metavar="NAME", help="sdag (the default), aging or random.")
+@click.option("--valid", metavar="DATA", help="Validation data. Default: split off from DATA.")
+@click.option("--test", metavar="DATA", help="Test data. Default: split off from DATA.")
+@click.option("--population", type=int, metavar="N", help="Individuals in each generation.")
+@options.generations
+@options.time
+@options.patience
+@click.option("--final-epochs", type=int, metavar="N", help="The champion's epochs; 0 for none.")
+@click.option("--seed", type=int, metavar="N", help="Seed of the search and of all training.")
+@options.workers
+@click.option("--device", metavar="auto|cpu|cuda|mps", help="Where to train.")
+@click.option("--name", metavar="RUN", help="The run's name. Default: DATA's, with a number.")
+@click.option("--config", metavar="FILE.toml", help="Settings from a file. Options override it.")
+@click.option(
+    "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Any of `phylon settings`."
+)
+@options.workspace
+def evolve(data: str, pairs: tuple[str, ...], **given: Any) -> None:
+    """Evolve a network for DATA, train it and test it.
+
+    DATA is a folder of class folders, an .npz file, or digits, mnist, fashion-mnist, cifar10 or
+    cifar100.
+
+    Example: phylon evolve photos/ --time 10m
+    """
+    flags = {name: value for name, value in given.items() if value is not None}
+    arguments = dict(map(_setting, pairs)) | flags
+    with progress_display() as progress:
+        run = phylon.evolve(data, progress=progress, **arguments)
+    _conclude(run, given["workspace"])
+
+
+@click.command()
+@click.argument("run", required=False)
+@options.generations
+@options.time
+@options.patience
+@options.workers
+@options.workspace
+def resume(**given: Any) -> None:
+    """Continue a run exactly where it stopped.
+
+    RUN is by default the newest interrupted one. The limits are totals, and raising one reopens a
+    finished run.
+
+    Example: phylon resume digits-1 --generations 20
+    """
+    with progress_display() as progress:
+        run = phylon.resume(progress=progress, **given)
+    _conclude(run, given["workspace"])
+
+
+@click.command()
+@options.as_json
+def settings(as_json: bool) -> None:
+    """List every setting, with its default, range and meaning.
+
+    Example: phylon settings | grep final_
+    """
+    print_rows(phylon.describe_settings(), as_json)
+
+
+COMMANDS = (evolve, resume, settings)
+
+
+def _setting(pair: str) -> tuple[str, Any]:
+    """A value is read as TOML where it is TOML, and is otherwise text."""
+    key, equals, text = (part.strip() for part in pair.partition("="))
+    if not equals:
+        raise phylon.InputError(f"--set expected KEY=VALUE, as in elitism=0.3, found {pair!r}.")
+    key = key.replace("-", "_")
+    if key in inspect.signature(phylon.evolve).parameters:
+        raise phylon.InputError(f"{key!r} is not a setting. See `phylon evolve --help`.")
+    try:
+        return key, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, text
+
+
+def _conclude(run: "phylon.Run", workspace: str | None) -> None:
+    summary = run.summary()
+    print_summary(summary)
+    name = shlex.quote(run.name)
+    where = f" --workspace {shlex.quote(workspace)}" if workspace else ""
+    steps = {
+        f"lineage {name}": "the champion's ancestors",
+        "ui": "curves and artifacts in MLflow",
+        'sql "SELECT * FROM population LIMIT 5"': "everything that was tried",
+        f"resume {name} --generations {summary['generations'] + 5}": "evolve further",
+    }
+    if summary["model"]:
+        steps = {f"predict {name} IMAGES": "classify new images"} | steps
+    width = max(map(len, steps)) + len(where)
+    say("\nTry next:")
+    for step, purpose in steps.items():
+        say(f"  phylon {step + where:<{width}}  # {purpose}")

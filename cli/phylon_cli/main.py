@@ -1,0 +1,42 @@
+"""The entry point: the list of commands, and the exit status of each way to end."""
+
+import signal
+from typing import Any
+
+import click
+
+import phylon
+from phylon_cli import evolving, reading
+from phylon_cli.output import say, show_log
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except phylon.PhylonError as error:
+            say(f"Error: {error}")
+            ctx.exit(2 if isinstance(error, phylon.InputError) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="phylon")
+@click.option("--workspace", metavar="FOLDER", help="As on each command.")
+def cli(workspace: str | None) -> None:
+    """Evolve a neural network for your images.
+
+    Example: phylon evolve digits
+    """
+    show_log()
+
+
+for command in (*evolving.COMMANDS, *reading.COMMANDS):
+    cli.add_command(command)
+
+
+def main() -> None:
+    # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cli(prog_name="phylon")

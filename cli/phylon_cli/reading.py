@@ -1,0 +1,111 @@
+"""The commands that read a workspace, or use a run's model."""
+
+import click
+
+import phylon
+from phylon_cli import options
+from phylon_cli.output import print_csv, print_json, print_rows, print_summary
+
+
+@click.command()
+@options.as_json
+@options.workspace
+def runs(as_json: bool, workspace: str | None) -> None:
+    """List the runs."""
+    print_rows(phylon.Workspace(workspace).runs(), as_json)
+
+
+@click.command()
+@click.argument("run")
+@options.as_json
+@options.workspace
+def show(run: str, as_json: bool, workspace: str | None) -> None:
+    """Show a run's status, champion and scores.
+
+    Example: phylon show digits-1
+    """
+    summary = phylon.Workspace(workspace).run(run).summary()
+    (print_json if as_json else print_summary)(summary)
+
+
+@click.command()
+@click.argument("run")
+@click.argument("individual", type=int, required=False)
+@options.as_json
+@options.workspace
+def lineage(run: str, individual: int | None, as_json: bool, workspace: str | None) -> None:
+    """List the champion, or another individual, and its ancestors.
+
+    Example: phylon lineage digits-1
+    """
+    rows = phylon.Workspace(workspace).run(run).lineage(individual)
+    if not as_json:
+        for row in rows:
+            kinds = [each["kind"] for each in row["mutations"] if each["kind"] != row["operator"]]
+            row["parents"] = " ".join(map(str, row["parents"].values()))
+            row["mutations"], row["genome"] = " ".join(kinds), row["genome"][:8]
+    print_rows(rows, as_json)
+
+
+@click.command()
+@click.argument("query")
+@options.as_json
+@options.workspace
+def sql(query: str, as_json: bool, workspace: str | None) -> None:
+    """Run a read-only SQL query.
+
+    Example: phylon sql "SELECT generation, max(fitness) FROM population GROUP BY 1"
+    """
+    print_rows(phylon.Workspace(workspace).sql(query), as_json)
+
+
+@click.command()
+@click.argument("run")
+@click.argument("inputs", metavar="INPUT")
+@options.as_json
+@options.workspace
+def predict(run: str, inputs: str, as_json: bool, workspace: str | None) -> None:
+    """Classify an image, a folder of them or an .npz file, as CSV.
+
+    Example: phylon predict photos-1 new/ > predictions.csv
+    """
+    rows = phylon.Workspace(workspace).run(run).predict(inputs)
+    (print_json if as_json else print_csv)(rows)
+
+
+@click.command()
+@click.argument("run")
+@click.argument("data")
+@options.as_json
+@options.workspace
+def score(run: str, data: str, as_json: bool, workspace: str | None) -> None:
+    """Score a run's model on new labelled data.
+
+    Example: phylon score photos-1 more-photos/
+    """
+    print_rows([phylon.Workspace(workspace).run(run).score(data)], as_json)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=int, metavar="N", help="Default: the first free one from 5000.")
+@options.workspace
+def ui(host: str, port: int | None, workspace: str | None) -> None:
+    """Start the MLflow UI, and print the link to the runs."""
+    phylon.Workspace(workspace).ui(host=host, port=port)
+
+
+@click.group()
+def db() -> None:
+    """Look after the database."""
+
+
+@db.command()
+@options.workspace
+def upgrade(workspace: str | None) -> None:
+    """Create the database, or bring it to this version's schema."""
+    opened = phylon.Workspace(workspace, create=True)
+    click.echo(f"The database of {opened.path} is at schema {opened.schema}.")
+
+
+COMMANDS = (runs, show, lineage, sql, predict, score, ui, db)

@@ -1,0 +1,1 @@
+"""The Alembic environment and revisions. Revisions never import the live models."""

@@ -1,0 +1,300 @@
+"""The first schema: the tables, and the views that users query."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+VIEWS = {
+    "runs": """
+        SELECT name, strategy, status, seed, settings, sweep, mlflow_run_id, started_at,
+               heartbeat_at, trainer, data, dataset, environment, seconds, stop_reason, error,
+               (SELECT g.champion FROM core_generations g WHERE g.run_id = r.id
+                ORDER BY g.number DESC LIMIT 1) AS champion
+        FROM core_runs r""",
+    "datasets": "SELECT fingerprint, description, split FROM core_datasets",
+    "genomes": "SELECT hash, kind, spec FROM core_genomes",
+    "individuals": """
+        SELECT r.name AS run, i.number AS individual, i.genome, i.born, i.operator
+        FROM core_individuals i
+        JOIN core_runs r ON r.id = i.run_id""",
+    "mutations": """
+        SELECT r.name AS run, m.individual, m.step, m.kind, m.detail
+        FROM core_mutations m
+        JOIN core_runs r ON r.id = m.run_id""",
+    "population": """
+        SELECT r.name AS run, m.generation, m.slot, m.individual, i.genome,
+               m.generation - i.born AS age, e.fitness, e.loss, e.params, e.accuracy
+        FROM core_members m
+        JOIN core_runs r ON r.id = m.run_id
+        JOIN core_individuals i ON i.run_id = m.run_id AND i.number = m.individual
+        JOIN core_evaluations e ON e.id = m.evaluation_id""",
+    "lineage": """
+        SELECT r.name AS run, p.child, p.parent, o.name AS parent_run, p.role, i.operator,
+               i.born AS generation
+        FROM core_parents p
+        JOIN core_runs r ON r.id = p.run_id
+        JOIN core_runs o ON o.id = p.parent_run_id
+        JOIN core_individuals i ON i.run_id = p.run_id AND i.number = p.child""",
+    "evaluations": """
+        SELECT r.name AS run, e.genome, e.status, e.error, e.seconds, e.finished_at, e.curve,
+               e.key, e.failure, e.fitness, e.loss, e.accuracy, e.params, e.metrics, e.artifact
+        FROM core_evaluations e
+        JOIN core_runs r ON r.id = e.run_id""",
+    "results": """
+        SELECT r.name AS run, f.individual, x.split, x.metric, x.value, x.final, f.epochs
+        FROM core_results x
+        JOIN core_runs r ON r.id = x.run_id
+        JOIN core_finals f ON f.run_id = x.run_id AND f.number = x.final""",
+}
+
+# Only this view reads JSON, for which there is no portable SQL.
+GENES = {
+    "sqlite": """
+        SELECT g.hash AS genome, j.key AS position, json_extract(j.value, '$.op') AS op,
+               json_extract(j.value, '$.inputs') AS inputs,
+               json_extract(j.value, '$.kernel') AS kernel,
+               json_extract(j.value, '$.depth') AS depth
+        FROM core_genomes g, json_each(g.spec, '$.genes') j""",
+    "postgresql": """
+        SELECT g.hash AS genome, j.n - 1 AS position, j.value ->> 'op' AS op,
+               replace(j.value ->> 'inputs', ' ', '') AS inputs,
+               CAST(j.value ->> 'kernel' AS integer) AS kernel,
+               CAST(j.value ->> 'depth' AS integer) AS depth
+        FROM core_genomes g,
+             json_array_elements(CAST(g.spec AS json) -> 'genes') WITH ORDINALITY j(value, n)""",
+}
+
+TABLES = (
+    "core_datasets",
+    "core_genomes",
+    "core_runs",
+    "core_evaluations",
+    "core_individuals",
+    "core_finals",
+    "core_generations",
+    "core_mutations",
+    "core_parents",
+    "core_members",
+    "core_results",
+)
+
+
+def upgrade() -> None:
+    create_tables()
+    for name, query in (VIEWS | {"genes": GENES[op.get_bind().dialect.name]}).items():
+        op.execute(f"CREATE VIEW {name} AS {query}")
+
+
+def downgrade() -> None:
+    for name in [*VIEWS, "genes"]:
+        op.execute(f"DROP VIEW {name}")
+    for name in reversed(TABLES):
+        op.drop_table(name)
+
+
+def create_tables() -> None:
+    op.create_table(
+        "core_datasets",
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("description", sa.Text(), nullable=False),
+        sa.Column("fingerprints", sa.Text(), nullable=False),
+        sa.Column("split", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("fingerprint", name="pk_core_datasets"),
+    )
+    op.create_table(
+        "core_genomes",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("hash", name="pk_core_genomes"),
+    )
+    op.create_table(
+        "core_runs",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("strategy", sa.Text(), nullable=False),
+        sa.Column("trainer", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("dataset", sa.Text(), nullable=False),
+        sa.Column("seed", sa.BigInteger(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("environment", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("stop_reason", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("sweep", sa.Text(), nullable=True),
+        sa.Column("mlflow_run_id", sa.Text(), nullable=True),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("heartbeat_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["dataset"], ["core_datasets.fingerprint"], name="fk_core_runs_dataset"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_core_runs"),
+        sa.UniqueConstraint("name", name="uq_core_runs_name"),
+        sa.UniqueConstraint("uid", name="uq_core_runs_uid"),
+    )
+    op.create_table(
+        "core_evaluations",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("genome", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("failure", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("fitness", sa.Double(), nullable=True),
+        sa.Column("loss", sa.Double(), nullable=True),
+        sa.Column("accuracy", sa.Double(), nullable=True),
+        sa.Column("params", sa.BigInteger(), nullable=True),
+        sa.Column("metrics", sa.Text(), nullable=False),
+        sa.Column("test", sa.Text(), nullable=False),
+        sa.Column("curve", sa.Text(), nullable=False),
+        sa.Column("artifact", sa.Text(), nullable=True),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["genome"], ["core_genomes.hash"], name="fk_core_evaluations_genome"
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["core_runs.id"], name="fk_core_evaluations_run_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_core_evaluations"),
+    )
+    op.create_index("ix_core_evaluations_genome", "core_evaluations", ["genome"])
+    op.create_index("ix_core_evaluations_key", "core_evaluations", ["key"])
+    op.create_index("ix_core_evaluations_run_id", "core_evaluations", ["run_id"])
+    op.create_table(
+        "core_individuals",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("genome", sa.Text(), nullable=False),
+        sa.Column("born", sa.Integer(), nullable=False),
+        sa.Column("operator", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["genome"], ["core_genomes.hash"], name="fk_core_individuals_genome"
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["core_runs.id"], name="fk_core_individuals_run_id"),
+        sa.PrimaryKeyConstraint("run_id", "number", name="pk_core_individuals"),
+    )
+    op.create_index("ix_core_individuals_genome", "core_individuals", ["genome"])
+    op.create_table(
+        "core_finals",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("individual", sa.Integer(), nullable=False),
+        sa.Column("epochs", sa.Double(), nullable=False),
+        sa.Column("evaluation_id", sa.Integer(), nullable=True),
+        sa.Column("seconds", sa.Double(), nullable=True),
+        sa.Column("finished_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["evaluation_id"], ["core_evaluations.id"], name="fk_core_finals_evaluation_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id", "individual"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_finals_run_id_individual",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "number", name="pk_core_finals"),
+    )
+    op.create_table(
+        "core_generations",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("individuals", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("champion", sa.Integer(), nullable=True),
+        sa.Column("champion_evaluation_id", sa.Integer(), nullable=True),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["champion_evaluation_id"],
+            ["core_evaluations.id"],
+            name="fk_core_generations_champion_evaluation_id",
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id", "champion"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_generations_run_id_champion",
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["core_runs.id"], name="fk_core_generations_run_id"),
+        sa.PrimaryKeyConstraint("run_id", "number", name="pk_core_generations"),
+    )
+    op.create_table(
+        "core_mutations",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("individual", sa.Integer(), nullable=False),
+        sa.Column("step", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id", "individual"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_mutations_run_id_individual",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "individual", "step", name="pk_core_mutations"),
+    )
+    op.create_table(
+        "core_parents",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("child", sa.Integer(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("parent_run_id", sa.Integer(), nullable=False),
+        sa.Column("parent", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["parent_run_id", "parent"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_parents_parent_run_id_parent",
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id", "child"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_parents_run_id_child",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "child", "role", name="pk_core_parents"),
+    )
+    op.create_index(
+        "ix_core_parents_parent_run_id_parent", "core_parents", ["parent_run_id", "parent"]
+    )
+    op.create_table(
+        "core_members",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("slot", sa.Integer(), nullable=False),
+        sa.Column("individual", sa.Integer(), nullable=False),
+        sa.Column("evaluation_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["evaluation_id"], ["core_evaluations.id"], name="fk_core_members_evaluation_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id", "generation"],
+            ["core_generations.run_id", "core_generations.number"],
+            name="fk_core_members_run_id_generation",
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id", "individual"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_members_run_id_individual",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "generation", "slot", name="pk_core_members"),
+    )
+    op.create_index(
+        "ix_core_members_run_id_individual_generation",
+        "core_members",
+        ["run_id", "individual", "generation"],
+    )
+    op.create_table(
+        "core_results",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("final", sa.Integer(), nullable=False),
+        sa.Column("split", sa.Text(), nullable=False),
+        sa.Column("metric", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id", "final"],
+            ["core_finals.run_id", "core_finals.number"],
+            name="fk_core_results_run_id_final",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "final", "split", "metric", name="pk_core_results"),
+    )

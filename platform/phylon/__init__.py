@@ -1,0 +1,45 @@
+"""Evolve neural networks, with lineage in SQL, runs in MLflow and exact resume.
+
+The names here are the public API. They load on first use, so that `phylon --help` is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from phylon.errors import InputError, PhylonError
+
+if TYPE_CHECKING:
+    from phylon.engine.progress import Progress
+    from phylon.evolution import evolve, resume
+    from phylon.reference import describe_settings
+    from phylon.workspace import Run, Workspace
+
+__all__ = [
+    "InputError",
+    "PhylonError",
+    "Progress",
+    "Run",
+    "Workspace",
+    "describe_settings",
+    "evolve",
+    "resume",
+]
+
+_HOMES = {
+    "Progress": "phylon.engine.progress",
+    "Run": "phylon.workspace",
+    "Workspace": "phylon.workspace",
+    "describe_settings": "phylon.reference",
+    "evolve": "phylon.evolution",
+    "resume": "phylon.evolution",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'phylon' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

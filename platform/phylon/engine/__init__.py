@@ -1,0 +1,1 @@
+"""The generation loop, its jobs and budgets, and the executors that run the jobs."""

@@ -1,0 +1,85 @@
+"""Turns jobs into stored evaluations: from the cache where it can, by computing where it must."""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+
+from phylon.engine.executor import Event, Executor, InProcess
+from phylon.engine.protocols import Evaluation, Failure, Job
+from phylon.engine.trainer import Advance, Outcome, Runner, Task
+from phylon.genomes.base import digest
+from phylon.store.evaluations import EvaluationLog
+from phylon.store.files import Snapshots
+
+ATTEMPTS = 3
+
+# Called at every tick with the share of the jobs that is done. It may raise to abandon them.
+OnTick = Callable[[float], None]
+
+
+class Evaluator:
+    def __init__(self, log: EvaluationLog, snapshots: Snapshots, executor: Executor) -> None:
+        self._log, self._snapshots, self._executor = log, snapshots, executor
+
+    def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
+        identity = digest(runner.identity())
+        keys = [digest([identity, job.genome.hash, job.seed, dict(job.options)]) for job in jobs]
+        found = self._log.cached(keys)
+        missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
+        progress = dict.fromkeys(missing, 0.0)
+
+        def attempt(chosen: Sequence[str], is_last: bool) -> None:
+            tasks = [Task(key, missing[key], self._snapshots.read(key)) for key in chosen]
+            with closing(self._run(runner, tasks)) as ticks:
+                for events in ticks:
+                    finished = self._sift(events, progress, is_last)
+                    found.update(self._log.add([(missing[o.key].genome, o) for o in finished]))
+                    self._snapshots.discard(outcome.key for outcome in finished)
+                    on_tick(sum(progress.values()) / len(progress))
+
+        if missing:
+            attempt(sorted(missing, key=lambda key: -runner.cost(missing[key])), is_last=False)
+        # What died or ran out of memory may have had its neighbours to blame: try it alone.
+        for key in missing:
+            for count in range(2, ATTEMPTS + 1):
+                if key not in found:
+                    attempt([key], is_last=count == ATTEMPTS)
+        return [found[key] for key in keys]
+
+    def measure(self, runner: Runner, job: Job) -> Outcome:
+        """Run a job whose result is a reading of this machine, and so is never stored."""
+        events = [event for tick in self._run(runner, [Task("0", job)]) for event in tick]
+        return next(event for event in events if isinstance(event, Outcome))
+
+    def _run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
+        return (InProcess() if runner.in_process else self._executor).run(runner, tasks)
+
+    def _sift(
+        self, events: Sequence[Event], progress: dict[str, float], is_last: bool
+    ) -> list[Outcome]:
+        """Note each job's progress, and return the outcomes that are not to be tried again."""
+        finished = []
+        for event in events:
+            if isinstance(event, Advance):
+                progress[event.key] = event.fraction
+                if event.snapshot is not None:
+                    self._snapshots.write(event.key, event.snapshot)
+            elif is_last or event.failure is None or event.failure.repeats:
+                progress[event.key] = 1.0
+                finished.append(_checked(event))
+        return finished
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    """A result with NaN or infinity in it is a divergence, whichever trainer gave it."""
+    numbers = [outcome.fitness, *outcome.metrics.values(), *outcome.test.values()]
+    numbers += [value for epoch in outcome.curve for value in epoch.values()]
+    if outcome.failure is None and all(n is not None and math.isfinite(n) for n in numbers):
+        return outcome
+    return Outcome(
+        outcome.key,
+        outcome.seconds,
+        params=outcome.params,
+        failure=outcome.failure or Failure.DIVERGED,
+        error=outcome.error or "the result was not a finite number",
+    )

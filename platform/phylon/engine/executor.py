@@ -1,0 +1,55 @@
+"""Executors run tasks somewhere, and stream back what happens to them."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Protocol
+
+from phylon.engine.trainer import Advance, Outcome, Runner, Task
+
+Event = Outcome | Advance
+
+# An executor yields at least this often, which bounds the finished work that a kill can lose.
+TICK_SECONDS = 0.25
+
+
+class Executor(Protocol):
+    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
+        """Yield events, or none, each tick until every task has an outcome.
+
+        Closing the generator early abandons the tasks that are left.
+        """
+
+
+@dataclass
+class Reporter:
+    """Thins a job's reports, which may come at every step, down to a few events."""
+
+    send: Callable[[Advance], None]
+    snapshot_seconds: float
+
+    def __post_init__(self) -> None:
+        self._sent = self._saved = monotonic()
+
+    def __call__(self, key: str, fraction: float, snapshot: Callable[[], bytes]) -> None:
+        now = monotonic()
+        if now - self._saved >= self.snapshot_seconds:
+            self.send(Advance(key, fraction, snapshot()))
+            self._sent = self._saved = monotonic()
+        elif now - self._sent >= TICK_SECONDS:
+            self.send(Advance(key, fraction))
+            self._sent = now
+
+
+class InProcess:
+    """Hands the runner all its tasks at once. They must be too short to need a snapshot."""
+
+    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
+        events: list[Event] = []
+        yielded = monotonic()
+        for outcome in runner.run(tasks, lambda key, fraction, snapshot: None):
+            events.append(outcome)
+            if monotonic() - yielded >= TICK_SECONDS:
+                yield events
+                events, yielded = [], monotonic()
+        yield events

@@ -1,0 +1,159 @@
+"""The default executor: worker processes on this machine, one job each at a time.
+
+The standard pools do not fit. In them one dead worker fails every job, a running job can send
+nothing back, workers outlive a killed parent, and the user's main module is imported again.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Generator, Sequence
+from typing import Self
+
+from phylon.engine.executor import TICK_SECONDS, Event
+from phylon.engine.protocols import Failure
+from phylon.engine.trainer import Advance, Outcome, Runner, Task
+from phylon.engine.worker import ENTRY, Raised, Started, write
+from phylon.errors import PhylonError
+
+START_ATTEMPTS = 3
+
+WORKER_DEFAULTS = {
+    # glibc would hand large activations back to the system after every step, and fault them
+    # in again on the next. It reads these only when a process starts.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    # cuBLAS is only deterministic with a fixed workspace.
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+}
+
+
+class Worker:
+    """The coordinator's end of a worker process. A message of None says that it has ended."""
+
+    def __init__(self, inbox: "queue.SimpleQueue[tuple[Worker, object]]") -> None:
+        self.task: Task | None = None
+        self.started = False
+        self._runners: list[Runner] = []
+        self._process = subprocess.Popen(
+            # -P and PYTHONPATH: the worker finds the modules that this process finds, and no more.
+            [sys.executable, "-P", "-c", ENTRY],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**WORKER_DEFAULTS, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the coordinator alone
+        )
+        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+
+    def give(self, runner: Runner, task: Task, snapshot_seconds: float) -> None:
+        """A runner and its data travel once; after that, its number stands for it."""
+        self.task, self.started = task, False
+        is_new = runner not in self._runners
+        if is_new:
+            self._runners.append(runner)
+        order = (self._runners.index(runner), runner if is_new else None, task, snapshot_seconds)
+        with contextlib.suppress(OSError):  # it has died, and the listener will say so
+            write(self._process.stdin, pickle.dumps(order, pickle.HIGHEST_PROTOCOL))
+
+    def stop(self) -> int:
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin
+            self._process.stdin.close()
+        return self._process.wait()
+
+    def _listen(self, inbox: "queue.SimpleQueue[tuple[Worker, object]]") -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            try:
+                while True:
+                    inbox.put((self, pickle.load(pipe)))
+            except (EOFError, pickle.UnpicklingError):
+                pass
+            finally:
+                inbox.put((self, None))
+
+
+class Pool:
+    """Starts workers as jobs need them, up to `size`."""
+
+    def __init__(self, size: int, snapshot_seconds: float) -> None:
+        self._size, self._snapshot_seconds = size, snapshot_seconds
+        self._workers: list[Worker] = []
+        self._inbox: queue.SimpleQueue[tuple[Worker, object]] = queue.SimpleQueue()
+        self._false_starts = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for worker in list(self._workers):
+            self._drop(worker)
+
+    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
+        waiting = deque(tasks)
+        try:
+            while waiting or self._busy():
+                events = self._collect(waiting) if self._busy() else []
+                # Workers get their next jobs before the caller stores the last ones.
+                while waiting and (worker := self._idle_worker()):
+                    worker.give(runner, waiting.popleft(), self._snapshot_seconds)
+                yield events
+        finally:
+            for worker in self._busy():
+                self._drop(worker)
+
+    def _collect(self, waiting: deque[Task]) -> list[Event]:
+        events: list[Event] = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                worker, message = self._inbox.get(block=not events, timeout=TICK_SECONDS)
+                if worker not in self._workers:
+                    continue
+                match message:
+                    case Started():
+                        worker.started, self._false_starts = True, 0
+                    case Advance():
+                        events.append(message)
+                    case Outcome():
+                        worker.task = None
+                        events.append(message)
+                    case Raised() if events:  # first hand over the finished work
+                        self._inbox.put((worker, message))
+                        break
+                    case Raised():
+                        raise PhylonError(f"A worker raised an error:\n{message.traceback}")
+                    case None:
+                        events += self._mourn(worker, waiting)
+        return events
+
+    def _mourn(self, worker: Worker, waiting: deque[Task]) -> list[Event]:
+        status = self._drop(worker)
+        if worker.task is None:
+            return []
+        if worker.started:
+            error = f"the worker died with exit status {status}"
+            return [Outcome(worker.task.key, failure=Failure.CRASHED, error=error)]
+        self._false_starts += 1
+        if self._false_starts >= START_ATTEMPTS * self._size:
+            raise PhylonError(f"Workers die before they can start a job (exit status {status}).")
+        waiting.appendleft(worker.task)
+        return []
+
+    def _busy(self) -> list[Worker]:
+        return [worker for worker in self._workers if worker.task]
+
+    def _idle_worker(self) -> Worker | None:
+        idle = next((worker for worker in self._workers if not worker.task), None)
+        if idle is None and len(self._workers) < self._size:
+            self._workers.append(idle := Worker(self._inbox))
+        return idle
+
+    def _drop(self, worker: Worker) -> int:
+        self._workers.remove(worker)
+        return worker.stop()

@@ -1,0 +1,136 @@
+"""All that a strategy knows of the engine."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from random import Random
+from typing import Any, Generic, Protocol, TypeVar
+
+from phylon.genomes.base import Change, Genome, Space
+from phylon.settings import Settings
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Individual:
+    number: int
+    genome: Genome
+    born: int
+
+
+@dataclass(frozen=True)
+class Birth:
+    individual: Individual
+    operator: str
+    parents: Mapping[str, Individual]
+    changes: Sequence[Change]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request to train and score. Jobs with one `seed` see the same batches."""
+
+    genome: Genome
+    seed: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Failure(StrEnum):
+    DIVERGED = "diverged"
+    TOO_LARGE = "too_large"
+    OUT_OF_MEMORY = "out_of_memory"
+    CRASHED = "crashed"
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the same job would fail in the same way on any machine."""
+        return self in (Failure.DIVERGED, Failure.TOO_LARGE)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A job's stored result. `fitness` is higher-is-better, and None for a failure."""
+
+    id: int
+    fitness: float | None
+    params: int | None
+    metrics: Mapping[str, float]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Member:
+    """An individual in a slot of a generation."""
+
+    individual: Individual
+    evaluation: Evaluation
+
+    @property
+    def rank(self) -> float:
+        """Fitness as a sort key, in which a failure comes last."""
+        return -math.inf if self.evaluation.fitness is None else self.evaluation.fitness
+
+
+@dataclass(frozen=True)
+class Generation(Generic[State]):
+    members: Sequence[Member]
+    state: State
+
+
+class Search(Protocol):
+    """What a strategy may use during one generation."""
+
+    @property
+    def generation(self) -> int:
+        """The number of the generation being made."""
+
+    @property
+    def population(self) -> Sequence[Member]:
+        """The generation before this one, in slot order. It is empty at the start."""
+
+    @property
+    def space(self) -> Space[Any]: ...
+
+    @property
+    def seed(self) -> int:
+        """The run's seed."""
+
+    @property
+    def rng(self) -> Random:
+        """Derived from the run's seed and the generation's number."""
+
+    def birth(
+        self,
+        genome: Genome,
+        operator: str,
+        parents: Mapping[str, Individual] | None = None,
+        changes: Sequence[Change] = (),
+    ) -> Individual:
+        """A new individual. `parents` are named by their roles."""
+
+    def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
+        """Results in the order asked: parallel, cached and durable."""
+
+
+class Strategy(Settings, Generic[State]):
+    """A search method. It has no clock, no I/O and no randomness but `search.rng`.
+
+    The state goes to JSON and back between steps, as the type that `step` declares for it.
+    """
+
+    @abstractmethod
+    def step(self, state: State | None, search: Search) -> Generation[State]:
+        """Make one generation."""
+
+
+def founders(search: Search, count: int) -> list[Individual]:
+    return [search.birth(search.space.sample(search.rng), "random") for _ in range(count)]
+
+
+def scored(search: Search, individuals: Sequence[Individual]) -> list[Member]:
+    """Train each from scratch on the run's batches, so that a genome is only ever trained once."""
+    evaluations = search.evaluate([Job(each.genome, search.seed) for each in individuals])
+    return [Member(*pair) for pair in zip(individuals, evaluations, strict=True)]

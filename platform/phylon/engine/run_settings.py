@@ -1,0 +1,70 @@
+"""The settings that every run has, whatever its strategy and trainer."""
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from phylon.settings import Settings
+
+DEFAULT_GENERATIONS = 10
+DEFAULT_FINAL_EPOCHS = 30
+# Past this, a time budget is better spent on the search.
+MOST_FINAL_EPOCHS = 100
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_DURATION = re.compile(f"(?:{_NUMBER}d)?(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s?)?")
+
+
+class Budget(Settings):
+    """When the search stops. These are the only settings that a resume may change."""
+
+    generations: int | None = Field(
+        None,
+        ge=1,
+        description=f"Generations in all, counting generation 0. Unset: {DEFAULT_GENERATIONS}, "
+        "or no limit under `time` or `patience`.",
+    )
+    time: float | None = Field(
+        None,
+        gt=0,
+        description="Active time for search and final training together: 90s, 10m, 1h30m, 2d, "
+        "or seconds.",
+    )
+    patience: int | None = Field(
+        None, ge=1, description="Stop after this many generations without a new champion."
+    )
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _seconds(cls, value: Any) -> Any:
+        if isinstance(value, str) and (
+            match := _DURATION.fullmatch(value.lower().replace(" ", ""))
+        ):
+            parts = zip(match.groups("0"), (86400, 3600, 60, 1), strict=True)
+            return sum(float(count) * seconds for count, seconds in parts)
+        return value
+
+
+class RunSettings(Budget):
+    presets = {"thesis": {"generations": 100}}
+
+    strategy: str | None = Field(None, description="The search method. Unset: `sdag` for images.")
+    preset: str | None = Field(
+        None, description="A named group of values, under those that you give: `thesis`."
+    )
+    valid: str | None = Field(None, description="Validation data. Unset: the data's, or split off.")
+    test: str | None = Field(None, description="Test data. Unset: the data's, or split off.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seed of the search and of all training.")
+    final_epochs: int | None = Field(
+        None,
+        ge=0,
+        description=f"Epochs of the champion's final training; 0 for none. Unset: "
+        f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit, up to {MOST_FINAL_EPOCHS}.",
+    )
+    final_share: float = Field(
+        0.35, gt=0, lt=1, description="Most of `time` to keep for an unset `final_epochs`."
+    )
+    snapshot_seconds: float = Field(
+        30, gt=0, le=60, description="How often a long job saves a snapshot to resume from."
+    )

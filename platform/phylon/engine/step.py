@@ -1,0 +1,66 @@
+"""One step of a strategy: from one checkpoint to the next, with nothing stored in between."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from random import Random
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter
+
+from phylon.engine.protocols import Birth, Evaluation, Individual, Job, Strategy
+from phylon.genomes.base import Change, Genome, Space
+from phylon.store.checkpoints import Checkpoint
+
+
+class Step:
+    """The `Search` that a strategy is given."""
+
+    def __init__(
+        self,
+        last: Checkpoint,
+        seed: int,
+        space: Space[Any],
+        evaluate: Callable[[Sequence[Job]], list[Evaluation]],
+    ) -> None:
+        self.generation, self.population = last.generations, last.members
+        self.seed, self.space = seed, space
+        self.rng = Random(f"{seed}/{self.generation}")
+        self.births: list[Birth] = []
+        self._last, self._evaluate = last, evaluate
+
+    def birth(
+        self,
+        genome: Genome,
+        operator: str,
+        parents: Mapping[str, Individual] | None = None,
+        changes: Sequence[Change] = (),
+    ) -> Individual:
+        individual = Individual(self._last.individuals + len(self.births), genome, self.generation)
+        self.births.append(Birth(individual, operator, dict(parents or {}), tuple(changes)))
+        return individual
+
+    def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
+        return self._evaluate(jobs)
+
+    def take(self, strategy: Strategy[Any]) -> Checkpoint:
+        # The state is read from its JSON even when nothing was interrupted, so that a resumed
+        # run cannot see anything that an unbroken one does not.
+        codec = _state_codec(type(strategy))
+        generation = strategy.step(codec.validate_json(self._last.state), self)
+        contenders = [self._last.champion, *generation.members]
+        return Checkpoint(
+            generations=self.generation + 1,
+            individuals=self._last.individuals + len(self.births),
+            members=tuple(generation.members),
+            state=codec.dump_json(generation.state).decode(),
+            champion=max(
+                (each for each in contenders if each and each.evaluation.fitness is not None),
+                key=lambda member: (member.rank, -member.individual.number),
+                default=None,
+            ),
+        )
+
+
+@cache
+def _state_codec(strategy: type[Strategy[Any]]) -> TypeAdapter[Any]:
+    return TypeAdapter(get_type_hints(strategy.step).get("state", Any))

@@ -1,0 +1,130 @@
+"""All that the engine knows of a trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from phylon.engine.protocols import Failure, Job
+from phylon.genomes.base import Space
+from phylon.settings import Settings
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the data is: built-in names or absolute paths."""
+
+    data: str
+    valid: str | None = None
+    test: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What was read. `fingerprints` has one entry for each split, so that a change can be named."""
+
+    description: str
+    fingerprints: Mapping[str, str]
+    split: Mapping[str, Sequence[int | str]]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A job on its way to a worker, with the snapshot to continue from, if there is one."""
+
+    key: str
+    job: Job
+    snapshot: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a job gave. `metrics` are on validation data; only a final training has `test`."""
+
+    key: str
+    seconds: float = 0.0
+    fitness: float | None = None
+    params: int | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    test: Mapping[str, float] = field(default_factory=dict)
+    curve: Sequence[Mapping[str, float]] = ()
+    artifact: bytes | None = None
+    failure: Failure | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Advance:
+    """How far a job has come, from 0 to 1, and now and then a snapshot of it."""
+
+    key: str
+    fraction: float
+    snapshot: bytes | None = None
+
+
+class Report(Protocol):
+    def __call__(self, key: str, fraction: float, snapshot: Callable[[], bytes]) -> None:
+        """Tell the engine of a job's progress. It calls `snapshot` only when one is due."""
+
+
+class Runner(ABC):
+    """The part of a trainer that travels to workers, with the data that it needs."""
+
+    # Jobs that take microseconds would spend longer in a pipe than at work.
+    in_process: ClassVar[bool] = False
+
+    @abstractmethod
+    def identity(self) -> Mapping[str, Any]:
+        """All that decides a result besides the job: versions, device, settings and data."""
+
+    @abstractmethod
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterable[Outcome]:
+        """An outcome for each task. Trouble that is not the candidate's is raised."""
+
+    def cost(self, job: Job) -> float:
+        """Any measure of a job's length. The longest start first, so that workers end together."""
+        return 0.0
+
+
+class Model(Protocol):
+    """A trained champion."""
+
+    def predict(self, source: str) -> list[Row]: ...
+
+    def score(self, source: str) -> dict[str, float]: ...
+
+    def save_for_mlflow(self, folder: Path) -> None: ...
+
+
+class Trainer(ABC):
+    """Reads a kind of data, and trains, scores and exports a kind of genome."""
+
+    settings_type: ClassVar[type[Settings]]
+    default_strategy: ClassVar[str]
+    reads: ClassVar[str]  # for the message to a user whose data no trainer accepts
+
+    settings: Settings  # with every automatic value resolved
+    dataset: Dataset
+    space: Space[Any]
+    default_workers: int
+    hardware: Mapping[str, str] = {}  # recorded with the run
+
+    candidates: Runner
+    final: Runner  # takes the option `epochs`, and gives the model as its artifact
+    pace: Runner  # times a few steps of `final`, and gives the metric `epoch_seconds`
+
+    @abstractmethod
+    def __init__(self, sources: Sources, settings: Any) -> None:
+        """Read the data, or raise InputError."""
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, source: str) -> bool:
+        """Whether `source` looks like this trainer's kind of data, without reading it."""
+
+    @classmethod
+    @abstractmethod
+    def load_model(cls, artifact: bytes) -> Model: ...

@@ -1,0 +1,74 @@
+"""A worker process: it reads orders from standard input and writes events to standard output.
+
+It is started as a module of its own, so the user's script or notebook is never imported again.
+"""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+import traceback
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+if TYPE_CHECKING:
+    from phylon.engine.trainer import Runner
+
+ENTRY = "from phylon.engine.worker import serve; serve()"
+
+
+@dataclass(frozen=True)
+class Started:
+    """The runner is loaded: from here on, a death may be the job's doing."""
+
+
+@dataclass(frozen=True)
+class Raised:
+    """The runner raised an error, which is no verdict on the candidate."""
+
+    traceback: str
+
+
+def write(pipe: Any, message: object) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
+
+
+def serve() -> None:
+    # Whatever a trainer prints must not end up among the events.
+    events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, orders), daemon=True).start()
+
+    def send(message: object) -> None:
+        try:
+            write(events, message)
+        except OSError:
+            os._exit(0)
+
+    from phylon.engine.executor import Reporter  # after the listener, which guards slow imports
+
+    runners: dict[int, Runner] = {}
+    while True:
+        try:
+            number, runner, task, snapshot_seconds = pickle.loads(orders.get())
+            runner = runners.setdefault(number, runner)
+            send(Started())
+            for outcome in runner.run([task], Reporter(send, snapshot_seconds)):
+                send(outcome)
+        except Exception:
+            send(Raised(traceback.format_exc()))
+
+
+def _listen(pipe: BinaryIO, orders: queue.SimpleQueue[bytes]) -> None:
+    """The pipe closes however the coordinator ends, even by SIGKILL, and the worker ends with it.
+
+    Orders come wrapped in bytes: unpacking one imports torch, which must not hold this thread up.
+    """
+    try:
+        while True:
+            orders.put(pickle.load(pipe))
+    finally:
+        os._exit(0)

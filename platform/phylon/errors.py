@@ -1,0 +1,22 @@
+"""The errors that Phylon raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PhylonError(Exception):
+    """Something went wrong, and the message says all that there is to say."""
+
+
+class InputError(PhylonError, ValueError):
+    """The data, a setting or an argument cannot be used. The message gives the fix."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name: it offers the nearest valid one, or else all of them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
+        advice = f"Did you mean {nearest[0]!r}?"
+    else:
+        advice = f"Expected one of: {', '.join(names)}." if names else "There are none."
+    return InputError(f"Unknown {what} {name!r}. {advice}")

@@ -1,0 +1,64 @@
+"""What every kind of genome and search space has in common."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any, ClassVar, Protocol, TypeVar
+
+
+def canonical_json(value: Any) -> str:
+    """One spelling for one value, whatever the order in which its keys were set."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def digest(value: Any) -> str:
+    """A 128-bit name for a JSON value."""
+    return hashlib.sha256(canonical_json(value).encode()).hexdigest()[:32]
+
+
+class Genome(ABC):
+    """An immutable topology in canonical form, named by its hash."""
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def spec(self) -> dict[str, Any]:
+        """JSON that rebuilds the genome. The `genes` view reads its list `genes`."""
+
+    @cached_property
+    def hash(self) -> str:
+        return digest([self.kind, self.spec()])
+
+
+@dataclass(frozen=True)
+class Change:
+    """One change made at a birth: a row of `mutations`."""
+
+    kind: str
+    detail: Mapping[str, Any]
+
+
+G = TypeVar("G", bound=Genome)
+
+
+class Space(Protocol[G]):
+    """The operations through which a strategy reaches the genomes of any kind."""
+
+    def load(self, spec: Mapping[str, Any]) -> G:
+        """The genome that has this spec."""
+
+    def sample(self, rng: Random) -> G:
+        """A random genome."""
+
+    def mutate(self, genome: G, rng: Random) -> tuple[G, list[Change]]:
+        """Make one change, or none if none is possible."""
+
+    def mutate_genes(self, genome: G, probability: float, rng: Random) -> tuple[G, list[Change]]:
+        """Give every gene the same chance of a change."""
+
+    def cross(self, outer: G, inner: G, rng: Random) -> tuple[G, list[Change]]:
+        """A copy of `outer` with a part of `inner` in it."""

@@ -1,0 +1,178 @@
+"""Random genomes, crossover and the five mutations of SDAG.
+
+Darnowsky 2022, algorithms 3.2, 3.10 and 3.11. Departures: a mutation always changes something,
+so a rewiring, a kernel or a depth is drawn from the values that the gene has not got. And inputs
+drawn uniformly make bushes only a few blocks deep, which a short search does not outgrow, so new
+blocks lean towards a chain; `chain_probability = 0` is the thesis's draw.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from random import Random
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+
+from phylon.genomes.base import Change
+from phylon.genomes.block_dag import ARITY, CONVOLUTIONS, IMAGE, Block, BlockDag, Op
+from phylon.settings import Settings
+
+
+class BlockChoices(Settings):
+    """What genomes may be made of."""
+
+    blocks: tuple[Op, ...] = Field(
+        tuple(ARITY), min_length=1, description="Kinds of block, each entry equally likely."
+    )
+    depths: tuple[PositiveInt, ...] = Field(
+        (32, 64, 128), min_length=1, description="Output channels that a convolution may have."
+    )
+    conv_kernels: tuple[PositiveInt, ...] = Field(
+        (1, 3), min_length=1, description="Kernel sizes of `conv` blocks; odd."
+    )
+    separable_kernels: tuple[PositiveInt, ...] = Field(
+        (3, 5), min_length=1, description="Kernel sizes of `separable` blocks; odd."
+    )
+    min_genes: int = Field(5, ge=1, le=1000, description="Fewest blocks in a random genome.")
+    max_genes: int = Field(12, ge=1, le=1000, description="Most blocks in a random genome.")
+    chain_probability: float = Field(
+        0.7,
+        ge=0,
+        le=1,
+        description="Chance that a new block reads the one just before it, and not one at random.",
+    )
+    deletion_weight: NonNegativeFloat = Field(
+        1.0, description="How likely a deletion is, where each other mutation has 1."
+    )
+
+    @field_validator("conv_kernels", "separable_kernels")
+    @classmethod
+    def _odd(cls, kernels: tuple[int, ...]) -> tuple[int, ...]:
+        if any(kernel % 2 == 0 for kernel in kernels):
+            raise ValueError("expected odd numbers")
+        return kernels
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_genes > self.max_genes:
+            raise ValueError(f"min_genes ({self.min_genes}) exceeds max_genes ({self.max_genes})")
+        return self
+
+    def kernels(self, op: Op) -> tuple[int, ...]:
+        return self.conv_kernels if op == "conv" else self.separable_kernels
+
+
+def random_block(position: int, choices: BlockChoices, rng: Random) -> Block:
+    op = rng.choice(choices.blocks)
+    inputs = tuple(rng.randrange(IMAGE, position) for _ in range(ARITY[op]))
+    if rng.random() < choices.chain_probability:
+        inputs = (position - 1, *inputs[1:])
+    if op in CONVOLUTIONS:
+        return Block(op, inputs, rng.choice(choices.kernels(op)), rng.choice(choices.depths))
+    return Block(op, inputs)
+
+
+def random_genome(choices: BlockChoices, rng: Random) -> BlockDag:
+    length = rng.randint(choices.min_genes, choices.max_genes)
+    return BlockDag(tuple(random_block(position, choices, rng) for position in range(length)))
+
+
+def cross(outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
+    """Two-point crossover, with both points inside the shorter parent."""
+    shorter = min(len(outer.blocks), len(inner.blocks))
+    start = rng.randrange(shorter)
+    stop = rng.randint(start + 1, shorter)
+    child = BlockDag(outer.blocks[:start] + inner.blocks[start:stop] + outer.blocks[stop:])
+    return child, [Change("crossover", {"start": start, "stop": stop})]
+
+
+def mutate(
+    genome: BlockDag, positions: Collection[int], choices: BlockChoices, rng: Random
+) -> tuple[BlockDag, list[Change]]:
+    """Apply one mutation to the gene at each of `positions`.
+
+    Each change's position refers to the genome as the changes before it left it.
+    """
+    changes = []
+    growth = 0
+    for original in sorted(positions):
+        position, length = original + growth, len(genome.blocks)
+        weights = _possible_mutations(genome, position, choices)
+        [kind] = rng.choices(list(weights), list(weights.values()))
+        genome, detail = MUTATIONS[kind](genome, position, choices, rng)
+        changes.append(Change(kind, detail))
+        growth += len(genome.blocks) - length
+    return genome, changes
+
+
+Mutant = tuple[BlockDag, dict[str, Any]]
+
+
+def rewire(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    inputs = list(genome.blocks[position].inputs)
+    which = rng.randrange(len(inputs))
+    inputs[which] = rng.choice([s for s in range(IMAGE, position) if s != inputs[which]])
+    return _alter(genome, position, "inputs", tuple(inputs))
+
+
+def change_kernel(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    block = genome.blocks[position]
+    others = [kernel for kernel in choices.kernels(block.op) if kernel != block.kernel]
+    return _alter(genome, position, "kernel", rng.choice(others))
+
+
+def change_depth(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    others = [depth for depth in choices.depths if depth != genome.blocks[position].depth]
+    return _alter(genome, position, "depth", rng.choice(others))
+
+
+def delete(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    """The deleted gene's readers go to the gene before it."""
+    blocks = genome.blocks[:position] + _follow(genome.blocks[position + 1 :], position, -1)
+    return BlockDag(blocks), {"position": position, "block": genome.blocks[position].spec()}
+
+
+def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    """A gene inserted after another takes over its readers; one inserted before has none."""
+    side = rng.choice(("before", "after"))
+    at = position + (side == "after")
+    block = random_block(at, choices, rng)
+    blocks = (*genome.blocks[:at], block, *_follow(genome.blocks[at:], position, +1))
+    return BlockDag(blocks), {"position": at, "side": side, "block": block.spec()}
+
+
+MUTATIONS: dict[str, Callable[[BlockDag, int, BlockChoices, Random], Mutant]] = {
+    "rewire": rewire,
+    "delete": delete,
+    "insert": insert,
+    "kernel": change_kernel,
+    "depth": change_depth,
+}
+
+
+def _possible_mutations(genome: BlockDag, position: int, choices: BlockChoices) -> dict[str, float]:
+    block = genome.blocks[position]
+    sized = block.op in CONVOLUTIONS
+    return {
+        "rewire": float(position > 0),
+        "delete": choices.deletion_weight * (len(genome.blocks) > 1),
+        "insert": 1.0,
+        "kernel": float(sized and set(choices.kernels(block.op)) != {block.kernel}),
+        "depth": float(sized and set(choices.depths) != {block.depth}),
+    }
+
+
+def _alter(genome: BlockDag, position: int, field: str, value: Any) -> Mutant:
+    old = genome.blocks[position]
+    new = replace(old, **{field: value})
+    blocks = (*genome.blocks[:position], new, *genome.blocks[position + 1 :])
+    detail = {"position": position, "from": old.spec()[field], "to": new.spec()[field]}
+    return BlockDag(blocks), detail
+
+
+def _follow(blocks: tuple[Block, ...], first: int, shift: int) -> tuple[Block, ...]:
+    """Move every input that points at `first` or later by `shift`."""
+    return tuple(
+        replace(block, inputs=tuple(s + shift if s >= first else s for s in block.inputs))
+        for block in blocks
+    )

@@ -1,0 +1,80 @@
+"""The shapes and the size of a block DAG, worked out without building it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def area(self) -> int:
+        return self.height * self.width
+
+    @property
+    def volume(self) -> int:
+        return self.channels * self.area
+
+
+class Size(NamedTuple):
+    """Parameters, and for one image the multiply-adds and the values that the layers write."""
+
+    params: int
+    madds: int
+    activations: int
+
+
+def envelope(shapes: Sequence[Shape]) -> Shape:
+    """The smallest shape that all of `shapes` can be padded to."""
+    return Shape(*(max(sides) for sides in zip(*shapes, strict=True)))
+
+
+def pool_window(shape: Shape) -> tuple[int, int]:
+    """Pooling halves each side, and leaves a side of 1 alone."""
+    return min(2, shape.height), min(2, shape.width)
+
+
+def shapes(genome: BlockDag, image: Shape) -> dict[int, Shape]:
+    """The output shape at each position, with the image's at `IMAGE`."""
+    found = {IMAGE: image}
+    for position, block in enumerate(genome.blocks):
+        found[position] = _output_shape(block, [found[source] for source in block.inputs])
+    return found
+
+
+def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
+    shape_at = shapes(genome, image)
+    features = max(shape_at[end].channels for end in genome.ends)
+    params, madds, activations = (features + 1) * classes, features * classes, 0
+    for position, block in enumerate(genome.blocks):
+        source, output = shape_at[block.inputs[0]], shape_at[position]
+        activations += output.volume
+        if block.op not in CONVOLUTIONS:
+            continue
+        if block.op == "conv":
+            weights = source.channels * block.kernel**2 * block.depth
+        else:
+            weights = source.channels * (block.kernel**2 + block.depth)
+            activations += source.volume
+        params += weights + 3 * block.depth  # a bias, and batch norm's scale and shift
+        madds += weights * output.area
+        activations += output.volume  # batch norm's; ReLU works in place
+    return Size(params, madds, activations)
+
+
+def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:
+    padded = envelope(inputs)
+    match block.op:
+        case "conv" | "separable":
+            return padded._replace(channels=block.depth)
+        case "max_pool" | "avg_pool":
+            down, across = pool_window(padded)
+            return Shape(padded.channels, padded.height // down, padded.width // across)
+        case "sum":
+            return padded
+        case "concat":
+            return padded._replace(channels=sum(shape.channels for shape in inputs))

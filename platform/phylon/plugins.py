@@ -1,0 +1,39 @@
+"""Strategies and trainers are found through entry points, the built-in ones like any other."""
+
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from phylon.engine.protocols import Strategy
+from phylon.engine.trainer import Trainer
+from phylon.errors import InputError, unknown
+
+
+def strategy_named(name: str) -> type[Strategy[Any]]:
+    strategy: type[Strategy[Any]] = _load("strategy", "phylon.strategies", name)
+    return strategy
+
+
+def trainer_named(name: str) -> type[Trainer]:
+    trainer: type[Trainer] = _load("trainer", "phylon.trainers", name)
+    return trainer
+
+
+def trainer_for(source: str) -> str:
+    """The name of the first trainer that reads this data. Users' own are asked before ours."""
+    reads = []
+    points = entry_points(group="phylon.trainers")
+    for point in sorted(points, key=lambda p: (p.module.startswith("phylon_trainers."), p.name)):
+        trainer = trainer_named(point.name)
+        if trainer.accepts(source):
+            return point.name
+        reads.append(trainer.reads)
+    found = "a file of another kind" if Path(source).exists() else "no such file, folder or name"
+    raise InputError(f"{source}: expected {'; or '.join(reads)}. Found {found}.")
+
+
+def _load(what: str, group: str, name: str) -> Any:
+    points = entry_points(group=group)
+    if name not in points.names:
+        raise unknown(what, name, points.names)
+    return points[name].load()

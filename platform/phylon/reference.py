@@ -1,0 +1,43 @@
+"""The reference of settings, made from their declarations."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from phylon.engine.run_settings import RunSettings
+from phylon.engine.trainer import Row
+from phylon.settings import Settings
+
+BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
+
+
+def describe_settings() -> list[Row]:
+    """A row for each setting of a run and of every installed strategy and trainer."""
+    groups: dict[str, type[Settings]] = {"run": RunSettings}
+    for point in sorted(entry_points(group="phylon.strategies")):
+        groups[point.name] = point.load()
+    for point in sorted(entry_points(group="phylon.trainers")):
+        groups[point.name] = point.load().settings_type
+    return [
+        {
+            "of": owner,
+            "setting": name,
+            "default": "" if field["default"] is None else json.dumps(field["default"]),
+            "values": _values(field),
+            "meaning": field.get("description", ""),
+        }
+        for owner, group in groups.items()
+        for name, field in group.model_json_schema()["properties"].items()
+    ]
+
+
+def _values(field: Mapping[str, Any]) -> str:
+    if "anyOf" in field:  # the other choice is to leave it unset
+        return _values(field["anyOf"][0])
+    if "items" in field:
+        return f"list of {_values(field['items'])}"
+    if "enum" in field:
+        return ", ".join(field["enum"])
+    bounds = ", ".join(f"{sign} {field[key]}" for key, sign in BOUNDS.items() if key in field)
+    return f"{field['type']} {bounds}".strip()

@@ -1,0 +1,70 @@
+"""Settings are declared once, with type, range, default and meaning, and checked here.
+
+Users see one flat list of names. Each name belongs to one class: the run's, the strategy's or
+the trainer's.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from phylon.errors import InputError, unknown
+
+
+class Settings(BaseModel):
+    """A frozen group of settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """Accept `8,16` or a lone value for a list, and `auto` or `none` for an unset value."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(annotation) is tuple:
+            if isinstance(value, str):
+                return [part.strip(" '\"") for part in value.strip("[]").split(",")]
+            return [value] if isinstance(value, int | float) else value
+        may_be_unset = type(None) in get_args(annotation)
+        if may_be_unset and isinstance(value, str) and value.lower() in ("auto", "none"):
+            return None
+        return value
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Build this group from the names in `values` that are its own."""
+        try:
+            return cls(**{name: values[name] for name in cls.model_fields if name in values})
+        except ValidationError as error:
+            raise InputError(_explain(cls, error)) from None
+
+
+def expand(values: Mapping[str, Any], groups: Sequence[type[Settings]]) -> dict[str, Any]:
+    """Refuse names that no group has, and lay `values` over the preset that they name."""
+    known = {name for group in groups for name in group.model_fields}
+    for name in values:
+        if name not in known:
+            raise unknown("setting", name, known)
+    if values.get("preset") is None:
+        return dict(values)
+    preset = str(values["preset"])
+    presets = {name for group in groups for name in group.presets}
+    if preset not in presets:
+        raise unknown("preset", preset, presets)
+    expanded: dict[str, Any] = {}
+    for group in groups:
+        expanded |= group.presets.get(preset, {})
+    return expanded | dict(values)
+
+
+def _explain(group: type[Settings], error: ValidationError) -> str:
+    first = error.errors()[0]
+    expected = first["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    if not first["loc"]:
+        return f"Bad settings: {expected}."
+    name = str(first["loc"][0])
+    meaning = group.model_fields[name].description or ""
+    return f"Bad setting {name!r}: {expected}, found {first['input']!r}. {meaning}".strip()

@@ -1,0 +1,1 @@
+"""The record of a workspace: its database and its artifact files."""

@@ -1,0 +1,131 @@
+"""Writing a generation in one transaction, and reading the last one back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from phylon.engine.protocols import Birth, Individual, Member
+from phylon.genomes.base import Space
+from phylon.store.database import Database
+from phylon.store.evaluations import add_genomes, evaluation_from
+from phylon.store.models import (
+    Base,
+    EvaluationRow,
+    GenerationRow,
+    GenomeRow,
+    IndividualRow,
+    MemberRow,
+    MutationRow,
+    ParentRow,
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that the next generation depends on. The defaults are a run's start."""
+
+    generations: int = 0
+    individuals: int = 0
+    members: Sequence[Member] = ()
+    state: str = "null"
+    champion: Member | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    database: Database
+    run_id: int
+
+    def commit(self, checkpoint: Checkpoint, births: Sequence[Birth], seconds: float) -> None:
+        number, champion = checkpoint.generations - 1, checkpoint.champion
+        generation = {
+            "number": number,
+            "individuals": checkpoint.individuals,
+            "state": checkpoint.state,
+            "champion": champion and champion.individual.number,
+            "champion_evaluation_id": champion and champion.evaluation.id,
+            "seconds": seconds,
+        }
+        members = [
+            {
+                "generation": number,
+                "slot": slot,
+                "individual": member.individual.number,
+                "evaluation_id": member.evaluation.id,
+            }
+            for slot, member in enumerate(checkpoint.members)
+        ]
+        with self.database.write() as session:
+            self._add_births(session, births)
+            self._insert(session, GenerationRow, [generation])
+            self._insert(session, MemberRow, members)
+
+    def latest(self, space: Space[Any]) -> Checkpoint:
+        def member(individual: IndividualRow, spec: Any, evaluation: EvaluationRow) -> Member:
+            return Member(
+                Individual(individual.number, space.load(spec), individual.born),
+                evaluation_from(evaluation),
+            )
+
+        with self.database.read() as session:
+            last = last_generation(session, self.run_id)
+            if last is None:
+                return Checkpoint()
+            slots = session.execute(
+                select(IndividualRow, GenomeRow.spec, EvaluationRow)
+                .select_from(MemberRow)
+                .join(IndividualRow)
+                .join(GenomeRow, GenomeRow.hash == IndividualRow.genome)
+                .join(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
+                .where(MemberRow.run_id == self.run_id, MemberRow.generation == last.number)
+                .order_by(MemberRow.slot)
+            )
+            members = tuple(member(*slot) for slot in slots)
+            champion = None
+            if last.champion is not None:
+                individual = session.get_one(IndividualRow, (self.run_id, last.champion))
+                champion = member(
+                    individual,
+                    session.get_one(GenomeRow, individual.genome).spec,
+                    session.get_one(EvaluationRow, last.champion_evaluation_id),
+                )
+            return Checkpoint(last.number + 1, last.individuals, members, last.state, champion)
+
+    def _add_births(self, session: Session, births: Sequence[Birth]) -> None:
+        individuals, parents, mutations = [], [], []
+        for birth in births:
+            number, genome = birth.individual.number, birth.individual.genome
+            individuals.append(
+                {
+                    "number": number,
+                    "genome": genome.hash,
+                    "born": birth.individual.born,
+                    "operator": birth.operator,
+                }
+            )
+            parents += [
+                {"child": number, "role": role, "parent_run_id": self.run_id, "parent": each.number}
+                for role, each in birth.parents.items()
+            ]
+            mutations += [
+                {"individual": number, "step": step, "kind": each.kind, "detail": dict(each.detail)}
+                for step, each in enumerate(birth.changes)
+            ]
+        add_genomes(session, (birth.individual.genome for birth in births))
+        self._insert(session, IndividualRow, individuals)
+        self._insert(session, ParentRow, parents)
+        self._insert(session, MutationRow, mutations)
+
+    def _insert(self, session: Session, table: type[Base], rows: list[dict[str, Any]]) -> None:
+        if rows:
+            session.execute(insert(table), [row | {"run_id": self.run_id} for row in rows])
+
+
+def last_generation(session: Session, run_id: int) -> GenerationRow | None:
+    newest_first = GenerationRow.number.desc()
+    return session.scalar(
+        select(GenerationRow).where(GenerationRow.run_id == run_id).order_by(newest_first).limit(1)
+    )

@@ -1,0 +1,103 @@
+"""Connections and transactions. What is particular to SQLite stays in this file."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+from sqlalchemy.orm import Session
+
+from phylon.errors import InputError
+
+BUSY_SECONDS = 60
+
+
+def workspace_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("PHYLON_WORKSPACE") or ".phylon").expanduser().resolve()
+
+
+def database_file(workspace: Path) -> Path:
+    text = os.environ.get("PHYLON_DATABASE_URL")
+    if not text:
+        return workspace / "phylon.db"
+    # The value is never echoed, as it may hold a password.
+    refusal = InputError("PHYLON_DATABASE_URL: expected a SQLite file, as in sqlite:///runs.db.")
+    try:
+        url = make_url(text)
+    except ArgumentError:
+        raise refusal from None
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise refusal
+    return Path(url.database).resolve()
+
+
+class Database:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(file)),
+            # Python's driver would begin transactions late, and none at all for a schema change.
+            connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
+        )
+        event.listen(self._engine, "connect", _configure)
+        event.listen(self._engine, "begin", _begin)
+        # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
+        self._writer = FileLock(f"{file}.lock")
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """One consistent view, which holds no writer up."""
+        with Session(self._engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction, committed when the block ends."""
+        with (
+            self._writer,
+            Session(self._engine.execution_options(writes=True), expire_on_commit=False) as session,
+            session.begin(),
+        ):
+            yield session
+
+    def create(self) -> None:
+        """Make the file if it is missing. Unlike the other settings, WAL is kept in the file."""
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+
+    def query(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """Run a user's statement on a connection that can change nothing."""
+        uri = f"{self.file.as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS)) as connection:
+            connection.execute("PRAGMA query_only = ON")
+            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO write
+            # Calling back into Python is what lets Ctrl-C end a long query.
+            connection.set_progress_handler(lambda: 0, 100_000)
+            try:
+                cursor = connection.execute(sql)
+                return [column[0] for column in cursor.description or ()], cursor.fetchall()
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+                    raise KeyboardInterrupt from None
+                views = connection.execute("SELECT name FROM sqlite_master WHERE type = 'view'")
+                raise InputError(
+                    f"The query failed: {error}. Queries are read-only, and the views are "
+                    f"{', '.join(sorted(name for (name,) in views))}."
+                ) from None
+
+
+def _configure(connection: sqlite3.Connection, record: object) -> None:
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _begin(connection: Connection) -> None:
+    # A write that began as a read would fail at once, and not wait, if another came in between.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

@@ -1,0 +1,87 @@
+"""Stored evaluations, which are also the workspace's cache."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import insert, or_, select
+from sqlalchemy.orm import Session
+
+from phylon.engine.protocols import Evaluation, Failure
+from phylon.engine.trainer import Outcome
+from phylon.genomes.base import Genome
+from phylon.store.database import Database
+from phylon.store.files import Artifacts
+from phylon.store.models import EvaluationRow, GenomeRow
+
+# Databases limit the parameters of one statement.
+CHUNK = 500
+
+
+@dataclass(frozen=True)
+class EvaluationLog:
+    database: Database
+    artifacts: Artifacts
+    run_id: int
+
+    def cached(self, keys: Sequence[str]) -> dict[str, Evaluation]:
+        """The results that any run has stored for these keys, and that can be used again."""
+        reusable = or_(
+            EvaluationRow.failure.is_(None),
+            EvaluationRow.failure.in_([failure for failure in Failure if failure.repeats]),
+        )
+        with self.database.read() as session:
+            return {
+                row.key: evaluation_from(row)
+                for chunk in _chunks(keys)
+                for row in session.scalars(
+                    select(EvaluationRow).where(EvaluationRow.key.in_(chunk), reusable)
+                )
+                if row.artifact is None or self.artifacts.is_whole(row.artifact)
+            }
+
+    def add(self, finished: Sequence[tuple[Genome, Outcome]]) -> dict[str, Evaluation]:
+        """Commit these together. Artifacts are written first, so that no row lacks its file."""
+        if not finished:
+            return {}
+        rows = [self._row(genome, outcome) for genome, outcome in finished]
+        with self.database.write() as session:
+            add_genomes(session, (genome for genome, _ in finished))
+            session.add_all(rows)
+        return {row.key: evaluation_from(row) for row in rows}
+
+    def _row(self, genome: Genome, outcome: Outcome) -> EvaluationRow:
+        return EvaluationRow(
+            key=outcome.key,
+            run_id=self.run_id,
+            genome=genome.hash,
+            status="failed" if outcome.failure else "ok",
+            failure=outcome.failure,
+            error=outcome.error,
+            fitness=outcome.fitness,
+            loss=outcome.metrics.get("loss"),
+            accuracy=outcome.metrics.get("accuracy"),
+            params=outcome.params,
+            metrics=dict(outcome.metrics),
+            test=dict(outcome.test),
+            curve=[dict(epoch) for epoch in outcome.curve],
+            artifact=None if outcome.artifact is None else self.artifacts.write(outcome.artifact),
+            seconds=outcome.seconds,
+        )
+
+
+def evaluation_from(row: EvaluationRow) -> Evaluation:
+    return Evaluation(row.id, row.fitness, row.params, row.metrics, row.error)
+
+
+def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
+    new = {genome.hash: genome for genome in genomes}
+    for chunk in _chunks(list(new)):
+        for known in session.scalars(select(GenomeRow.hash).where(GenomeRow.hash.in_(chunk))):
+            del new[known]
+    if new:
+        rows = [{"hash": g.hash, "kind": g.kind, "spec": g.spec()} for g in new.values()]
+        session.execute(insert(GenomeRow), rows)
+
+
+def _chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (keys[start : start + CHUNK] for start in range(0, len(keys), CHUNK))

@@ -1,0 +1,214 @@
+"""The tables. Users query the views that the migrations lay over them, and never these.
+
+JSON is kept as text, because PostgreSQL's JSONB would reorder keys and rewrite floats.
+"""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+def now() -> datetime:
+    """Times are stored in UTC, without a zone."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Json(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return json.dumps(value, allow_nan=False)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+class Base(DeclarativeBase):
+    type_annotation_map = {str: Text, float: Double}
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+
+
+def _individual(number: str, run: str = "run_id") -> ForeignKeyConstraint:
+    return ForeignKeyConstraint(
+        [run, number], ["core_individuals.run_id", "core_individuals.number"]
+    )
+
+
+class DatasetRow(Base):
+    __tablename__ = "core_datasets"
+
+    fingerprint: Mapped[str] = mapped_column(primary_key=True)
+    description: Mapped[str]
+    fingerprints: Mapped[Any] = mapped_column(Json, nullable=False)
+    split: Mapped[Any] = mapped_column(Json, nullable=False)
+
+
+class RunRow(Base):
+    __tablename__ = "core_runs"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    uid: Mapped[str] = mapped_column(unique=True)  # names its lock, snapshots and MLflow run
+    name: Mapped[str] = mapped_column(unique=True)
+    strategy: Mapped[str]
+    trainer: Mapped[str]
+    data: Mapped[str]
+    dataset: Mapped[str] = mapped_column(ForeignKey("core_datasets.fingerprint"))
+    seed: Mapped[int] = mapped_column(BigInteger)
+    settings: Mapped[Any] = mapped_column(Json, nullable=False)
+    environment: Mapped[Any] = mapped_column(Json, nullable=False)
+    status: Mapped[str]
+    stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening
+    error: Mapped[str | None]
+    sweep: Mapped[str | None]
+    mlflow_run_id: Mapped[str | None]
+    seconds: Mapped[float] = mapped_column(default=0.0)
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    heartbeat_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class GenomeRow(Base):
+    __tablename__ = "core_genomes"
+
+    hash: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    spec: Mapped[Any] = mapped_column(Json, nullable=False)
+
+
+class IndividualRow(Base):
+    __tablename__ = "core_individuals"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    genome: Mapped[str] = mapped_column(ForeignKey("core_genomes.hash"), index=True)
+    born: Mapped[int]
+    operator: Mapped[str]
+
+
+class ParentRow(Base):
+    __tablename__ = "core_parents"
+    __table_args__ = (
+        _individual("child"),
+        _individual("parent", run="parent_run_id"),
+        Index(None, "parent_run_id", "parent"),
+    )
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    child: Mapped[int] = mapped_column(primary_key=True)
+    role: Mapped[str] = mapped_column(primary_key=True)
+    parent_run_id: Mapped[int]
+    parent: Mapped[int]
+
+
+class MutationRow(Base):
+    __tablename__ = "core_mutations"
+    __table_args__ = (_individual("individual"),)
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    individual: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    detail: Mapped[Any] = mapped_column(Json, nullable=False)
+
+
+class EvaluationRow(Base):
+    __tablename__ = "core_evaluations"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(index=True)  # not unique: a crashed job is computed again
+    run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), index=True)
+    genome: Mapped[str | None] = mapped_column(ForeignKey("core_genomes.hash"), index=True)
+    status: Mapped[str]
+    failure: Mapped[str | None]
+    error: Mapped[str | None]
+    fitness: Mapped[float | None]
+    loss: Mapped[float | None]
+    accuracy: Mapped[float | None]
+    params: Mapped[int | None] = mapped_column(BigInteger)
+    metrics: Mapped[Any] = mapped_column(Json, nullable=False)
+    test: Mapped[Any] = mapped_column(Json, nullable=False)
+    curve: Mapped[Any] = mapped_column(Json, nullable=False)
+    artifact: Mapped[str | None]
+    seconds: Mapped[float]
+    finished_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class GenerationRow(Base):
+    """The checkpoint: it commits together with the generation's births and members."""
+
+    __tablename__ = "core_generations"
+    __table_args__ = (_individual("champion"),)
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    individuals: Mapped[int]  # born so far, and so the next one's number
+    state: Mapped[str]
+    champion: Mapped[int | None]
+    champion_evaluation_id: Mapped[int | None] = mapped_column(ForeignKey("core_evaluations.id"))
+    seconds: Mapped[float]
+    finished_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class MemberRow(Base):
+    __tablename__ = "core_members"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["run_id", "generation"], ["core_generations.run_id", "core_generations.number"]
+        ),
+        _individual("individual"),
+        Index(None, "run_id", "individual", "generation"),
+    )
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    generation: Mapped[int] = mapped_column(primary_key=True)
+    slot: Mapped[int] = mapped_column(primary_key=True)
+    individual: Mapped[int]
+    evaluation_id: Mapped[int] = mapped_column(ForeignKey("core_evaluations.id"))
+
+
+class FinalRow(Base):
+    """A final training. It is planned by the decision to stop, and done once it has a result."""
+
+    __tablename__ = "core_finals"
+    __table_args__ = (_individual("individual"),)
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    individual: Mapped[int]
+    epochs: Mapped[float]
+    evaluation_id: Mapped[int | None] = mapped_column(ForeignKey("core_evaluations.id"))
+    seconds: Mapped[float | None]  # the run's active time when it was done
+    finished_at: Mapped[datetime | None]
+
+
+class ResultRow(Base):
+    __tablename__ = "core_results"
+    __table_args__ = (
+        ForeignKeyConstraint(["run_id", "final"], ["core_finals.run_id", "core_finals.number"]),
+    )
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    final: Mapped[int] = mapped_column(primary_key=True)
+    split: Mapped[str] = mapped_column(primary_key=True)
+    metric: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]

@@ -1,0 +1,93 @@
+"""A workspace's database and files, and the runs in them."""
+
+from contextlib import AbstractContextManager
+from itertools import count
+from pathlib import Path
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from phylon.engine.trainer import Dataset
+from phylon.errors import InputError, unknown
+from phylon.genomes.base import digest
+from phylon.store import schema
+from phylon.store.database import Database, database_file
+from phylon.store.files import Artifacts, Snapshots, try_lock
+from phylon.store.journal import Journal
+from phylon.store.models import DatasetRow, RunRow
+
+
+class Store:
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self.folder = folder
+        self.database = Database(database_file(folder))
+        self.artifacts = Artifacts(folder / "artifacts")
+        if not create and not self.database.file.exists():
+            raise InputError(
+                f"There is no workspace at {folder}. Start one with `phylon evolve DATA`, or name "
+                "another with --workspace or PHYLON_WORKSPACE."
+            )
+        self.revision = schema.upgrade(self.database)
+
+    def lock(self, uid: str, seconds: float = 0) -> AbstractContextManager[bool]:
+        # Locks lie beside the database, so that all who share it see them.
+        return try_lock(self.database.file.parent / "locks" / uid, seconds)
+
+    def snapshots(self, run: RunRow) -> Snapshots:
+        return Snapshots(self.folder / "snapshots" / run.uid)
+
+    def journal(self, run: RunRow) -> Journal:
+        return Journal(self.database, run.id, run.name)
+
+    def add_run(self, run: RunRow, dataset: Dataset, stem: str) -> None:
+        """A run without a name is given the first free one of `stem-1`, `stem-2` and so on."""
+        run.dataset = digest([dataset.fingerprints, dataset.split])
+        with self.database.write() as session:
+            names = _names(session)
+            if run.name in names:
+                raise InputError(
+                    f"There is already a run named {run.name!r}. Choose another name, or continue "
+                    "that run with `phylon resume`."
+                )
+            run.name = run.name or next(n for i in count(1) if (n := f"{stem}-{i}") not in names)
+            session.merge(
+                DatasetRow(
+                    fingerprint=run.dataset,
+                    description=dataset.description,
+                    fingerprints=dataset.fingerprints,
+                    split=dataset.split,
+                )
+            )
+            session.flush()
+            session.add(run)
+
+    def run(self, name: str) -> RunRow:
+        with self.database.read() as session:
+            run = session.scalar(select(RunRow).where(RunRow.name == name))
+            if run is None:
+                raise unknown("run", name, _names(session))
+            return run
+
+    def runs(self) -> list[RunRow]:
+        with self.database.read() as session:
+            return list(session.scalars(select(RunRow).order_by(RunRow.id)))
+
+    def dataset(self, run: RunRow) -> DatasetRow:
+        with self.database.read() as session:
+            return session.get_one(DatasetRow, run.dataset)
+
+    def mark_killed_runs(self) -> None:
+        """A run that says `running` while its lock is free has lost its coordinator."""
+        running = RunRow.status == "running"
+        with self.database.read() as session:
+            uids = list(session.scalars(select(RunRow.uid).where(running)))
+        for uid in uids:
+            with self.lock(uid) as was_free:
+                if was_free:
+                    killed = update(RunRow).where(running, RunRow.uid == uid)
+                    with self.database.write() as session:
+                        session.execute(killed.values(status="interrupted"))
+
+
+def _names(session: Session) -> set[str]:
+    return set(session.scalars(select(RunRow.name)))

@@ -1,0 +1,14 @@
+"""Random search: every generation is drawn afresh. It is the baseline for the other methods."""
+
+from pydantic import Field
+
+from phylon.engine.protocols import Generation, Search, Strategy, founders, scored
+
+
+class RandomSearch(Strategy[None]):
+    presets = {"thesis": {"population": 100}}
+
+    population: int = Field(16, ge=1, le=100_000, description="Genomes drawn in each generation.")
+
+    def step(self, state: None, search: Search) -> Generation[None]:
+        return Generation(scored(search, founders(search, self.population)), None)

@@ -1,0 +1,78 @@
+"""SDAG: a genetic algorithm with a slack tournament.
+
+Darnowsky 2022, Image Classification with Evolved Convolutional Neural Networks, algorithms 3.3
+and 3.9. Departures: everyone is evaluated, and not only those drawn for a tournament; a failed
+candidate loses to any other; and the slacks and the mutation rate are the best of the thesis's
+experiments, not those of its table 3.2.
+"""
+
+from fractions import Fraction
+
+from pydantic import Field
+
+from phylon.engine.protocols import (
+    Evaluation,
+    Generation,
+    Individual,
+    Search,
+    Strategy,
+    founders,
+    scored,
+)
+
+
+class Sdag(Strategy[None]):
+    presets = {"thesis": {"population": 100}}
+
+    population: int = Field(16, ge=2, le=100_000, description="Individuals in each generation.")
+    elitism: float = Field(
+        0.2, ge=0, le=1, description="Share of a generation that is copied, and not crossed."
+    )
+    mutation_probability: float = Field(
+        0.1, ge=0, le=1, description="Chance that each gene of each genome mutates."
+    )
+    mean_slack: float = Field(
+        0.01, ge=0, description="A smaller gap in mean loss does not decide a tournament."
+    )
+    std_slack: float = Field(
+        0.001, ge=0, description="Nor does a smaller gap in the loss's standard deviation."
+    )
+
+    def step(self, state: None, search: Search) -> Generation[None]:
+        if not search.population:
+            return Generation(scored(search, founders(search, self.population)), None)
+        elites = int(Fraction(str(self.elitism)) * self.population)  # in floats, 0.29 * 100 < 29
+        individuals = [self._elite(search) for _ in range(elites)]
+        individuals += [self._child(search) for _ in range(self.population - elites)]
+        return Generation(scored(search, individuals), None)
+
+    def beats(self, first: Evaluation, second: Evaluation) -> bool:
+        """Fitness is minus the mean loss, so a gap in one is a gap in the other."""
+        if first.fitness is None or second.fitness is None:
+            return first.fitness is not None
+        mean_gap = first.fitness - second.fitness
+        if mean_gap and abs(mean_gap) >= self.mean_slack:
+            return mean_gap > 0
+        std_gap = second.metrics.get("loss_std", 0) - first.metrics.get("loss_std", 0)
+        if std_gap and abs(std_gap) >= self.std_slack:
+            return std_gap > 0
+        return (first.params or 0) < (second.params or 0)
+
+    def _tournament(self, search: Search) -> Individual:
+        first, second = search.rng.choices(search.population, k=2)
+        return (first if self.beats(first.evaluation, second.evaluation) else second).individual
+
+    def _elite(self, search: Search) -> Individual:
+        """An elite that no mutation touches lives on, one generation older."""
+        elite = self._tournament(search)
+        genome, changes = search.space.mutate_genes(
+            elite.genome, self.mutation_probability, search.rng
+        )
+        return search.birth(genome, "mutation", {"parent": elite}, changes) if changes else elite
+
+    def _child(self, search: Search) -> Individual:
+        # The two winners are drawn alike, so no coin is needed to say which is the outer one.
+        outer, inner = self._tournament(search), self._tournament(search)
+        crossed, cut = search.space.cross(outer.genome, inner.genome, search.rng)
+        genome, changes = search.space.mutate_genes(crossed, self.mutation_probability, search.rng)
+        return search.birth(genome, "crossover", {"outer": outer, "inner": inner}, cut + changes)

@@ -1,0 +1,177 @@
+"""Copies one run from SQL to MLflow, in a way that can be repeated and cut off at any point.
+
+The MLflow run is found by a tag, and two more tags say how much of it is there. Points carry their
+stored times, so MLflow drops one that is sent again.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from phylon import plugins
+from phylon.engine.run_settings import Budget
+from phylon.store import queries
+from phylon.store.checkpoints import last_generation
+from phylon.store.models import EvaluationRow, FinalRow, RunRow
+from phylon.store.store import Store
+from phylon.tracking.client import connect
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+log = logging.getLogger("phylon")
+
+UID, GENERATIONS, FINALS = "phylon.uid", "phylon.generations", "phylon.finals"
+STATUS = {"running": "RUNNING", "interrupted": "KILLED", "finished": "FINISHED", "failed": "FAILED"}
+
+SYNC_SECONDS = 2.0
+RETRY_SECONDS = 120.0
+
+Point = tuple[str, float, datetime, int]
+
+
+class Mirror:
+    """Only the holder of the run's lock may use it."""
+
+    def __init__(self, store: Store, run: RunRow) -> None:
+        self._store, self._name = store, run.name
+        self._connection: tuple[MlflowClient, str] | None = None
+        self._generations: int | None = None
+        self._not_before = 0.0
+        self._warned = False
+
+    def keep_up(self, generations: int) -> None:
+        """Sync if there is a new generation, but seldom enough not to slow a fast search."""
+        if generations != self._generations and monotonic() >= self._not_before:
+            self._not_before = monotonic() + SYNC_SECONDS
+            if self.sync():
+                self._generations = generations
+
+    def sync(self) -> bool:
+        """Bring all of the run up to date. Returns whether that worked."""
+        return self._attempt(self._copy_generations, self._copy_finals, self._copy_status)
+
+    def sync_status(self) -> None:
+        """For the way out of a run, where it is not worth starting MLflow."""
+        if self._connection:
+            self._attempt(self._copy_status)
+
+    def _attempt(self, *copies: Callable[["MlflowClient", "Run", RunRow], None]) -> bool:
+        try:
+            self._connection = self._connection or connect(self._store.folder)
+            client, experiment = self._connection
+            run = self._store.run(self._name)
+            mirrored = self._find_or_create(client, experiment, run)
+            for copy in copies:
+                copy(client, mirrored, run)
+        except Exception as error:
+            self._not_before = monotonic() + RETRY_SECONDS
+            if not self._warned:
+                log.warning(
+                    "MLflow is behind on %s: %s. The run is safe in SQL, and `phylon resume` or "
+                    "`phylon ui` fills MLflow in later.",
+                    self._name,
+                    str(error).partition("\n")[0].rstrip(".") or type(error).__name__,
+                )
+            self._warned = True
+            return False
+        return True
+
+    def _find_or_create(self, client: "MlflowClient", experiment: str, run: RunRow) -> "Run":
+        from mlflow.entities import Param, ViewType
+
+        # A run that a user deleted in MLflow is found too, and so is not made again.
+        found = client.search_runs([experiment], f"tags.`{UID}` = '{run.uid}'", ViewType.ALL)
+        mirrored = found[0] if found else None
+        if mirrored is None:
+            tags = {UID: run.uid, "mlflow.source.name": "phylon"}
+            mirrored = client.create_run(experiment, _millis(run.started_at), tags, run.name)
+        run_id = mirrored.info.run_id
+        if run.mlflow_run_id != run_id:
+            self._store.journal(run).set_mlflow_run(run_id)
+        # A param can never change, so a budget that a resume raised is shown by a tag.
+        params = {"data": run.data, **run.settings}
+        if new := [Param(k, _text(v)) for k, v in params.items() if k not in mirrored.data.params]:
+            client.log_batch(run_id, params=new)
+        for limit in Budget.model_fields:
+            value = _text(run.settings[limit])
+            shown = mirrored.data.tags.get(
+                f"budget.{limit}", mirrored.data.params.get(limit, value)
+            )
+            if value != shown:
+                client.set_tag(run_id, f"budget.{limit}", value)
+        return mirrored
+
+    def _copy_generations(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+        first = int(mirrored.data.tags.get(GENERATIONS, 0))
+        with self._store.database.read() as session:
+            rows = queries.generation_statistics(session, run.id, first)
+            champion = queries.champion(session, last_generation(session, run.id))
+        if not rows:
+            return
+        points = [
+            (name, float(value), row["finished_at"], row["generation"])
+            for row in rows
+            for name, value in row.items()
+            if name not in ("generation", "finished_at") and value is not None
+        ]
+        run_id = mirrored.info.run_id
+        _log_points(client, run_id, points)
+        if champion and champion["born"] >= first:
+            client.log_dict(run_id, champion, "champion.json")
+        client.set_tag(run_id, GENERATIONS, first + len(rows))
+
+    def _copy_finals(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+        with self._store.database.read() as session:
+            finals = queries.finished_finals(session, run.id)
+        first = int(mirrored.data.tags.get(FINALS, 0))
+        if len(finals) <= first:
+            return
+        run_id = mirrored.info.run_id
+        _log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
+        artifact = self._store.artifacts.read(str(finals[-1][1].artifact))
+        with TemporaryDirectory() as folder:
+            model = plugins.trainer_named(run.trainer).load_model(artifact)
+            model.save_for_mlflow(Path(folder) / "model")
+            client.log_artifacts(run_id, folder)
+        client.set_tag(run_id, FINALS, len(finals))
+
+    def _copy_status(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+        status = STATUS[run.status]
+        if status == mirrored.info.status:
+            return
+        if run.status == "running":
+            client.update_run(mirrored.info.run_id, status)
+        else:
+            client.set_terminated(mirrored.info.run_id, status, _millis(run.heartbeat_at))
+
+
+def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
+    """Scores have the final training's number as their step, and each has curves of its own."""
+    assert final.finished_at
+    for split, metrics in (("valid", result.metrics), ("test", result.test)):
+        for name, value in metrics.items():
+            yield f"{split}_{name}", value, final.finished_at, final.number
+    for epoch in result.curve:
+        for name in epoch.keys() - {"epoch"}:
+            yield f"final_{final.number}/{name}", epoch[name], final.finished_at, epoch["epoch"]
+
+
+def _log_points(client: "MlflowClient", run_id: str, points: list[Point]) -> None:
+    from mlflow.entities import Metric
+
+    client.log_batch(run_id, [Metric(k, value, _millis(at), step) for k, value, at, step in points])
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _millis(time: datetime) -> int:
+    return round(time.replace(tzinfo=UTC).timestamp() * 1000)

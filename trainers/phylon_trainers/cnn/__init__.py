@@ -1,0 +1,1 @@
+"""Convolutional networks built from block DAGs."""

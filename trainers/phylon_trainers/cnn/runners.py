@@ -1,0 +1,170 @@
+"""What workers do with a block DAG: train it as a candidate or as the champion, or time it."""
+
+import math
+import statistics
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from time import monotonic
+from typing import Any
+
+import torch
+
+from phylon.engine.protocols import Failure, Job
+from phylon.engine.trainer import Outcome, Report, Runner, Task
+from phylon.genomes.block_dag import BlockDag
+from phylon.genomes.block_space import BlockSpace
+from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
+from phylon_trainers.cnn.model import CnnModel, Inputs
+from phylon_trainers.cnn.network import Network
+from phylon_trainers.cnn.training import (
+    Diverged,
+    Examples,
+    Recipe,
+    Training,
+    logits_of,
+    score,
+    seed_of,
+)
+from phylon_trainers.images.dataset import fingerprint
+from phylon_trainers.images.pictures import ImageSet
+
+# Part of every job's key. Raise it with any change that alters what a job gives.
+VERSION = 1
+
+# On a CPU, writing and reading one activation takes about as long as this many multiply-adds.
+MADDS_PER_ACTIVATION = 100
+
+
+@dataclass(eq=False)
+class CnnRunner(Runner):
+    space: BlockSpace
+    inputs: Inputs
+    recipe: Recipe
+    hardware: Hardware
+    data: Mapping[str, ImageSet]
+
+    def __post_init__(self) -> None:
+        self._fingerprints = {split: fingerprint(images) for split, images in self.data.items()}
+
+    def identity(self) -> Mapping[str, Any]:
+        return {
+            "runner": type(self).__name__,
+            "version": VERSION,
+            "torch": str(torch.__version__),
+            "precision": "float32",
+            "hardware": asdict(self.hardware),
+            "caps": self.space.caps,
+            "inputs": asdict(self.inputs),
+            "recipe": asdict(self.recipe),
+            "data": self._fingerprints,
+        }
+
+    def cost(self, job: Job) -> float:
+        size = self.space.measure(_genome(job))
+        return size.madds + MADDS_PER_ACTIVATION * size.activations
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        self.hardware.apply()
+        for task in tasks:
+            began = monotonic()
+            outcome = self._attempt(task, report)
+            params = self.space.measure(_genome(task.job)).params
+            yield replace(outcome, params=params, seconds=monotonic() - began)
+            if self.hardware.device == "cuda":
+                torch.cuda.empty_cache()  # other workers share the card
+
+    @abstractmethod
+    def _perform(self, task: Task, report: Report) -> Outcome: ...
+
+    def _attempt(self, task: Task, report: Report) -> Outcome:
+        if excess := self.space.excess(_genome(task.job)):
+            return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
+        try:
+            return self._perform(task, report)
+        except Diverged as error:
+            return Outcome(task.key, failure=Failure.DIVERGED, error=str(error))
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return Outcome(task.key, failure=Failure.OUT_OF_MEMORY, error=f"out of memory: {error}")
+
+    @cached_property
+    def _tensors(self) -> dict[str, Examples]:
+        """The data goes to the device once, and stays there as bytes."""
+        device = self.hardware.device
+        return {
+            split: Examples(
+                torch.from_numpy(each.images).to(device), torch.from_numpy(each.labels).to(device)
+            )
+            for split, each in self.data.items()
+        }
+
+    def _begin(self, task: Task, recipe: Recipe) -> Training:
+        network = Network(_genome(task.job), self.space.image, self.space.classes)
+        network.initialise(seed_of(task.key), self.inputs.mean, self.inputs.std)
+        network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        train, valid = self._tensors["train"], self._tensors["valid"]
+        return Training(network, train, valid, recipe, task.job.seed)
+
+    def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[Network, Outcome]:
+        training = self._begin(task, recipe)
+        if task.snapshot:
+            training.restore(task.snapshot)
+        for _ in training.steps():
+            report(task.key, training.step / training.total_steps, training.snapshot)
+        metrics = training.metrics
+        outcome = Outcome(task.key, fitness=-metrics["loss"], metrics=metrics, curve=training.curve)
+        return training.network, outcome
+
+
+class CandidateRunner(CnnRunner):
+    """It is never given the test images."""
+
+    def _perform(self, task: Task, report: Report) -> Outcome:
+        return self._train(task, self.recipe, report)[1]
+
+
+class FinalRunner(CnnRunner):
+    def _perform(self, task: Task, report: Report) -> Outcome:
+        recipe = replace(self.recipe, epochs=task.job.options["epochs"])
+        network, outcome = self._train(task, recipe, report)
+        test = self._tensors["test"]
+        metrics = score(logits_of(network, test.images), test.labels)
+        model = CnnModel(_genome(task.job), self.inputs, network)
+        return replace(outcome, test=metrics, artifact=model.to_bytes())
+
+
+@dataclass(eq=False)
+class PaceRunner(CnnRunner):
+    """Times the final recipe on a few images, and scales that to the real counts."""
+
+    train_images: int
+    valid_images: int
+
+    WARM_STEPS = 3
+    SECONDS = 1.0
+
+    def _perform(self, task: Task, report: Report) -> Outcome:
+        # A rate of zero does the same work, and cannot diverge.
+        training = self._begin(task, replace(self.recipe, epochs=1000, learning_rate=0.0))
+        marks: list[float] = []
+        for _ in training.steps():
+            self.hardware.wait()
+            marks.append(monotonic())
+            timed = marks[self.WARM_STEPS :]
+            if len(timed) > self.WARM_STEPS and timed[-1] - timed[0] > self.SECONDS:
+                break
+        # The median leaves out the steps that end an epoch, and so include its validation.
+        step = statistics.median(after - before for before, after in pairwise(timed))
+        steps = self.train_images // training.batch_size
+        # Scoring an image takes about a third as long as learning from it.
+        steps += math.ceil(self.valid_images / training.batch_size / 3)
+        return Outcome(task.key, metrics={"epoch_seconds": step * steps})
+
+
+def _genome(job: Job) -> BlockDag:
+    assert isinstance(job.genome, BlockDag)
+    return job.genome

@@ -1,0 +1,127 @@
+"""The CNN trainer's settings. The defaults suit a laptop, and the preset `thesis` is SDAG's own."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import Field
+
+from phylon.genomes.block_operators import BlockChoices
+from phylon.genomes.block_size import Shape, Size
+from phylon_trainers.cnn.training import Recipe
+from phylon_trainers.images.dataset import ImageSettings
+
+# The automatic caps, for images of up to this area. They grow in step with larger ones.
+CAP_AREA = 32 * 32
+MADDS_CAP = 25_000_000
+ACTIVATIONS_CAP = 250_000
+
+
+class CnnSettings(ImageSettings, BlockChoices):
+    presets = {
+        "thesis": {
+            "depths": (32, 64, 128, 256),
+            "min_genes": 10,
+            "max_genes": 20,
+            "chain_probability": 0.0,
+            "candidate_images": 4500,
+            "candidate_epochs": 1,
+            "batch_size": 50,
+            "learning_rate": 0.001,
+            "one_cycle": False,
+            "max_params": 100_000_000,
+            "max_madds": 20_000_000_000,
+            "max_activations": 20_000_000,
+        }
+    }
+
+    max_params: int = Field(1_000_000, ge=1, description="A candidate with more parameters fails.")
+    max_madds: int | None = Field(
+        None,
+        ge=1,
+        description=f"The same for multiply-adds an image. Unset: {MADDS_CAP:,} up to 32x32, and "
+        "more in step with the area.",
+    )
+    max_activations: int | None = Field(
+        None,
+        ge=1,
+        description=f"The same for the values that layers write. Unset: {ACTIVATIONS_CAP:,}, "
+        "scaled likewise.",
+    )
+
+    candidate_images: int = Field(
+        2500, ge=2, description="Most training images for a candidate, balanced by class."
+    )
+    candidate_valid_images: int = Field(
+        500, ge=1, description="Most validation images for a candidate, balanced by class."
+    )
+    candidate_epochs: int | None = Field(
+        None,
+        ge=1,
+        description="A candidate's epochs. Unset: 1, or more if there are far fewer images than "
+        "`candidate_images`.",
+    )
+    batch_size: int = Field(25, ge=2, description="Images in a candidate's batch.")
+    learning_rate: float = Field(0.02, gt=0, description="Adam's rate for a candidate.")
+    one_cycle: bool = Field(
+        True, description="Raise and then lower a candidate's rate. Otherwise it is constant."
+    )
+
+    final_batch_size: int = Field(50, ge=2, description="Images in a batch of the final training.")
+    final_learning_rate: float = Field(0.02, gt=0, description="Peak rate of its one cycle.")
+    final_weight_decay: float = Field(0.05, ge=0, description="Its AdamW weight decay.")
+    final_label_smoothing: float = Field(0.1, ge=0, lt=1, description="Its label smoothing.")
+    final_shift: int | None = Field(
+        None, ge=0, description="Most pixels by which it shifts images. Unset: 1/14 of a side."
+    )
+    final_flip: bool = Field(
+        False, description="Mirror images at random: good for photos, wrong for text and signs."
+    )
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = Field(
+        "auto", description="Where to train. `auto` takes CUDA, then Apple's MPS, then the CPU."
+    )
+    deterministic: bool = Field(
+        False, description="Use only repeatable GPU kernels. The CPU always repeats."
+    )
+    threads: int = Field(1, ge=1, le=1024, description="CPU threads for each candidate.")
+    final_threads: int | None = Field(
+        None,
+        ge=1,
+        le=1024,
+        description="CPU threads for the final training. Unset: the cores, to 8.",
+    )
+
+    def resolved(self, image: Shape, train_images: int, device: str, cores: int) -> Self:
+        """Fill in what depends on the data or the machine. A resume finds it already filled."""
+        scale = max(1.0, image.area / CAP_AREA)
+        automatic = {
+            "max_madds": math.ceil(MADDS_CAP * scale),
+            "max_activations": math.ceil(ACTIVATIONS_CAP * scale),
+            "candidate_epochs": min(max(1, round(self.candidate_images / train_images)), 50),
+            "final_shift": min(image.height, image.width) // 14,
+            "final_threads": min(cores, 8),
+        }
+        unset = {name: value for name, value in automatic.items() if getattr(self, name) is None}
+        return self.model_copy(update=unset | {"device": device})
+
+    def caps(self) -> Size:
+        assert self.max_madds
+        assert self.max_activations
+        return Size(self.max_params, self.max_madds, self.max_activations)
+
+    def candidate_recipe(self) -> Recipe:
+        assert self.candidate_epochs
+        return Recipe(self.candidate_epochs, self.batch_size, self.learning_rate, self.one_cycle)
+
+    def final_recipe(self) -> Recipe:
+        """Its epochs are a placeholder: each job says how many."""
+        return Recipe(
+            epochs=1,
+            batch_size=self.final_batch_size,
+            learning_rate=self.final_learning_rate,
+            one_cycle=True,
+            weight_decay=self.final_weight_decay,
+            label_smoothing=self.final_label_smoothing,
+            flip=self.final_flip,
+            shift=self.final_shift or 0,
+        )

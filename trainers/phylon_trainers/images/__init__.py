@@ -1,0 +1,1 @@
+"""Reading images: built-in sets, `.npz` files and folders."""
