@@ -2,7 +2,6 @@
 
 import inspect
 import shlex
-import tomllib
 from typing import Any
 
 import click
@@ -40,7 +39,7 @@ def evolve(data: str, pairs: tuple[str, ...], **given: Any) -> None:
     Example: phylon evolve photos/ --time 10m
     """
     flags = {name: value for name, value in given.items() if value is not None}
-    arguments = dict(map(_setting, pairs)) | flags
+    arguments: dict[str, Any] = dict(map(_setting, pairs)) | flags
     with progress_display() as progress:
         run = phylon.evolve(data, progress=progress, **arguments)
     _conclude(run, given["workspace"])
@@ -79,18 +78,15 @@ def settings(as_json: bool) -> None:
 COMMANDS = (evolve, resume, settings)
 
 
-def _setting(pair: str) -> tuple[str, Any]:
-    """A value is read as TOML where it is TOML, and is otherwise text."""
+def _setting(pair: str) -> tuple[str, str]:
+    """The value stays text: the setting's own type decides what it means."""
     key, equals, text = (part.strip() for part in pair.partition("="))
     if not equals:
         raise phylon.InputError(f"--set expected KEY=VALUE, as in elitism=0.3, found {pair!r}.")
     key = key.replace("-", "_")
     if key in inspect.signature(phylon.evolve).parameters:
         raise phylon.InputError(f"{key!r} is not a setting. See `phylon evolve --help`.")
-    try:
-        return key, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, text
+    return key, text.strip("'\"")
 
 
 def _conclude(run: "phylon.Run", workspace: str | None) -> None:

@@ -15,7 +15,8 @@ class InputError(PhylonError, ValueError):
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name: it offers the nearest valid one, or else all of them."""
     names = sorted(known)
-    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
+    longer = [each for each in names if name and name.lower() in each.split("_")]
+    if nearest := difflib.get_close_matches(name.lower(), names, n=1) or longer:
         advice = f"Did you mean {nearest[0]!r}?"
     else:
         advice = f"Expected one of: {', '.join(names)}." if names else "There are none."

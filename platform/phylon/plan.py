@@ -3,7 +3,7 @@
 import os
 import platform
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -15,8 +15,8 @@ from phylon import plugins
 from phylon.engine.protocols import Strategy
 from phylon.engine.run_settings import DEFAULT_GENERATIONS, RunSettings
 from phylon.engine.trainer import Sources, Trainer
-from phylon.errors import InputError
-from phylon.settings import expand
+from phylon.errors import InputError, unknown
+from phylon.settings import Settings, expand
 
 PathLike = str | os.PathLike[str]
 
@@ -33,7 +33,11 @@ class Plan:
         trainer_type = plugins.trainer_named(trainer_name)
         strategy_name = str(given.get("strategy") or trainer_type.default_strategy)
         strategy_type = plugins.strategy_named(strategy_name)
-        values = expand(given, [RunSettings, strategy_type, trainer_type.settings_type])
+        groups = [RunSettings, strategy_type, trainer_type.settings_type]
+        for name in given:
+            if not any(name in group.model_fields for group in groups):
+                raise _unknown_setting(name, strategy_name, groups)
+        values = expand(given, groups)
         values["strategy"] = strategy_name
         for split in ("valid", "test"):
             if isinstance(values.get(split), str | os.PathLike):
@@ -50,6 +54,16 @@ class Plan:
         """Every setting as resolved, from which `make` gives the same plan again."""
         groups = (self.settings, self.strategy, self.trainer.settings)
         return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
+
+
+def _unknown_setting(name: str, strategy: str, groups: Sequence[type[Settings]]) -> InputError:
+    for other, other_type in plugins.strategies().items():
+        if name in other_type.model_fields:
+            return InputError(
+                f"{name!r} is a setting of {other}, and the strategy is {strategy}. Leave it out, "
+                f"or use --strategy {other}."
+            )
+    return unknown("setting", name, {field for group in groups for field in group.model_fields})
 
 
 def locate(source: PathLike) -> str:

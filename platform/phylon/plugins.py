@@ -8,21 +8,31 @@ from phylon.engine.protocols import Strategy
 from phylon.engine.trainer import Trainer
 from phylon.errors import InputError, unknown
 
+STRATEGIES, TRAINERS = "phylon.strategies", "phylon.trainers"
+
 
 def strategy_named(name: str) -> type[Strategy[Any]]:
-    strategy: type[Strategy[Any]] = _load("strategy", "phylon.strategies", name)
+    strategy: type[Strategy[Any]] = _load("strategy", STRATEGIES, name)
     return strategy
 
 
+def strategies() -> dict[str, type[Strategy[Any]]]:
+    return {name: strategy_named(name) for name in sorted(entry_points(group=STRATEGIES).names)}
+
+
+def trainers() -> dict[str, type[Trainer]]:
+    return {name: trainer_named(name) for name in sorted(entry_points(group=TRAINERS).names)}
+
+
 def trainer_named(name: str) -> type[Trainer]:
-    trainer: type[Trainer] = _load("trainer", "phylon.trainers", name)
+    trainer: type[Trainer] = _load("trainer", TRAINERS, name)
     return trainer
 
 
 def trainer_for(source: str) -> str:
     """The name of the first trainer that reads this data. Users' own are asked before ours."""
     reads = []
-    points = entry_points(group="phylon.trainers")
+    points = entry_points(group=TRAINERS)
     for point in sorted(points, key=lambda p: (p.module.startswith("phylon_trainers."), p.name)):
         trainer = trainer_named(point.name)
         if trainer.accepts(source):

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from importlib.metadata import entry_points
 from typing import Any
 
+from phylon import plugins
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.trainer import Row
 from phylon.settings import Settings
@@ -15,10 +15,8 @@ BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveM
 def describe_settings() -> list[Row]:
     """A row for each setting of a run and of every installed strategy and trainer."""
     groups: dict[str, type[Settings]] = {"run": RunSettings}
-    for point in sorted(entry_points(group="phylon.strategies")):
-        groups[point.name] = point.load()
-    for point in sorted(entry_points(group="phylon.trainers")):
-        groups[point.name] = point.load().settings_type
+    groups |= plugins.strategies()
+    groups |= {name: trainer.settings_type for name, trainer in plugins.trainers().items()}
     return [
         {
             "of": owner,

@@ -4,12 +4,15 @@ Users see one flat list of names. Each name belongs to one class: the run's, the
 the trainer's.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from phylon.errors import InputError, unknown
+
+EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\d+")
 
 
 class Settings(BaseModel):
@@ -22,7 +25,7 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        """Accept `8,16` or a lone value for a list, and `auto` or `none` for an unset value."""
+        """Accept `8,16` or a lone value for a list, `1e6` for a count, and `auto` for unset."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         if get_origin(annotation) is tuple:
             if isinstance(value, str):
@@ -31,6 +34,8 @@ class Settings(BaseModel):
         may_be_unset = type(None) in get_args(annotation)
         if may_be_unset and isinstance(value, str) and value.lower() in ("auto", "none"):
             return None
+        if int in (annotation, *get_args(annotation)) and EXPONENT.fullmatch(str(value)):
+            return float(value)
         return value
 
     @classmethod
@@ -43,11 +48,7 @@ class Settings(BaseModel):
 
 
 def expand(values: Mapping[str, Any], groups: Sequence[type[Settings]]) -> dict[str, Any]:
-    """Refuse names that no group has, and lay `values` over the preset that they name."""
-    known = {name for group in groups for name in group.model_fields}
-    for name in values:
-        if name not in known:
-            raise unknown("setting", name, known)
+    """Lay `values` over the preset that they name, to which each group adds its part."""
     if values.get("preset") is None:
         return dict(values)
     preset = str(values["preset"])

@@ -55,7 +55,9 @@ class Mirror:
 
     def sync(self) -> bool:
         """Bring all of the run up to date. Returns whether that worked."""
-        return self._attempt(self._copy_generations, self._copy_finals, self._copy_status)
+        return self._attempt(
+            self._copy_settings, self._copy_generations, self._copy_finals, self._copy_status
+        )
 
     def sync_status(self) -> None:
         """For the way out of a run, where it is not worth starting MLflow."""
@@ -68,8 +70,9 @@ class Mirror:
             client, experiment = self._connection
             run = self._store.run(self._name)
             mirrored = self._find_or_create(client, experiment, run)
-            for copy in copies:
-                copy(client, mirrored, run)
+            if mirrored.info.lifecycle_stage == "active":
+                for copy in copies:
+                    copy(client, mirrored, run)
         except Exception as error:
             self._not_before = monotonic() + RETRY_SECONDS
             if not self._warned:
@@ -84,7 +87,7 @@ class Mirror:
         return True
 
     def _find_or_create(self, client: "MlflowClient", experiment: str, run: RunRow) -> "Run":
-        from mlflow.entities import Param, ViewType
+        from mlflow.entities import ViewType
 
         # A run that a user deleted in MLflow is found too, and so is not made again.
         found = client.search_runs([experiment], f"tags.`{UID}` = '{run.uid}'", ViewType.ALL)
@@ -92,10 +95,15 @@ class Mirror:
         if mirrored is None:
             tags = {UID: run.uid, "mlflow.source.name": "phylon"}
             mirrored = client.create_run(experiment, _millis(run.started_at), tags, run.name)
+        if run.mlflow_run_id != mirrored.info.run_id:
+            self._store.journal(run).set_mlflow_run(mirrored.info.run_id)
+        return mirrored
+
+    def _copy_settings(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+        """A param can never change, so a limit that a resume changed is shown by a tag."""
+        from mlflow.entities import Param
+
         run_id = mirrored.info.run_id
-        if run.mlflow_run_id != run_id:
-            self._store.journal(run).set_mlflow_run(run_id)
-        # A param can never change, so a budget that a resume raised is shown by a tag.
         params = {"data": run.data, **run.settings}
         if new := [Param(k, _text(v)) for k, v in params.items() if k not in mirrored.data.params]:
             client.log_batch(run_id, params=new)
@@ -106,7 +114,6 @@ class Mirror:
             )
             if value != shown:
                 client.set_tag(run_id, f"budget.{limit}", value)
-        return mirrored
 
     def _copy_generations(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
         first = int(mirrored.data.tags.get(GENERATIONS, 0))

@@ -14,6 +14,8 @@ from phylon_trainers.images.dataset import ImageSettings
 CAP_AREA = 32 * 32
 MADDS_CAP = 25_000_000
 ACTIVATIONS_CAP = 250_000
+# One epoch of a small set is too few steps to tell candidates apart.
+FEWEST_SEEN = 2000
 
 
 class CnnSettings(ImageSettings, BlockChoices):
@@ -23,7 +25,6 @@ class CnnSettings(ImageSettings, BlockChoices):
             "min_genes": 10,
             "max_genes": 20,
             "chain_probability": 0.0,
-            "candidate_images": 4500,
             "candidate_epochs": 1,
             "batch_size": 50,
             "learning_rate": 0.001,
@@ -49,7 +50,7 @@ class CnnSettings(ImageSettings, BlockChoices):
     )
 
     candidate_images: int = Field(
-        2500, ge=2, description="Most training images for a candidate, balanced by class."
+        4500, ge=2, description="Most training images for a candidate, balanced by class."
     )
     candidate_valid_images: int = Field(
         500, ge=1, description="Most validation images for a candidate, balanced by class."
@@ -57,8 +58,8 @@ class CnnSettings(ImageSettings, BlockChoices):
     candidate_epochs: int | None = Field(
         None,
         ge=1,
-        description="A candidate's epochs. Unset: 1, or more if there are far fewer images than "
-        "`candidate_images`.",
+        description=f"A candidate's epochs. Unset: enough to see {FEWEST_SEEN:,} images, or "
+        "`candidate_images` if that is less, up to 50.",
     )
     batch_size: int = Field(25, ge=2, description="Images in a candidate's batch.")
     learning_rate: float = Field(0.02, gt=0, description="Adam's rate for a candidate.")
@@ -94,10 +95,11 @@ class CnnSettings(ImageSettings, BlockChoices):
     def resolved(self, image: Shape, train_images: int, device: str, cores: int) -> Self:
         """Fill in what depends on the data or the machine. A resume finds it already filled."""
         scale = max(1.0, image.area / CAP_AREA)
+        seen = min(FEWEST_SEEN, self.candidate_images)
         automatic = {
             "max_madds": math.ceil(MADDS_CAP * scale),
             "max_activations": math.ceil(ACTIVATIONS_CAP * scale),
-            "candidate_epochs": min(max(1, round(self.candidate_images / train_images)), 50),
+            "candidate_epochs": min(math.ceil(seen / train_images), 50),
             "final_shift": min(image.height, image.width) // 14,
             "final_threads": min(cores, 8),
         }

@@ -52,11 +52,12 @@ class ImageData:
     def summary(self) -> Dataset:
         splits = {"train": self.train, "valid": self.valid, "test": self.test}
         counts = np.bincount(self.train.labels)
+        sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
         return Dataset(
             description=f"{len(self.train):,} training, {len(self.valid):,} validation and "
             f"{len(self.test):,} test images, {'grey' if self.shape.channels == 1 else 'colour'}, "
-            f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {counts.min():,} "
-            f"to {counts.max():,} training images",
+            f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {sizes} "
+            "training images",
             fingerprints={name: fingerprint(images) for name, images in splits.items()},
             split={"valid": sorted(self.valid.names), "test": sorted(self.test.names)},
         )

@@ -49,6 +49,7 @@ def labelled_splits(folder: Path) -> dict[str, Pictures]:
     if "train" not in splits or not _is_labelled(splits["train"]):
         if set(splits.values()) == set(filter(Path.is_dir, entries)) and "train" in splits:
             raise InputError(f"{splits['train']}: expected a folder for each class, found none.")
+        _refuse_splits_as_classes(folder, entries)
         return {"train": class_folders(folder)}
     if splits["train"].is_dir() and "test" not in splits and "valid" not in splits:
         siblings = [entry for entry in entries if entry.is_dir() and entry != splits["train"]]
@@ -106,6 +107,19 @@ def unlabelled(path: Path) -> FilePictures:
         raise InputError(f"{path}: expected image files in this folder, found none.")
     root = path if path.is_dir() else path.parent
     return FilePictures(root, paths, np.zeros(len(paths), np.int64), [])
+
+
+def _refuse_splits_as_classes(folder: Path, entries: list[Path]) -> None:
+    """`seg_train/cat` and `seg_test/cat` would teach a network to tell train from test."""
+    for train in entries:
+        if train.is_dir() and "train" in train.name.lower():
+            classes = [inner.name for inner in _entries(train) if inner.is_dir()]
+            for other in entries:
+                if other != train and any((other / name).is_dir() for name in classes):
+                    raise InputError(
+                        f"{folder}: {train.name} and {other.name} look like splits, and not like "
+                        f"classes. Point at {train}, and name the other with --test or --valid."
+                    )
 
 
 def _is_labelled(split: Path) -> bool:

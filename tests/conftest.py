@@ -1,0 +1,73 @@
+import logging
+import os
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import phylon
+from helpers import STARTED, TINY, stripes
+from phylon.tracking import client
+from phylon_cli.main import cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Tests must never touch the stores of whoever runs them.
+for name in ("PHYLON_WORKSPACE", "PHYLON_DATABASE_URL", "PHYLON_DATA", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+os.environ.update(client.DEFAULTS)
+
+
+@pytest.fixture(autouse=True)
+def _isolate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOY_LEDGER", str(tmp_path / "ledger"))
+    yield
+    while STARTED:
+        if (process := STARTED.pop()).poll() is None:
+            process.terminate()
+    log = logging.getLogger("phylon")  # the commands take it over
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def new_workspace(tmp_path_factory):
+    """Makes empty workspaces. MLflow takes seconds to create its tables, so they are copied."""
+    template = tmp_path_factory.mktemp("template") / "mlflow.db"
+    client._create_store(template)
+
+    def make():
+        folder = tmp_path_factory.mktemp("workspace")
+        shutil.copy(template, folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def workspace(new_workspace):
+    return new_workspace()
+
+
+@pytest.fixture
+def command():
+    """Runs the command line in this process."""
+    return lambda *arguments: CliRunner().invoke(cli, [str(each) for each in arguments])
+
+
+@pytest.fixture(scope="session")
+def trained(new_workspace):
+    """A workspace with one finished run, `demo`, on real tensors; and beside it, its data."""
+    folder = new_workspace()
+    classes = np.array(["plain", "=1+1", "café [bold]"])
+    (folder / "data").mkdir()
+    for split, count, seed in (("train", 300, 0), ("test", 60, 1)):
+        images, labels = stripes(count, seed=seed)
+        np.savez(folder / "data" / f"{split}.npz", images=images, labels=labels, classes=classes)
+    options = TINY | {"population": 6, "generations": 4, "final_epochs": 8}
+    phylon.evolve(folder / "data", name="demo", workspace=folder, workers=1, **options)
+    return folder

@@ -1,0 +1,142 @@
+"""Stopping. Time here is a clock that only the toy's jobs advance, so no test is timed."""
+
+import json
+
+import pytest
+
+import phylon
+import toy
+from helpers import count, history, query
+from phylon.engine.budget import revise
+from phylon.engine.run_settings import Budget
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [0.0]
+    for module in ("evolution", "engine.budget", "engine.executor"):
+        monkeypatch.setattr(f"phylon.{module}.monotonic", lambda: now[0])
+    monkeypatch.setattr(toy.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+    return now
+
+
+def evolve(workspace, **settings):
+    options = {"name": "run", "strategy": "random", "population": 10, "job_seconds": 1} | settings
+    return phylon.evolve("toy", workspace=workspace, **options).summary()
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90s", 90),
+        ("10m", 600),
+        ("10 min", 600),
+        ("1H30M", 5400),
+        ("0.5h", 1800),
+        ("2d", 172800),
+        ("45", 45),
+    ],
+)
+def test_durations(text, seconds):
+    assert Budget.pick({"time": text}).time == seconds
+
+
+@pytest.mark.parametrize("text", ["", "soon", "-5m", "0s", "10ms", "1:30", "1h30", "inf"])
+def test_what_is_not_a_duration_is_refused(text):
+    with pytest.raises(phylon.InputError, match=r"Bad setting 'time'.*10m"):
+        Budget.pick({"time": text})
+
+
+@pytest.mark.parametrize(
+    ("settings", "fewest", "most"),
+    [
+        ({"epoch_seconds": 10}, 21, 22.5),  # its share of the time, and what the search left over
+        ({"epoch_seconds": 0.5}, 100, 100),  # so quick that the search gets most of that share
+        ({"epoch_seconds": 10, "final_epochs": 40}, 40, 40),
+    ],
+)
+def test_time_covers_search_and_final_training(workspace, clock, settings, fewest, most):
+    summary = evolve(workspace, time="10m", **settings)
+    assert summary["stop_reason"] == "time"
+    assert 580 <= clock[0] <= 600
+    assert fewest <= summary["model"]["epochs"] <= most
+
+
+def test_without_a_final_training_the_search_gets_all_the_time(workspace, clock):
+    assert evolve(workspace, time="10m", final_epochs=0)["model"] is None
+    assert 585 <= clock[0] <= 601
+    assert count(workspace, "results") == 0
+
+
+def test_the_first_generation_ends_whatever_the_time(workspace, clock):
+    summary = evolve(workspace, time="2s", epoch_seconds=1)
+    assert (summary["generations"], summary["model"]["epochs"]) == (1, 1)
+
+
+def test_a_generation_that_overruns_is_abandoned_and_its_jobs_are_kept(workspace, clock):
+    def slow_down(progress):
+        if progress.generation == 3 and progress.fraction:
+            clock[0] += 30
+
+    assert evolve(workspace, time=120, final_epochs=0, progress=slow_down)["generations"] == 3
+    assert 30 < count(workspace, "evaluations") < 40
+    phylon.resume(workspace=workspace, generations=4)
+    assert count(workspace, "evaluations") == 40
+
+
+def test_only_active_time_counts_and_the_shared_generations_are_equal(new_workspace, clock):
+    unbroken, broken = new_workspace(), new_workspace()
+    expected = evolve(unbroken, time=300, epoch_seconds=10)
+
+    def interrupt(progress):
+        if progress.seconds > 100:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evolve(broken, time=300, epoch_seconds=10, progress=interrupt)
+    clock[0] += 86400
+    found = phylon.resume(workspace=broken).summary()
+    assert found["seconds"] == pytest.approx(expected["seconds"], abs=2)
+    assert found["generations"] >= expected["generations"] - 1
+    pairs = zip(history(broken)["population"], history(unbroken)["population"], strict=False)
+    assert all(ours == theirs for ours, theirs in pairs)
+
+
+def test_more_time_reopens_a_run_and_the_same_time_does_not(workspace, clock):
+    first = evolve(workspace, time="5m", epoch_seconds=10)
+    assert phylon.resume(workspace=workspace, time="5m").summary() == first
+    second = phylon.resume(workspace=workspace, time="10m").summary()
+    assert second["generations"] > 1.8 * first["generations"]
+    assert 580 <= second["seconds"] <= 600
+    assert query(workspace, "SELECT DISTINCT final FROM results") == [(0,), (1,)]
+    assert json.loads(query(workspace, "SELECT settings FROM runs")[0][0])["time"] == 600
+
+
+def test_stagnation(workspace):
+    summary = evolve(workspace, patience=3, flat=True, job_seconds=0)
+    assert (summary["stop_reason"], summary["generations"]) == ("stagnation", 4)
+    assert phylon.resume(workspace=workspace, generations=50).summary()["generations"] == 4
+    assert phylon.resume(workspace=workspace, patience=5).summary()["generations"] == 6
+
+
+@pytest.mark.parametrize(
+    ("old", "stopped_by", "asked", "expected"),
+    [
+        ({"generations": 5}, "generations", {}, None),
+        ({"generations": 5}, "generations", {"generations": 5}, None),
+        ({"generations": 5}, "generations", {"generations": 3}, None),
+        ({"generations": 5}, "generations", {"generations": 6}, {"generations": 6}),
+        ({"generations": 5}, "generations", {"time": 50}, None),
+        ({"generations": 5}, "generations", {"time": 600}, {"time": 600}),
+        ({"generations": 5}, "generations", {"generations": 5, "time": 600}, None),
+        ({"generations": 5}, "generations", {"patience": 9}, None),
+        ({"time": 100}, "time", {"generations": 20}, {"generations": 20}),
+        ({"time": 100, "generations": 9}, "time", {"generations": 9}, None),
+        ({"time": 100, "generations": 9}, "time", {"time": 200}, {"time": 200, "generations": 9}),
+        ({"generations": 9}, None, {"generations": 2}, {"generations": 2}),
+        ({"generations": 9}, None, {"time": 200}, {"time": 200, "generations": 9}),
+    ],
+)
+def test_revising_a_budget_after_five_generations_in_100_seconds(old, stopped_by, asked, expected):
+    revised = revise(Budget(**old), Budget(**asked), 5, 100.0, stopped_by)
+    assert revised == (expected and Budget(**expected))

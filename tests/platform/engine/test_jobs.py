@@ -1,0 +1,98 @@
+"""The cache, the pool, and what becomes of jobs that go wrong."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+import phylon
+import toy
+from helpers import count, environment, history, query
+
+
+def evolve(workspace, data="pooled-toy", **settings):
+    return phylon.evolve(
+        data, workspace=workspace, **{"population": 8, "generations": 1} | settings
+    )
+
+
+def paid(workspace, run):
+    return count(workspace, f"evaluations WHERE run = '{run.name}'")
+
+
+def test_the_cache_spans_the_workspace_and_keeps_divergences(workspace):
+    first, second = (evolve(workspace, "toy", generations=4, fault="nan") for _ in range(2))
+    assert history(workspace, first.name) == history(workspace, second.name)
+    assert (paid(workspace, first) > 8, paid(workspace, second)) == (True, 0)
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("x")])
+def test_an_entry_whose_artifact_is_gone_or_damaged_is_a_miss(workspace, damage):
+    evolve(workspace, "toy")
+    [artifact] = (workspace / "artifacts").iterdir()
+    content = artifact.read_bytes()
+    damage(artifact)
+    assert paid(workspace, evolve(workspace, "toy")) == 1
+    assert artifact.read_bytes() == content
+
+
+@pytest.mark.parametrize(("fault", "failure"), [("die", "crashed"), ("memory", "out_of_memory")])
+def test_a_job_that_dies_is_retried_alone_and_fails_at_the_third_time(workspace, fault, failure):
+    run = evolve(workspace, fault=fault, job_seconds=0.02, final_epochs=0)
+    assert run.summary()["status"] == "finished"
+    rows = query(workspace, "SELECT key, genome, failure FROM evaluations")
+    starts = Counter(entry["key"] for entry in toy.ledger("start"))
+    assert {found for *_, found in rows} == {None, failure}
+    for key, genome, found in rows:
+        assert (found, starts[key]) == ((failure, 3) if toy.is_faulty(genome, 0.3) else (None, 1))
+
+    failed = [key for key, _, found in rows if found]
+    retries = toy.ledger("start")[len(rows) :]
+    assert [entry["key"] for entry in retries] == [key for key in failed for _ in range(2)]
+    assert retries[0]["at"] > max(e["at"] for e in toy.ledger("end") if e["key"] not in failed)
+    # Such a failure may be the machine's, so the next run does not take its word for it.
+    again = evolve(workspace, fault=fault, job_seconds=0.02, final_epochs=0)
+    assert paid(workspace, again) == len(failed)
+
+
+def test_a_job_whose_worker_died_once_leaves_no_trace(workspace):
+    evolve(workspace, fault="die_once", final_epochs=0)
+    assert len(toy.ledger("start")) > 8
+    assert query(workspace, "SELECT status, count(*) FROM evaluations GROUP BY 1") == [("ok", 8)]
+
+
+def test_trouble_that_is_not_the_candidates_fails_the_run_and_never_the_candidate(
+    workspace, monkeypatch
+):
+    with pytest.raises(phylon.PhylonError, match="No space left on device"):
+        evolve(workspace, fault="raise", name="run")
+    assert count(workspace, "runs WHERE status = 'failed' AND error LIKE '%No space%'") == 1
+
+    monkeypatch.setenv("TOY_MENDED", "1")
+    summary = phylon.resume("run", workspace=workspace).summary()
+    assert (summary["status"], summary["error"]) == ("finished", None)
+    assert count(workspace, "evaluations WHERE status = 'failed'") == 0
+
+
+def test_workers_that_cannot_start_are_not_blamed_on_the_candidates(workspace, monkeypatch):
+    monkeypatch.setattr("phylon.engine.pool.ENTRY", "raise SystemExit(3)")
+    with pytest.raises(phylon.PhylonError, match=r"before they can start a job \(exit status 3"):
+        evolve(workspace)
+    assert count(workspace, "evaluations") == 0
+
+
+def test_a_script_needs_no_main_guard_and_its_neighbours_shadow_nothing(workspace, tmp_path):
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "pickle.py").write_text("raise SystemExit('the working folder was imported from')")
+    script = tmp_path / "scripts" / "script.py"
+    script.write_text(
+        "import sys, phylon\n"
+        "print('top level')\n"
+        f"run = phylon.evolve('pooled-toy', generations=2, workspace={str(workspace)!r})\n"
+        "print(run.summary()['status'], 'torch' in sys.modules)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, script], env=environment(), capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("top level\nfinished False\n", "")

@@ -1,0 +1,164 @@
+"""The guarantees, shown on real processes that train real networks and are killed with SIGKILL."""
+
+import json
+import signal
+import sqlite3
+import time
+from contextlib import closing
+from random import Random
+
+import pytest
+import safetensors.numpy
+
+import phylon
+import toy
+from helpers import TINY, complete, count, history, kill, query, set_flags, start, wait_until
+
+POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 40
+FINAL_STEPS = FINAL_EPOCHS * (1295 // 50)
+# The cap lets founders through and fails some of their children.
+SETTINGS = TINY | {"max_params": 500, "mutation_probability": 0.4, "candidate_images": 1000}
+EVOLVE = [
+    *("evolve", "digits", "--name", "run"),
+    *set_flags(population=POPULATION, generations=GENERATIONS, final_epochs=FINAL_EPOCHS),
+    *set_flags(snapshot_seconds=0.05, final_threads=1, **SETTINGS),
+]
+SLOW_TOY = [
+    "evolve",
+    "pooled-toy",
+    "--name",
+    "run",
+    "--set",
+    "job_seconds=0.1",
+    "--generations",
+    500,
+]
+
+
+def evaluations(workspace):
+    return query(
+        workspace, "SELECT key, fitness, finished_at FROM evaluations ORDER BY finished_at"
+    )
+
+
+def final_step(workspace):
+    """The step that the final training's snapshot has reached."""
+    if not count(workspace, "runs WHERE stop_reason IS NOT NULL"):
+        return 0
+    for path in (workspace / "snapshots").glob("*/" + "[0-9a-f]" * 32):
+        return json.loads(safetensors.numpy.load(path.read_bytes())["progress"].tobytes())[0]
+    return 0
+
+
+def mlflow_record(workspace):
+    with closing(sqlite3.connect(workspace / "mlflow.db")) as db:
+        return {
+            "runs": db.execute("SELECT name, status FROM runs").fetchall(),
+            "points": db.execute("SELECT key, step, value FROM metrics ORDER BY 1, 2").fetchall(),
+            "params": db.execute("SELECT key, value FROM params ORDER BY 1").fetchall(),
+            "files": sorted(path.name for path in (workspace / "mlflow").rglob("*.*")),
+        }
+
+
+def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(tmp_path, workspace):
+    unbroken, broken, rng = workspace, tmp_path / "broken", Random(2026)
+    complete(unbroken, *EVOLVE, "--workers", 1)
+    jobs = count(unbroken, "evaluations")
+    assert count(unbroken, "evaluations WHERE failure = 'too_large' AND error LIKE '%max_params%'")
+    kept = []
+
+    def kill_when(condition, *arguments, after=0.0):
+        process = start(broken, *arguments, "--workers", 2)
+        wait_until(condition, process)
+        time.sleep(after)
+        workers = kill(process)
+        if count(broken, "runs"):
+            assert phylon.Workspace(broken).runs()[0]["status"] == "interrupted"
+            assert evaluations(broken)[: len(kept)] == kept
+            kept[:] = evaluations(broken)
+        return workers
+
+    # Start-up: as our database is being made, and then as MLflow's is, with workers starting.
+    kill_when((broken / "phylon.db").exists, *EVOLVE)
+    again = ["resume"] if count(broken, "runs") else EVOLVE
+    assert kill_when(lambda: any(broken.glob("mlflow.partial*")), *again, after=rng.random() / 5)
+    assert not (broken / "mlflow.db").exists()
+    assert count(broken, "population") == 0
+
+    # Mid-generation: some of the next generation's jobs are stored, and the generation is not.
+    def is_mid_generation(least):
+        ahead = count(broken, "evaluations WHERE genome NOT IN (SELECT genome FROM population)")
+        return 0 < ahead <= 2 and count(broken, "population") >= least * POPULATION
+
+    for generation in (rng.randint(0, 1), rng.randint(2, 3)):
+        assert kill_when(lambda least=generation: is_mid_generation(least), "resume") == 2
+        assert count(broken, "evaluations WHERE genome NOT IN (SELECT genome FROM population)")
+        assert count(broken, "population") < GENERATIONS * POPULATION
+
+    # Final training, twice. The first snapshot after a resume shows where it started from.
+    moment = rng.uniform(0.3, 0.5) * FINAL_STEPS
+    kill_when(lambda: final_step(broken) > moment, "resume")
+    reached = final_step(broken)
+    kill_when(lambda: final_step(broken) != reached, "resume")
+    assert reached < final_step(broken) < FINAL_STEPS
+    assert count(broken, "results") == 0
+
+    # MLflow logging: the scores have reached it, and the model has not.
+    kill_when(lambda: "test_accuracy" in str(mlflow_record(broken)["points"]), "resume")
+    assert "MLmodel" not in mlflow_record(broken)["files"]
+
+    complete(broken, "resume")
+    assert history(broken) == history(unbroken)
+    [model] = (broken / "artifacts").iterdir()
+    assert model.read_bytes() == (unbroken / "artifacts" / model.name).read_bytes()
+    # Every computed job adds a row, so a repeated one would show here.
+    assert evaluations(broken) == kept
+    assert len({key for key, *_ in kept}) == len(kept) == jobs
+    assert mlflow_record(broken) == mlflow_record(unbroken)
+    assert mlflow_record(broken)["runs"] == [("run", "FINISHED")]
+    assert not any((broken / "snapshots").iterdir())
+
+
+def test_a_kill_loses_only_the_jobs_in_flight_and_the_last_second(workspace):
+    process = start(workspace, *SLOW_TOY, "--population", 200)
+    wait_until(lambda: count(workspace, "evaluations"), process)
+    since = time.time()
+    wait_until(lambda: sum(entry["at"] > since for entry in toy.ledger("end")) > 60, process)
+    killed_at = time.time()
+    assert kill(process) == 2
+
+    stored = {key for key, *_ in evaluations(workspace)}
+    assert count(workspace, "population") == 0
+    assert {entry["key"] for entry in toy.ledger("end") if entry["at"] < killed_at - 1} <= stored
+    phylon.resume(workspace=workspace, generations=1, workers=8)
+    started = [entry["key"] for entry in toy.ledger("start")]
+    assert all(started.count(key) == 1 for key in stored)
+
+
+def test_one_coordinator_holds_a_run_and_a_killed_one_needs_no_unlocking(workspace, command):
+    process = start(workspace, *SLOW_TOY)
+    wait_until(lambda: count(workspace, "population"), process)
+    second = command("resume", "run", "--workspace", workspace)
+    assert (second.exit_code, "running in another process" in second.stderr) == (2, True)
+    assert phylon.Workspace(workspace).runs()[0]["status"] == "running"
+
+    kill(process)
+    assert phylon.Workspace(workspace).sql("SELECT status FROM runs") == [{"status": "interrupted"}]
+    assert phylon.resume(workspace=workspace, generations=1).summary()["status"] == "finished"
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_exits_with_130_and_prints_the_command_that_resumes(workspace, sent):
+    process = start(workspace, *SLOW_TOY)
+    wait_until(lambda: count(workspace, "population"), process)
+    workers = process.children()
+    process.send_signal(sent)
+    output, errors = process.communicate(timeout=60)
+
+    assert (process.returncode, output) == (130, "")
+    assert errors.endswith(f"phylon resume run --workspace {workspace}\n")
+    assert "Traceback" not in errors
+    assert len(workers) == 2
+    assert not any(worker.is_running() for worker in workers)
+    assert query(workspace, "SELECT status FROM runs") == [("interrupted",)]
+    assert mlflow_record(workspace)["runs"] == [("run", "KILLED")]

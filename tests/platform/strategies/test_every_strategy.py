@@ -1,0 +1,101 @@
+"""The suite that every registered strategy must pass."""
+
+from importlib.metadata import entry_points
+from random import Random
+
+import pytest
+
+import phylon
+import toy
+from helpers import complete, count, history, kill, query, set_flags, start, wait_until
+
+pytestmark = pytest.mark.parametrize(
+    "strategy", sorted(entry_points(group="phylon.strategies").names)
+)
+
+
+def evolve(workspace, strategy, data="toy", **settings):
+    options = {"population": 8, "generations": 6, "name": "run"} | settings
+    return phylon.evolve(data, strategy=strategy, workspace=workspace, **options)
+
+
+def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy, new_workspace):
+    unbroken, broken = new_workspace(), new_workspace()
+    settings = {"population": 8, "generations": 10, "job_seconds": 0.05, "fault": "nan"}
+    evolve(unbroken, strategy, "pooled-toy", workers=1, **settings)
+    total = count(unbroken, "evaluations")
+
+    rng = Random(strategy)
+    arguments = ["evolve", "pooled-toy", "--name", "run", *set_flags(strategy=strategy, **settings)]
+    for hash_seed, moment in enumerate([rng.randint(2, total // 4), total // 2]):
+        process = start(broken, *arguments, "--workers", 3, PYTHONHASHSEED=str(hash_seed))
+        wait_until(lambda moment=moment: count(broken, "evaluations") >= moment, process)
+        kill(process)
+        assert count(broken, "population") < count(unbroken, "population")
+        arguments = ["resume"]
+    complete(broken, "resume", "--workers", 2, PYTHONHASHSEED="7")
+
+    assert history(broken) == history(unbroken)
+    assert count(broken, "evaluations") == total
+
+
+def test_five_generations_and_five_more_equal_ten(strategy, new_workspace):
+    whole, halves = new_workspace(), new_workspace()
+    evolve(whole, strategy, generations=10)
+    evolve(halves, strategy, generations=5)
+    phylon.resume(workspace=halves, generations=10)
+
+    expected, found = history(whole), history(halves)
+    last = [row[1:] for row in found.pop("results") if row[0] == 1]
+    assert last == [row[1:] for row in expected.pop("results")]
+    assert found == expected
+
+
+def test_another_seed_gives_another_history(strategy, workspace):
+    evolve(workspace, strategy, name="a")
+    evolve(workspace, strategy, name="b", seed=1)
+    assert history(workspace, "a")["individuals"] != history(workspace, "b")["individuals"]
+
+
+def test_the_lineage_is_sound(strategy, workspace):
+    run = evolve(workspace, strategy, fault="nan")
+    rows = history(workspace)
+    born = {number: generation for number, _, generation, _ in rows["individuals"]}
+    alive = {(generation, individual) for generation, _, individual, *_ in rows["population"]}
+
+    assert list(born) == list(range(len(born)))
+    assert [row[:2] for row in rows["population"]] == [(g, s) for g in range(6) for s in range(8)]
+    for generation, _, individual, _, age, *_ in rows["population"]:
+        assert age == generation - born[individual]
+        assert age == 0 or (generation - 1, individual) in alive
+    for child, _, parent, _, generation in rows["lineage"]:
+        assert parent < child
+        assert generation == born[child]
+        assert (generation - 1, parent) in alive
+    children = {child for child, *_ in rows["lineage"]}
+    assert children == {n for n, _, _, operator in rows["individuals"] if operator != "random"}
+    assert children == {individual for individual, *_ in rows["mutations"]}
+    best = "SELECT individual FROM population ORDER BY fitness DESC NULLS LAST, individual LIMIT 1"
+    assert [(run.summary()["champion"]["individual"],)] == query(workspace, best)
+
+
+def test_a_nan_is_stored_as_a_failure_and_the_run_goes_on(strategy, workspace):
+    assert evolve(workspace, strategy, fault="nan").summary()["status"] == "finished"
+    rows = query(workspace, "SELECT genome, fitness FROM population")
+    assert {fitness is None for _, fitness in rows} == {True, False}
+    assert all((fitness is None) == toy.is_faulty(genome, 0.3) for genome, fitness in rows)
+    failures = "SELECT DISTINCT failure, error FROM evaluations WHERE status = 'failed'"
+    assert query(workspace, failures) == [("diverged", "the result was not a finite number")]
+
+
+def test_a_run_in_which_all_fail_says_so(strategy, workspace):
+    with pytest.raises(phylon.PhylonError, match=r"Every candidate failed.*not a finite"):
+        evolve(workspace, strategy, fault="nan", fault_share=1)
+    assert query(workspace, "SELECT status FROM runs") == [("failed",)]
+    assert count(workspace, "population") == 6 * 8
+
+
+def test_an_exhausted_space_costs_one_evaluation_a_genome(strategy, workspace):
+    evolve(workspace, strategy, blocks="max_pool", min_genes=1, max_genes=1, final_epochs=0)
+    assert count(workspace, "population") == 6 * 8
+    assert count(workspace, "evaluations") == count(workspace, "genomes") < 6 * 8

@@ -1,0 +1,131 @@
+import json
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from statistics import mean
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from mlflow import MlflowClient
+
+import phylon
+from helpers import environment, is_gone, query, start, wait_until
+from phylon.tracking import client
+
+
+def mirrored(workspace):
+    mlflow, experiment = client.connect(workspace)
+    [run] = mlflow.search_runs([experiment])
+    return mlflow, run
+
+
+def curve(workspace, metric):
+    mlflow, run = mirrored(workspace)
+    return sorted((m.step, m.value) for m in mlflow.get_metric_history(run.info.run_id, metric))
+
+
+def test_the_mirror_agrees_with_sql(trained):
+    mlflow, run = mirrored(trained)
+    summary = phylon.Workspace(trained).run("demo").summary()
+    assert (run.info.run_id, run.info.status) == (summary["mlflow_run_id"], "FINISHED")
+    assert run.data.params.keys() == {"data", *summary["settings"]}
+    assert (run.data.params["population"], run.data.params["depths"]) == ("6", "[4, 8]")
+    assert run.data.metrics["test_accuracy"] == summary["test"]["accuracy"]
+    assert [step for step, _ in curve(trained, "final_0/valid_accuracy")] == list(range(1, 9))
+
+    for metric, column, reduce in [
+        ("best_fitness", "fitness", max),
+        ("mean_fitness", "fitness", mean),
+        ("mean_params", "params", mean),
+        ("mean_age", "age", mean),
+        ("diversity", "genome", lambda genomes: len(set(genomes)) / len(genomes)),
+    ]:
+        sql = f"SELECT {column} FROM population WHERE generation = ?"
+        expected = [
+            (g, pytest.approx(reduce([v for (v,) in query(trained, sql, g)]))) for g in range(4)
+        ]
+        assert curve(trained, metric) == expected
+    champion = Path(mlflow.download_artifacts(run.info.run_id, "champion.json"))
+    assert json.loads(champion.read_text()) == summary["champion"]
+
+
+def test_the_model_takes_raw_pixels_where_phylon_cannot_be_imported(trained):
+    run = phylon.Workspace(trained).run("demo")
+    script = f"""
+import json, sys
+sys.modules.update(phylon=None, phylon_trainers=None)
+import mlflow, numpy
+model = mlflow.pyfunc.load_model("runs:/{run.summary()["mlflow_run_id"]}/model")
+images = numpy.load({str(trained / "data" / "test.npz")!r})["images"]
+answers = [*model.predict(images[:1]).tolist(), *model.predict(images[1:]).tolist()]
+print(json.dumps([model.metadata.metadata["classes"], answers]))
+"""
+    uri = client.tracking_uri(trained)
+    output = subprocess.check_output(
+        [sys.executable, "-c", script], env=environment(MLFLOW_TRACKING_URI=uri)
+    )
+    classes, answers = json.loads(output)
+    for row, answer in zip(run.predict(trained / "data" / "test.npz"), answers, strict=True):
+        assert answer == pytest.approx([row[f"probability_{name}"] for name in classes], abs=1e-5)
+
+
+def test_a_reopened_run_stays_one_run_with_each_point_once(workspace):
+    phylon.evolve("toy", generations=3, workspace=workspace)
+    mlflow, run = mirrored(workspace)
+    for mark in ("phylon.generations", "phylon.finals"):  # as if killed before these were set
+        mlflow.delete_tag(run.info.run_id, mark)
+    phylon.resume(generations=5, workspace=workspace)
+
+    assert [step for step, _ in curve(workspace, "best_fitness")] == [0, 1, 2, 3, 4]
+    assert [step for step, _ in curve(workspace, "test_accuracy")] == [0, 1]
+    _, run = mirrored(workspace)
+    assert (run.data.params["generations"], run.data.tags["budget.generations"]) == ("3", "5")
+
+
+def test_a_run_goes_on_without_mlflow_which_is_filled_in_later(workspace, monkeypatch, caplog):
+    with socket.socket() as closed, monkeypatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))  # ours, and not listening
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("no_proxy", "127.0.0.1")
+        run = phylon.evolve("toy", generations=3, workspace=workspace)
+    assert (run.summary()["status"], run.summary()["mlflow_run_id"]) == ("finished", None)
+    assert caplog.text.count("MLflow is behind") == 1
+
+    phylon.resume(workspace=workspace)
+    assert len(curve(workspace, "mean_age")) == 3
+    assert mirrored(workspace)[1].info.status == "FINISHED"
+
+
+def test_a_run_deleted_in_mlflow_stays_deleted(workspace, caplog):
+    phylon.evolve("toy", generations=2, workspace=workspace)
+    mlflow, run = mirrored(workspace)
+    mlflow.delete_run(run.info.run_id)
+    assert phylon.resume(generations=3, workspace=workspace).summary()["generations"] == 3
+    assert MlflowClient(client.tracking_uri(workspace)).search_runs([run.info.experiment_id]) == []
+    assert "MLflow is behind" not in caplog.text
+
+
+def test_ui_rebuilds_the_mirror_serves_it_on_loopback_and_leaves_no_process(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("phylon.tracking.mirror.connect", None)
+        run = phylon.evolve("toy", generations=2, workspace=tmp_path)
+    process = start(tmp_path, "ui", "--port", 0)
+    try:
+        link = process.stdout.readline()
+        found = re.fullmatch(r"(http://127\.0\.0\.1:\d+)/#/experiments/1/runs\?\S+\n", link)
+        assert found, link
+        run_id, fetch = run.summary()["mlflow_run_id"], build_opener(ProxyHandler({})).open
+        with fetch(f"{found[1]}/api/2.0/mlflow/runs/get?run_id={run_id}") as response:
+            assert json.load(response)["run"]["info"]["run_name"] == run.name
+        with fetch(f"{found[1]}/get-artifact?run_uuid={run_id}&path=champion.json") as response:
+            assert json.load(response) == run.summary()["champion"]
+        servers = process.children(recursive=True)
+        listening = [c for p in servers for c in p.net_connections() if c.status == "LISTEN"]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    wait_until(lambda: all(map(is_gone, servers)))

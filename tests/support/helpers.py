@@ -1,0 +1,119 @@
+"""Reading workspaces as an outside client does, and driving real `phylon` processes."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+PATIENCE_SECONDS = 180
+STARTED = []  # so that a test that fails leaves no process running
+
+# A search on real images that takes seconds.
+TINY = {"depths": "4,8", "min_genes": 2, "max_genes": 4, "candidate_images": 200, "device": "cpu"}
+
+
+def query(workspace, sql, *parameters):
+    with closing(
+        sqlite3.connect(f"file:{workspace}/phylon.db?mode=ro", uri=True, timeout=30)
+    ) as db:
+        return db.execute(sql, parameters).fetchall()
+
+
+def count(workspace, view):
+    """Zero, too, while the database is still being made."""
+    try:
+        return query(workspace, f"SELECT count(*) FROM {view}")[0][0]
+    except sqlite3.OperationalError:
+        return 0
+
+
+def history(workspace, run="run"):
+    """Every row that the guarantees cover, less the run's name."""
+    columns = {
+        "population": "generation, slot, individual, genome, age, fitness, loss, params",
+        "lineage": "child, role, parent, operator, generation",
+        "individuals": "individual, genome, born, operator",
+        "mutations": "individual, step, kind, detail",
+        "results": "final, split, metric, individual, value",
+    }
+    return {
+        view: query(workspace, f"SELECT {names} FROM {view} WHERE run = ? ORDER BY {names}", run)
+        for view, names in columns.items()
+    }
+
+
+def set_flags(**settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+def environment(**extra):
+    return os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | extra
+
+
+def start(workspace, *arguments, **extra):
+    command = [sys.executable, "-m", "phylon_cli", *map(str, arguments), "--workspace", workspace]
+    process = psutil.Popen(
+        command,
+        env=environment(**extra),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run that was started in the background ignores SIGINT, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    STARTED.append(process)
+    return process
+
+
+def complete(workspace, *arguments, **extra):
+    process = start(workspace, *arguments, **extra)
+    output, errors = process.communicate(timeout=PATIENCE_SECONDS)
+    assert process.returncode == 0, errors
+    return output
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        if process is not None and process.poll() is not None:
+            pytest.fail(f"the process ended before the moment came:\n{process.stderr.read()}")
+        if time.monotonic() > deadline:
+            pytest.fail("the moment never came")
+        time.sleep(0.005)
+    return result
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def kill(process):
+    """SIGKILL the coordinator alone, see its workers end by themselves, and say how many."""
+    workers = process.children(recursive=True)
+    process.kill()
+    assert process.wait() == -9, "it had ended by itself"
+    wait_until(lambda: all(map(is_gone, workers)))
+    process.communicate()
+    return len(workers)
+
+
+def stripes(count, classes=3, side=8, channels=3, seed=0):
+    """Noisy images with bright rows, whose spacing and colour give the class away."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % classes
+    images = rng.integers(0, 100, (count, side, side, channels), dtype=np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[:: label + 2, :, label % channels] += 150
+    return images, labels

@@ -1,0 +1,150 @@
+"""A trainer whose fitness is arithmetic, and a strategy with state, registered as a user's are.
+
+The data `toy` runs its jobs in process, and `pooled-toy` in real workers. Neither imports torch.
+"""
+
+import json
+import math
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Literal
+
+from pydantic import BaseModel
+
+from phylon.engine.protocols import Failure, Generation, Strategy, founders, scored
+from phylon.engine.trainer import Dataset, Outcome, Runner, Trainer
+from phylon.genomes.block_operators import BlockChoices
+from phylon.genomes.block_size import Shape, Size
+from phylon.genomes.block_space import BlockSpace
+
+
+class ToySettings(BlockChoices):
+    job_seconds: float = 0.0
+    epoch_seconds: float = 0.0
+    fault: Literal["nan", "die", "die_once", "memory", "raise"] | None = None
+    fault_share: float = 0.3
+    flat: bool = False
+
+
+def is_faulty(genome_hash, share):
+    return Random(genome_hash).random() < share
+
+
+def note(event, key):
+    """Tell the test, through a file, what really happened in whichever process."""
+    if ledger := os.environ.get("TOY_LEDGER"):
+        with Path(ledger).open("a") as file:
+            file.write(json.dumps({"event": event, "key": key, "at": time.time()}) + "\n")
+
+
+def ledger(event):
+    path = Path(os.environ["TOY_LEDGER"])
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+
+
+@dataclass(eq=False)
+class ToyRunner(Runner):
+    role: str
+    settings: ToySettings
+    space: BlockSpace
+    in_process: bool
+
+    def identity(self):
+        return {"role": self.role, **self.settings.model_dump()}
+
+    def run(self, tasks, report):
+        for task in tasks:
+            note("start", task.key)
+            outcome = getattr(self, self.role)(task)
+            note("end", task.key)
+            yield outcome
+
+    def candidate(self, task):
+        genome, settings = task.job.genome, self.settings
+        time.sleep(settings.job_seconds * (0.5 + Random(task.key).random()))
+        fault = settings.fault if is_faulty(genome.hash, settings.fault_share) else None
+        if fault == "die_once":
+            fault = "die" if [e["key"] for e in ledger("start")].count(task.key) == 1 else None
+        if fault == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "raise" and not os.environ.get("TOY_MENDED"):
+            raise OSError("No space left on device")
+        if fault == "memory":
+            return Outcome(task.key, failure=Failure.OUT_OF_MEMORY, error="out of memory")
+        # The ideal genome has eight blocks, all of them convolutions.
+        loss = abs(len(genome.blocks) - 8) + sum(block.op != "conv" for block in genome.blocks)
+        loss = 1.0 if settings.flat else loss + Random(task.key).random() / 10
+        loss = math.nan if fault == "nan" else loss
+        params = self.space.measure(genome).params
+        return Outcome(task.key, 0.0, -loss, params, {"loss": loss, "loss_std": loss / 2})
+
+    def final(self, task):
+        time.sleep(self.settings.epoch_seconds * task.job.options["epochs"])
+        return Outcome(
+            task.key,
+            fitness=-0.5,
+            metrics={"loss": 0.5},
+            test={"accuracy": Random(task.key).random()},
+            curve=[{"epoch": 1, "valid_loss": 0.5}],
+            artifact=task.key.encode(),
+        )
+
+    def pace(self, task):
+        return Outcome(task.key, metrics={"epoch_seconds": self.settings.epoch_seconds or 1e-6})
+
+
+@dataclass
+class ToyModel:
+    content: bytes
+
+    def save_for_mlflow(self, folder):
+        folder.mkdir()
+        (folder / "toy").write_bytes(self.content)
+
+
+class ToyTrainer(Trainer):
+    settings_type = ToySettings
+    default_strategy = "sdag"
+    reads = "toy"
+    default_workers = 2
+
+    def __init__(self, sources, settings):
+        self.settings = settings
+        self.dataset = Dataset("nothing", {"train": "0"}, {})
+        self.space = BlockSpace(settings, Shape(1, 8, 8), 2, Size(10**12, 10**15, 10**15))
+        self.candidates, self.final, self.pace = (
+            ToyRunner(role, settings, self.space, in_process=self.reads == "toy")
+            for role in ("candidate", "final", "pace")
+        )
+
+    @classmethod
+    def accepts(cls, source):
+        return source == cls.reads
+
+    @classmethod
+    def load_model(cls, artifact):
+        return ToyModel(artifact)
+
+
+class PooledToyTrainer(ToyTrainer):
+    reads = "pooled-toy"
+
+
+class Tally(BaseModel):
+    draws: tuple[float, ...]
+
+
+class Counting(Strategy[Tally]):
+    """Its births depend on all its earlier states, so any loss of state shows in the rows."""
+
+    population: int = 4
+
+    def step(self, state: Tally | None, search):
+        draws = (*(state.draws if state else ()), search.rng.random())
+        search.rng.seed(sum(draws))
+        return Generation(scored(search, founders(search, self.population)), Tally(draws=draws))

@@ -1,0 +1,107 @@
+"""The docs' recipes and examples run, and their references match the code."""
+
+import re
+import runpy
+import subprocess
+import sys
+from collections import defaultdict
+from statistics import mean
+
+import pytest
+
+import phylon
+from helpers import ROOT, query
+
+DOCS = ROOT / "docs"
+SQL_PAGE = (DOCS / "sql.md").read_text()
+RECIPES = dict(re.findall(r"### (.+?)\n.*?```sql\n(.*?)```", SQL_PAGE, re.DOTALL))
+
+
+@pytest.fixture(scope="module")
+def folder(new_workspace):
+    """Two runs, so that a recipe that forgets to name its run gives a wrong answer."""
+    folder = new_workspace()
+    for name, seed in (("other", 5), ("digits-1", 1)):
+        phylon.evolve("toy", name=name, seed=seed, population=6, fault="nan", workspace=folder)
+    return folder
+
+
+def recipe(folder, title):
+    return [tuple(row.values()) for row in phylon.Workspace(folder).sql(RECIPES[title])]
+
+
+def rows(folder, columns, view):
+    return query(folder, f"SELECT {columns} FROM {view} WHERE run = 'digits-1'")
+
+
+def family(folder, individual):
+    parents = [
+        parent for child, parent in rows(folder, "child, parent", "lineage") if child == individual
+    ]
+    return {individual}.union(*(family(folder, parent) for parent in set(parents)))
+
+
+def test_ancestors(folder):
+    champion = phylon.Workspace(folder).run("digits-1").summary()["champion"]["individual"]
+    expected = sorted(family(folder, champion) - {champion}, reverse=True)
+    assert len(expected) > 2  # more than its parents
+    assert [row[0] for row in recipe(folder, "All ancestors of the champion")] == expected
+
+
+def test_common_ancestor(folder):
+    expected = max(family(folder, 20) & family(folder, 21))
+    assert recipe(folder, "The latest common ancestor") == [(expected,)]
+
+
+def test_operators(folder):
+    fitness = dict(rows(folder, "individual, fitness", "population"))
+    links, better = rows(folder, "child, parent", "lineage"), defaultdict(list)
+    for child, kind in set(rows(folder, "individual, kind", "mutations")):
+        theirs = [fitness[p] for c, p in links if c == child and fitness[p] is not None]
+        better[kind].append(
+            bool(theirs) and fitness[child] is not None and fitness[child] > max(theirs)
+        )
+    found = {row[0]: row[1:3] for row in recipe(folder, "Which operators improve on their parents")}
+    assert found == {kind: pytest.approx((len(each), mean(each))) for kind, each in better.items()}
+
+
+def test_age(folder):
+    slots = rows(folder, "generation, age", "population")
+    ages = [[age for g, age in slots if g == generation] for generation in range(10)]
+    expected = [pytest.approx((g, mean(each), max(each))) for g, each in enumerate(ages)]
+    assert recipe(folder, "Age by generation") == expected
+
+
+def test_failures(folder):
+    failed = rows(folder, "status", "evaluations").count(("failed",))
+    assert [row[:2] for row in recipe(folder, "Why candidates failed")] == [("diverged", failed)]
+
+
+def test_the_schema_page_lists_every_view_and_column(folder):
+    listed = {
+        view: re.findall(r"`(\w+)`", columns)
+        for view, columns in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", SQL_PAGE, re.MULTILINE)
+    }
+    assert listed == {
+        view: [name for (name,) in query(folder, "SELECT name FROM pragma_table_info(?)", view)]
+        for (view,) in query(folder, "SELECT name FROM sqlite_master WHERE type = 'view'")
+    }
+
+
+def test_the_generated_pages_are_current():
+    for name, text in runpy.run_path(str(DOCS / "generate.py"))["pages"]().items():
+        assert (DOCS / name).read_text() == text, "run `make docs`"
+
+
+def test_the_python_examples_run(tmp_path):
+    pages = [(DOCS / name).read_text() for name in ("python.md", "mlflow.md")]
+    script = "\n".join(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1] for page in pages)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.fullmatch(r"[01]\.\d+\n\[\{'generation': 0.*\n\[\d(, \d){4}\]\n", done.stdout)
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"

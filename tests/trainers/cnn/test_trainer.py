@@ -1,0 +1,156 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import phylon
+from helpers import SHARED_DATA, stripes
+from phylon.engine.protocols import Failure, Job
+from phylon.engine.trainer import Task
+from phylon.genomes.base import digest
+from phylon.genomes.block_dag import Block, BlockDag
+from phylon.plan import Plan
+from phylon_trainers.cnn.training import Recipe, augment, score
+
+GENOME = BlockDag(
+    (
+        Block("conv", (-1,), 3, 8),
+        Block("max_pool", (0,)),
+        Block("separable", (1,), 3, 16),
+        Block("concat", (2, 0)),
+    )
+)
+TASK = Task("ab" * 16, Job(GENOME, seed=0, options={"epochs": 2.5}))
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def trainer(data="digits", **settings):
+    return Plan.make("cnn", str(data), {"device": "cpu", "final_threads": 1} | settings).trainer
+
+
+def run(runner, task=TASK, report=lambda key, fraction, snapshot: None):
+    [outcome] = runner.run([task], report)
+    return replace(outcome, seconds=0.0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_training_continues_exactly_from_a_snapshot_at_any_step(device):
+    final = trainer(device=device, deterministic=True, final_shift=1, final_flip=True).final
+    snapshots = []
+    unbroken = run(final, report=lambda key, fraction, snapshot: snapshots.append(snapshot()))
+    assert (len(snapshots), len(unbroken.curve)) == (62, 3)
+
+    for step in (1, 24, 25, 26, 61, 62):
+        taken = []
+        task = replace(TASK, snapshot=snapshots[step - 1])
+        assert run(final, task, lambda *_, taken=taken: taken.append(1)) == unbroken
+        assert len(taken) == 62 - step
+
+
+def test_a_candidate_learns_and_never_holds_the_test_images():
+    candidates = trainer().candidates
+    outcome = run(candidates)
+    assert outcome.fitness == -outcome.metrics["loss"]
+    assert outcome.metrics["accuracy"] > 0.6
+    assert (set(candidates.data), outcome.test) == ({"train", "valid"}, {})
+
+
+def test_a_genome_past_a_cap_fails_before_anything_is_allocated():
+    giant = BlockDag((Block("conv", (-1,), 3, 10**6), Block("conv", (0,), 3, 10**6)))
+    outcome = run(trainer().candidates, Task("1", Job(giant, 0)))
+    assert outcome.failure == Failure.TOO_LARGE
+    assert outcome.error == "9,000,025,000,010 params, over max_params = 1,000,000"
+
+
+@pytest.mark.parametrize("cap", ["max_madds", "max_activations"])
+def test_each_cap_is_named(cap):
+    assert f"over {cap} = 100" in run(trainer(**{cap: 100}).candidates).error
+
+
+def test_an_allocation_that_fails_is_out_of_memory():
+    giant = BlockDag((Block("conv", (-1,), 1, 8), Block("conv", (0,), 10**7 + 1, 100)))
+    caps = dict.fromkeys(["max_params", "max_madds", "max_activations"], 10**22)
+    assert (
+        run(trainer(**caps).candidates, Task("1", Job(giant, 0))).failure == Failure.OUT_OF_MEMORY
+    )
+
+
+def test_divergence_is_a_failure_with_its_reason():
+    outcome = run(trainer(learning_rate=1e30).candidates)
+    assert (outcome.failure, outcome.fitness) == (Failure.DIVERGED, None)
+    assert outcome.error == "the loss was not finite in epoch 1"
+
+
+def test_the_key_covers_what_changes_a_candidates_result_and_no_more():
+    def key(**settings):
+        return digest(trainer(**settings).candidates.identity())
+
+    relevant = [{}, {"split_seed": 1}, {"learning_rate": 0.1}, {"threads": 2}, {"batch_size": 9}]
+    assert len({key(**settings) for settings in relevant}) == len(relevant)
+    assert key(final_flip=True, final_threads=2, population=5, depths=[4]) == key()
+
+
+def test_the_pace_is_measured():
+    assert run(trainer().pace).metrics["epoch_seconds"] > 0
+
+
+def test_scores_worked_out_by_hand():
+    probabilities = torch.tensor([[0.5, 0.25, 0.25]] * 3 + [[0.125, 0.125, 0.75]])
+    metrics = score(probabilities.log(), torch.tensor([0, 0, 0, 1]))
+    assert (metrics["accuracy"], metrics["balanced_accuracy"]) == (0.75, 0.5)
+    losses = np.log([2, 2, 2, 8])
+    assert (metrics["loss"], metrics["loss_std"]) == pytest.approx((losses.mean(), losses.std()))
+
+
+def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
+    image = np.arange(20, dtype=np.uint8).reshape(4, 5)
+    padded = np.pad(image, 1, mode="edge")
+    shifts = [padded[y : y + 4, x : x + 5] for y in range(3) for x in range(3)]
+    batch = torch.from_numpy(image).expand(300, 4, 5)[..., None]
+    found = augment(batch, Recipe(1, 1, 1, flip=True, shift=1), torch.Generator().manual_seed(0))
+    assert {each.numpy().tobytes() for each in found} == {
+        each.tobytes() for shift in shifts for each in (shift, shift[:, ::-1])
+    }
+
+
+def test_a_handful_of_tiny_images_can_be_trained_on(tmp_path):
+    images, labels = stripes(6, classes=2, side=1)
+    np.savez(tmp_path / "few.npz", images=images, labels=labels)
+    few = trainer(tmp_path / "few.npz")
+    assert [run(runner).failure for runner in (few.candidates, few.final)] == [None, None]
+
+
+def test_the_thesis_preset_gives_its_sizes():
+    if not (SHARED_DATA / "cifar10-small").exists():
+        pytest.skip("the shared CIFAR-10 sample is not beside the checkout")
+    plan = Plan.make(
+        "cnn", str(SHARED_DATA / "cifar10-small"), {"preset": "thesis", "elitism": 0.1}
+    )
+    candidates, values = plan.trainer.candidates, plan.values()
+    assert (values["population"], values["generations"], values["elitism"]) == (100, 100, 0.1)
+    assert candidates.recipe == Recipe(epochs=1, batch_size=50, learning_rate=0.001)
+    assert np.bincount(candidates.data["train"].labels).tolist() == [450] * 10
+    assert len(candidates.data["valid"]) == 500
+
+
+def test_changed_data_is_refused_on_resume_by_name(workspace, tmp_path):
+    images, labels = stripes(30)
+    for split in ("train", "test"):
+        np.savez(tmp_path / f"{split}.npz", images=images, labels=labels)
+
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        phylon.evolve("train.npz", test="test.npz", workspace=workspace, progress=interrupt)
+    images[3, 0, 0, 0] ^= 1
+    np.savez(tmp_path / "test.npz", images=images, labels=labels)
+    with pytest.raises(
+        phylon.InputError, match=r"the test split of \S+/test\.npz\..*other contents"
+    ):
+        phylon.resume(workspace=workspace)
+    assert phylon.Workspace(workspace).runs()[0]["status"] == "interrupted"
