@@ -33,7 +33,7 @@ class Plan:
         trainer_type = plugins.trainer_named(trainer_name)
         strategy_name = str(given.get("strategy") or trainer_type.default_strategy)
         strategy_type = plugins.strategy_named(strategy_name)
-        groups = [RunSettings, strategy_type, trainer_type.settings_type]
+        groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
         for name in given:
             if not any(name in group.model_fields for group in groups):
                 raise _unknown_setting(name, strategy_name, groups)
