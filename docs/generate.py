@@ -79,7 +79,9 @@ def help_sections(group: click.Group, outer: click.Context) -> str:
 
 
 def pages() -> dict[str, str]:
-    commands = COMMANDS + help_sections(cli, click.Context(cli, info_name="phylon"))
+    commands = COMMANDS + help_sections(
+        cli, click.Context(cli, None, "phylon", **cli.context_settings)
+    )
     return {"settings.md": settings_page(), "commands.md": commands}
 
 

@@ -1,6 +1,7 @@
 """The commands that start and continue runs."""
 
 import inspect
+import math
 import shlex
 from typing import Any
 
@@ -89,6 +90,16 @@ def _setting(pair: str) -> tuple[str, str]:
     return key, text.strip("'\"")
 
 
+def _raised_limit(summary: dict[str, Any]) -> str:
+    """Only the limit that stopped a run is sure to reopen it."""
+    limit = summary["stop_reason"]
+    if limit == "time":
+        return f"--time {math.ceil(2 * max(summary['settings']['time'], summary['seconds']) / 60)}m"
+    if limit == "patience":
+        return f"--patience {2 * summary['settings']['patience']}"
+    return f"--generations {2 * summary['generations']}"
+
+
 def _conclude(run: "phylon.Run", workspace: str | None) -> None:
     summary = run.summary()
     print_summary(summary)
@@ -98,7 +109,7 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
         f"lineage {name}": "the champion's ancestors",
         "ui": "curves and artifacts in MLflow",
         'sql "SELECT * FROM population LIMIT 5"': "everything that was tried",
-        f"resume {name} --generations {summary['generations'] + 5}": "evolve further",
+        f"resume {name} {_raised_limit(summary)}": "evolve further",
     }
     if summary["model"]:
         steps = {f"predict {name} IMAGES": "classify new images"} | steps

@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from phylon.engine.progress import Progress, clock_time
+from phylon.engine.progress import Progress, best_in_words, clock_time
 
 Row = Mapping[str, Any]
 
@@ -75,8 +75,8 @@ def print_summary(summary: Row) -> None:
         "run": f"{summary['name']} ({summary['status']})",
         "error": summary["error"],
         "data": f"{summary['data']}: {summary['data_description']}",
-        "search": f"{summary['strategy']}, {summary['generations']} generations, "
-        f"{summary['individuals']:,} individuals{stop}",
+        "search": f"{summary['strategy']}, {_count(summary['generations'], 'generation')}, "
+        f"{_count(summary['individuals'], 'individual')}{stop}",
         "time": clock_time(summary["seconds"]),
     }
     if champion := summary["champion"]:
@@ -89,7 +89,8 @@ def print_summary(summary: Row) -> None:
             f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params{genes}"
         )
     if model := summary["model"]:
-        lines["model"] = f"individual {model['individual']}, trained for {model['epochs']:g} epochs"
+        epochs = _count(model["epochs"], "epoch")
+        lines["model"] = f"individual {model['individual']}, trained for {epochs}"
         for split in ("valid", "test"):
             lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
     click.echo(plain("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text)))
@@ -134,7 +135,11 @@ def _stage(now: Progress) -> str:
 
 def _outlook(now: Progress) -> str:
     left = "" if now.seconds_left is None else f"{clock_time(now.seconds_left)} left  "
-    return f"{left}best {now.best}"
+    return f"{left}best {best_in_words(now)}"
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
 def _gene(gene: Row) -> str:

@@ -12,7 +12,11 @@ from phylon_cli.output import print_csv, print_json, print_rows, print_summary
 @options.workspace
 def runs(as_json: bool, workspace: str | None) -> None:
     """List the runs."""
-    print_rows(phylon.Workspace(workspace).runs(), as_json)
+    rows = phylon.Workspace(workspace).runs()
+    if not as_json:
+        for row in rows:  # a trainer gives its headline metric first
+            row["test"] = next((f"{k} {value:.4f}" for k, value in (row["test"] or {}).items()), "")
+    print_rows(rows, as_json)
 
 
 @click.command()

@@ -3,7 +3,8 @@
 import logging
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from numbers import Integral
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -17,7 +18,7 @@ from phylon.engine.pool import Pool
 from phylon.engine.progress import Progress
 from phylon.engine.run_settings import Budget
 from phylon.errors import InputError
-from phylon.plan import PathLike, Plan, environment, locate, read_config
+from phylon.plan import PathLike, Plan, locate, read_config
 from phylon.store import queries
 from phylon.store.database import workspace_folder
 from phylon.store.evaluations import EvaluationLog
@@ -51,7 +52,7 @@ def evolve(
     """
     clock = Clock(0.0, monotonic())
     _check_workers(workers)
-    if name is not None and not NAME.fullmatch(name):
+    if name is not None and not (isinstance(name, str) and NAME.fullmatch(name)):
         raise InputError(
             f"Bad run name {name!r}: expected up to 100 letters, digits, spaces and . _ - + = @, "
             "with a letter or digit first."
@@ -70,7 +71,7 @@ def evolve(
         data=source,
         seed=plan.settings.seed,
         settings=plan.values(),
-        environment={**environment(), **plan.trainer.hardware},
+        environment=plan.environment(),
         status="running",
     )
     with store.lock(row.uid):
@@ -82,7 +83,7 @@ def evolve(
 
 
 def resume(
-    run: str | None = None,
+    run: Run | str | None = None,
     *,
     generations: int | None = None,
     time: float | str | None = None,
@@ -98,6 +99,8 @@ def resume(
     began = monotonic()
     _check_workers(workers)
     asked = Budget.pick({"generations": generations, "time": time, "patience": patience})
+    if isinstance(run, Run):
+        workspace, run = run.workspace, run.name
     store = Store(workspace_folder(workspace), create=False)
     store.mark_killed_runs()
     row = store.run(run) if run is not None else _newest(store)
@@ -109,20 +112,19 @@ def resume(
             done = queries.summary(session, row)["generations"]
         budget = revise(Budget.pick(row.settings), asked, done, row.seconds, row.stop_reason)
         if row.status == "finished" and budget is None:
-            log.info(
-                "Run %s has finished, stopped by %s. Raise that limit to reopen it.",
-                row.name,
-                "its patience" if row.stop_reason == "stagnation" else f"its {row.stop_reason}",
-            )
+            log.info("Run %s has finished. To reopen it, raise its %s.", row.name, row.stop_reason)
             Mirror(store, row).sync()
             return Run(store, row.name)
 
+        if budget is None and asked != Budget():
+            log.warning(
+                "The search has stopped, and these limits do not reopen it: they are unused."
+            )
         values = row.settings | (budget.model_dump() if budget else {})
-        plan = Plan.make(row.trainer, row.data, values)
-        _refuse_changed_data(store, row, plan)
+        plan = _plan_again(store, row, values)
         if budget:
             store.journal(row).reopen(values)
-        log.info("Resuming %s after %d generations.", row.name, done)
+        log.info("Resuming %s; generations done: %d.", row.name, done)
         _drive(store, row, plan, Clock(row.seconds, began), workers, progress)
     return Run(store, row.name)
 
@@ -170,13 +172,29 @@ def _newest(store: Store) -> RunRow:
     return ([run for run in runs if run.status == "interrupted"] or runs)[-1]
 
 
+def _plan_again(store: Store, row: RunRow, values: Mapping[str, Any]) -> Plan:
+    try:
+        plan = Plan.make(row.trainer, row.data, values)
+    except InputError as error:
+        raise InputError(
+            f"Run {row.name!r} needs its data and device where they were when it started. {error}"
+        ) from None
+    _refuse_changed_data(store, row, plan)
+    if plan.environment()["jobs"] != row.environment["jobs"]:
+        log.warning(
+            "The trainer or torch has another version than when this run started. What was stored "
+            "stays, but from here on the run may differ from an unbroken one."
+        )
+    return plan
+
+
 def _refuse_changed_data(store: Store, row: RunRow, plan: Plan) -> None:
     then, now = store.dataset(row), plan.trainer.dataset
     changed = [s for s, found in now.fingerprints.items() if then.fingerprints.get(s) != found]
     if changed:
         places = dict.fromkeys(row.settings.get(split) or row.data for split in changed)
         raise InputError(
-            f"The data of run {row.name!r} has changed: the {' and '.join(changed)} split of "
+            f"The data of run {row.name!r} has changed: the {', '.join(changed)} split of "
             f"{' and '.join(places)}. Expected {then.description}. Found {now.description}"
             f"{', with other contents' if now.description == then.description else ''}. "
             "Put it back as it was, or start a new run."
@@ -184,7 +202,7 @@ def _refuse_changed_data(store: Store, row: RunRow, plan: Plan) -> None:
 
 
 def _check_workers(workers: int | None) -> None:
-    if workers is not None and (not isinstance(workers, int) or workers < 1):
+    if workers is not None and (not isinstance(workers, Integral) or workers < 1):
         raise InputError(f"Bad number of workers: expected 1 or more, found {workers!r}.")
 
 

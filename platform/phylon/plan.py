@@ -13,9 +13,10 @@ import psutil
 
 from phylon import plugins
 from phylon.engine.protocols import Strategy
-from phylon.engine.run_settings import DEFAULT_GENERATIONS, RunSettings
+from phylon.engine.run_settings import RunSettings
 from phylon.engine.trainer import Sources, Trainer
 from phylon.errors import InputError, unknown
+from phylon.genomes.base import digest
 from phylon.settings import Settings, expand
 
 PathLike = str | os.PathLike[str]
@@ -31,7 +32,8 @@ class Plan:
     def make(cls, trainer_name: str, data: str, given: Mapping[str, Any]) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
         trainer_type = plugins.trainer_named(trainer_name)
-        strategy_name = str(given.get("strategy") or trainer_type.default_strategy)
+        asked = given.get("strategy")
+        strategy_name = trainer_type.default_strategy if asked is None else str(asked)
         strategy_type = plugins.strategy_named(strategy_name)
         groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
         for name in given:
@@ -43,8 +45,6 @@ class Plan:
             if isinstance(values.get(split), str | os.PathLike):
                 values[split] = locate(values[split])
         settings = RunSettings.pick(values)
-        if not (settings.generations or settings.time or settings.patience):
-            settings = settings.model_copy(update={"generations": DEFAULT_GENERATIONS})
         strategy = strategy_type.pick(values)
         sources = Sources(data, settings.valid, settings.test)
         trainer = trainer_type(sources, trainer_type.settings_type.pick(values))
@@ -54,6 +54,19 @@ class Plan:
         """Every setting as resolved, from which `make` gives the same plan again."""
         groups = (self.settings, self.strategy, self.trainer.settings)
         return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
+
+    def environment(self) -> dict[str, Any]:
+        """`jobs` changes with anything that would change the keys of the search's jobs."""
+        return {
+            "python": platform.python_version(),
+            "system": platform.platform(),
+            "processor": platform.processor() or platform.machine(),
+            "cores": psutil.cpu_count(),
+            "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
+            **self.trainer.hardware,
+            "jobs": digest(self.trainer.candidates.identity()),
+            "packages": dict(sorted((str(d.name), d.version) for d in distributions())),
+        }
 
 
 def _unknown_setting(name: str, strategy: str, groups: Sequence[type[Settings]]) -> InputError:
@@ -79,14 +92,3 @@ def read_config(path: PathLike) -> dict[str, Any]:
         return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: expected a TOML file of settings, in UTF-8. {error}.") from None
-
-
-def environment() -> dict[str, Any]:
-    return {
-        "python": platform.python_version(),
-        "system": platform.platform(),
-        "processor": platform.processor() or platform.machine(),
-        "cores": psutil.cpu_count(),
-        "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
-        "packages": dict(sorted((str(d.name), d.version) for d in distributions())),
-    }

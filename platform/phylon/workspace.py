@@ -24,6 +24,7 @@ class Run:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self.name = name
+        self.workspace: Path = store.folder
 
     def __repr__(self) -> str:
         return f"Run({self.name!r})"
@@ -42,13 +43,13 @@ class Run:
             if summary["champion"] is None:
                 raise InputError(f"Run {self.name!r} has no champion yet.")
             individual = summary["champion"]["individual"]
-        if not 0 <= individual < summary["individuals"]:
+        if individual not in range(summary["individuals"]):
             raise InputError(
                 f"Run {self.name!r} has {summary['individuals']} individuals, numbered from 0. "
-                f"There is no individual {individual}."
+                f"There is no individual {individual!r}."
             )
         with self._store.database.read() as session:
-            return queries.ancestry(session, self._store.run(self.name).id, individual)
+            return queries.ancestry(session, self._store.run(self.name).id, int(individual))
 
     def predict(self, inputs: PathLike) -> list[Row]:
         """A row for each input, with its `prediction` and the probability of each class."""
@@ -108,7 +109,7 @@ class Workspace:
             | {
                 "fitness": (summary["champion"] or {}).get("fitness"),
                 "params": (summary["champion"] or {}).get("params"),
-                "test_accuracy": (summary["test"] or {}).get("accuracy"),
+                "test": summary["test"],
                 "started_at": summary["started_at"],
             }
             for summary in summaries

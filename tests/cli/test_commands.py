@@ -46,10 +46,11 @@ def test_runs_and_show(ask, trained):
         "finished",
         accuracy,
     )
-    assert (listed["name"], listed["test_accuracy"]) == ("demo", accuracy)
+    assert (listed["name"], listed["test"]["accuracy"]) == ("demo", accuracy)
     champion = [shown["champion"][key] for key in ("individual", "genome", "params")]
     assert tuple(champion) in query(trained, "SELECT individual, genome, params FROM population")
     assert f"accuracy {accuracy:.4f}" in ask("show", "demo")
+    assert f"accuracy {accuracy:.4f}" in ask("runs")
     assert ask("runs").splitlines()[2].split()[:3] == ["demo", "finished", "sdag"]
 
 
@@ -155,7 +156,7 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
         ("evolve digits --name ../up", "Bad run name"),
         ("evolve digits --config absent.toml", "absent.toml"),
         ("evolve digits --test absent", "absent: there is no such file"),
-        ("evolve digits --test digits", "is the training data"),
+        ("evolve digits --test digits", "test images are also train images"),
         ("evolve digit", "Found no such file, folder or name"),
         ("evolve .", "expected a folder of images for each class"),
         ("runs", "There is no workspace"),

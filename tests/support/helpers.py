@@ -44,7 +44,7 @@ def history(workspace, run="run"):
         "lineage": "child, role, parent, operator, generation",
         "individuals": "individual, genome, born, operator",
         "mutations": "individual, step, kind, detail",
-        "results": "final, split, metric, individual, value",
+        "results": "final_number, split, metric, individual, value",
     }
     return {
         view: query(workspace, f"SELECT {names} FROM {view} WHERE run = ? ORDER BY {names}", run)

@@ -47,6 +47,10 @@ def ledger(event):
     return [entry for entry in map(json.loads, lines) if entry["event"] == event]
 
 
+def starts(key):
+    return [entry["key"] for entry in ledger("start")].count(key)
+
+
 @dataclass(eq=False)
 class ToyRunner(Runner):
     role: str
@@ -69,7 +73,7 @@ class ToyRunner(Runner):
         time.sleep(settings.job_seconds * (0.5 + Random(task.key).random()))
         fault = settings.fault if is_faulty(genome.hash, settings.fault_share) else None
         if fault == "die_once":
-            fault = "die" if [e["key"] for e in ledger("start")].count(task.key) == 1 else None
+            fault = "die" if starts(task.key) == 1 else None
         if fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "raise" and not os.environ.get("TOY_MENDED"):
@@ -95,6 +99,8 @@ class ToyRunner(Runner):
         )
 
     def pace(self, task):
+        if self.settings.fault == "die_once" and starts(task.key) == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
         return Outcome(task.key, metrics={"epoch_seconds": self.settings.epoch_seconds or 1e-6})
 
 

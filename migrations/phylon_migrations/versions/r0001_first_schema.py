@@ -43,7 +43,8 @@ VIEWS = {
         FROM core_evaluations e
         JOIN core_runs r ON r.id = e.run_id""",
     "results": """
-        SELECT r.name AS run, f.individual, x.split, x.metric, x.value, x.final, f.epochs
+        SELECT r.name AS run, f.individual, x.split, x.metric, x.value, f.epochs,
+               x.final AS final_number
         FROM core_results x
         JOIN core_runs r ON r.id = x.run_id
         JOIN core_finals f ON f.run_id = x.run_id AND f.number = x.final""",

@@ -7,6 +7,7 @@ from time import monotonic
 
 from phylon.engine.run_settings import (
     DEFAULT_FINAL_EPOCHS,
+    DEFAULT_GENERATIONS,
     MOST_FINAL_EPOCHS,
     Budget,
     RunSettings,
@@ -28,25 +29,31 @@ class Clock:
 
 
 def count_reached(budget: Budget, generations: int, champion_born: int | None) -> str | None:
-    """The reason to stop that depends on the generations alone, if there is one."""
-    if budget.generations is not None and generations >= budget.generations:
+    """The limit that the generations alone have reached, if there is one."""
+    if budget.time is None and budget.patience is None:
+        most: int | None = budget.generations or DEFAULT_GENERATIONS
+    else:
+        most = budget.generations
+    if most is not None and generations >= most:
         return "generations"
     stagnant = generations - 1 - (champion_born or 0)
     if budget.patience is not None and stagnant >= budget.patience:
-        return "stagnation"
+        return "patience"
     return None
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Shares `time` between the search and the final training.
+    """Shares `time` between the search and the final training. Times are in active seconds.
 
-    Times are in active seconds. `opened` is when this stretch of search began: zero, unless the
-    run was reopened. `epoch_seconds` measures the champion, and so is called only when needed.
+    A run that was reopened has spent `opened` seconds, and trained a model for `earlier_epochs`.
+    Its next final training is never shorter, or a little more time could give a worse model.
+    `epoch_seconds` measures the champion, and so is called only when it is needed.
     """
 
     settings: RunSettings
     opened: float
+    earlier_epochs: float
     epoch_seconds: Callable[[], float]
 
     def search_deadline(self) -> float:
@@ -56,19 +63,27 @@ class Schedule:
             return math.inf
         if epochs == 0:
             return time
-        needed = (epochs or MOST_FINAL_EPOCHS) * self.epoch_seconds()
-        if epochs is None:
-            needed = min(needed, self.settings.final_share * (time - self.opened))
-        return time - CLOSING_SECONDS - needed
+        pace = self.epoch_seconds()
+        wanted = epochs or self._fitted(self.settings.final_share * (time - self.opened) / pace)
+        return time - CLOSING_SECONDS - wanted * pace
 
     def final_epochs(self, clock: Clock) -> float:
         if self.settings.final_epochs is not None:
             return self.settings.final_epochs
         if self.settings.time is None:
-            return DEFAULT_FINAL_EPOCHS
-        epoch_seconds = self.epoch_seconds()
-        left = self.settings.time - CLOSING_SECONDS - clock.seconds
-        return min(max(round(left / epoch_seconds, 1), 1), MOST_FINAL_EPOCHS)
+            return max(DEFAULT_FINAL_EPOCHS, self.earlier_epochs)
+        pace = self.epoch_seconds()
+        return self._fitted((self.settings.time - CLOSING_SECONDS - clock.seconds) / pace)
+
+    def overrun(self, epochs: float, clock: Clock) -> float | None:
+        """When the run will end, if that is well past its time."""
+        if self.settings.time is None or not epochs:
+            return None
+        end = epochs * self.epoch_seconds() + clock.seconds + CLOSING_SECONDS
+        return end if end > 1.1 * self.settings.time else None
+
+    def _fitted(self, epochs: float) -> float:
+        return max(min(round(epochs, 1), MOST_FINAL_EPOCHS), self.earlier_epochs, 1)
 
 
 def revise(
@@ -77,7 +92,7 @@ def revise(
     """The budget after a resume that asks for `asked`, or None if it stays as it is.
 
     Once the search has stopped, only a raised limit counts. It also lifts the limit that
-    stopped the search, which would otherwise stop it again at once. Stagnation is the exception,
+    stopped the search, which would otherwise stop it again at once. Patience is the exception,
     so that five generations and five more stay equal to ten.
     """
     limits = asked.model_dump(exclude_none=True)
@@ -85,7 +100,7 @@ def revise(
         return old.model_copy(update=limits) if limits else None
     used = {"generations": generations, "time": seconds, "patience": math.inf}
     raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}
-    if stop_reason == "stagnation":
+    if stop_reason == "patience":
         return old.model_copy(update=limits) if "patience" in raised else None
     if stop_reason in raised or (stop_reason not in limits and raised.keys() - {"patience"}):
         return old.model_copy(update={stop_reason: None} | limits)

@@ -8,12 +8,12 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 from phylon.engine.budget import Clock, Schedule, count_reached
 from phylon.engine.evaluator import Evaluator
-from phylon.engine.progress import Progress, clock_time
-from phylon.engine.protocols import Evaluation, Job, Member, Strategy
+from phylon.engine.progress import Phase, Progress, best_in_words, clock_time
+from phylon.engine.protocols import Evaluation, Job, Strategy
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.step import Step
 from phylon.engine.trainer import Trainer
@@ -25,6 +25,8 @@ from phylon.store.journal import Journal
 log = logging.getLogger("phylon")
 
 HEARTBEAT_SECONDS = 1.0
+# A search in which nothing has worked by then has a bad setting, and is not worth its budget.
+BARREN_GENERATIONS = 10
 
 
 class OutOfTime(Exception):
@@ -47,7 +49,7 @@ class Coordinator:
         self._checkpoints = Checkpoints(journal.database, journal.run_id)
         self._last = self._checkpoints.latest(trainer.space)
         self._pace = cache(self._measure_pace)
-        self._schedule = Schedule(settings, journal.opened_seconds(), self._epoch_seconds)
+        self._schedule = Schedule(settings, *journal.earlier_finals(), self._epoch_seconds)
         self._step_seconds: float | None = None
         self._beat = clock.seconds
 
@@ -72,16 +74,20 @@ class Coordinator:
         return reason
 
     def _reason_to_stop(self) -> str | None:
-        champion = self._last.champion
+        champion, generations = self._last.champion, self._last.generations
         born = champion.individual.born if champion else None
-        if reason := count_reached(self._settings, self._last.generations, born):
+        if reason := count_reached(self._settings, generations, born):
             return reason
+        if champion is None and generations >= BARREN_GENERATIONS:
+            return "failures"
+        # Generation 0 also pays for the start-up, so its length says little about the next.
+        expected = self._step_seconds if self._step_seconds and generations > 1 else 0.0
         deadline = self._deadline()
-        return "time" if self._clock.seconds + (self._step_seconds or 0.0) > deadline else None
+        return "time" if self._clock.seconds + expected > deadline else None
 
     def _deadline(self) -> float:
-        # The first generation must end, however long it takes, for there to be a champion.
-        return self._schedule.search_deadline() if self._last.generations else math.inf
+        """There is none until there is a champion, however long that takes."""
+        return self._schedule.search_deadline() if self._last.champion else math.inf
 
     def _evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
         deadline = self._deadline()
@@ -103,12 +109,19 @@ class Coordinator:
             )
         epochs = self._schedule.final_epochs(self._clock)
         self._journal.stop_search(reason, champion.individual.number, epochs, self._clock.seconds)
-        log.info("Search stopped by %s after %d generations.", reason, self._last.generations)
+        log.info("Search stopped by %s after generation %d.", reason, self._last.generations - 1)
+        if end := self._schedule.overrun(epochs, self._clock):
+            log.warning(
+                "The time is too short for the final training (epochs: %g). Unless that is in the "
+                "cache, the run will end at about %s.",
+                epochs,
+                clock_time(end),
+            )
 
     def _train_champion(self, epochs: float) -> None:
         champion = self._last.champion
         assert champion
-        log.info("Training individual %d for %g epochs.", champion.individual.number, epochs)
+        log.info("Final training of individual %d; epochs: %g.", champion.individual.number, epochs)
         first: list[tuple[float, float]] = []
 
         def on_tick(fraction: float) -> None:
@@ -131,8 +144,8 @@ class Coordinator:
         self._journal.finish_final(evaluation.id, self._clock.seconds)
 
     def _epoch_seconds(self) -> float:
-        champion = self._last.champion
-        return self._pace(champion.individual.genome) if champion else 0.0
+        assert self._last.champion
+        return self._pace(self._last.champion.individual.genome)
 
     def _measure_pace(self, genome: Genome) -> float:
         outcome = self._evaluator.measure(self._trainer.pace, Job(genome, self._settings.seed))
@@ -146,7 +159,7 @@ class Coordinator:
             return None
         return max(0.0, total - self._last.generations - fraction) * self._step_seconds
 
-    def _tick(self, phase: Literal["search", "final"], fraction: float, left: float | None) -> None:
+    def _tick(self, phase: Phase, fraction: float, left: float | None) -> None:
         now = self._clock.seconds
         if now - self._beat >= HEARTBEAT_SECONDS:
             self._journal.beat(now)
@@ -154,9 +167,21 @@ class Coordinator:
         if self._settings.time is not None and phase == "search":
             budget_left = max(0.0, self._settings.time - now)
             left = budget_left if left is None else min(left, budget_left)
-        best = _describe(self._last.champion)
-        self._watch(
-            Progress(self._journal.name, phase, self._last.generations, fraction, best, now, left)
+        self._watch(self._progress(phase, fraction, left))
+
+    def _progress(self, phase: Phase, fraction: float, left: float | None) -> Progress:
+        best = self._last.champion
+        return Progress(
+            run=self._journal.name,
+            phase=phase,
+            generation=self._last.generations,
+            fraction=fraction,
+            seconds=self._clock.seconds,
+            seconds_left=left,
+            champion=best.individual.number if best else None,
+            fitness=best.evaluation.fitness if best else None,
+            params=best.evaluation.params if best else None,
+            metrics=best.evaluation.metrics if best else {},
         )
 
     def _log_generation(self) -> None:
@@ -165,18 +190,6 @@ class Coordinator:
             "generation %d  %s  best so far %s%s",
             self._last.generations - 1,
             clock_time(self._clock.seconds),
-            _describe(self._last.champion),
+            best_in_words(self._progress("search", 1.0, None)),
             f"  ({failed} of {len(self._last.members)} failed)" if failed else "",
         )
-
-
-def _describe(champion: Member | None) -> str:
-    if champion is None:
-        return "none"
-    evaluation = champion.evaluation
-    parts = [f"fitness {evaluation.fitness:.4f}"]
-    if "accuracy" in evaluation.metrics:
-        parts.append(f"accuracy {evaluation.metrics['accuracy']:.1%}")
-    if evaluation.params is not None:
-        parts.append(f"{evaluation.params:,} params")
-    return f"#{champion.individual.number}: {', '.join(parts)}"

@@ -48,8 +48,12 @@ class Evaluator:
 
     def measure(self, runner: Runner, job: Job) -> Outcome:
         """Run a job whose result is a reading of this machine, and so is never stored."""
-        events = [event for tick in self._run(runner, [Task("0", job)]) for event in tick]
-        return next(event for event in events if isinstance(event, Outcome))
+        for _ in range(ATTEMPTS):
+            events = [event for tick in self._run(runner, [Task("0", job)]) for event in tick]
+            outcome = next(event for event in events if isinstance(event, Outcome))
+            if outcome.failure is None:
+                break
+        return outcome
 
     def _run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
         return (InProcess() if runner.in_process else self._executor).run(runner, tasks)

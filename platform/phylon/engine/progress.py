@@ -1,18 +1,35 @@
 """Where a run stands, for whoever is watching."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+Phase = Literal["search", "final"]
 
 
 @dataclass(frozen=True)
 class Progress:
     run: str
-    phase: Literal["search", "final"]
+    phase: Phase
     generation: int  # the one being made; in the final phase, how many there are
     fraction: float  # of this generation's jobs, or of the final training
-    best: str  # the champion so far, in words
     seconds: float
     seconds_left: float | None  # under `time` for the run, otherwise an estimate for this phase
+    champion: int | None  # the best individual so far, which the next three describe
+    fitness: float | None
+    params: int | None
+    metrics: Mapping[str, float]
+
+
+def best_in_words(now: Progress) -> str:
+    if now.champion is None:
+        return "none"
+    parts = [f"fitness {now.fitness:.4f}"]
+    if "accuracy" in now.metrics:
+        parts.append(f"accuracy {now.metrics['accuracy']:.1%}")
+    if now.params is not None:
+        parts.append(f"{now.params:,} params")
+    return f"#{now.champion}: {', '.join(parts)}"
 
 
 def clock_time(seconds: float) -> str:

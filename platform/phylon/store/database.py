@@ -86,8 +86,9 @@ class Database:
                 if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
                     raise KeyboardInterrupt from None
                 views = connection.execute("SELECT name FROM sqlite_master WHERE type = 'view'")
+                reason = str(error).rstrip(".")
                 raise InputError(
-                    f"The query failed: {error}. Queries are read-only, and the views are "
+                    f"The query failed: {reason}. Queries are read-only, and the views are "
                     f"{', '.join(sorted(name for (name,) in views))}."
                 ) from None
 

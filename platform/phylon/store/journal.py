@@ -35,11 +35,15 @@ class Journal:
         with self.database.read() as session:
             return session.get_one(RunRow, self.run_id).stop_reason is None
 
-    def opened_seconds(self) -> float:
-        """The active time at which the last final training ended."""
+    def earlier_finals(self) -> tuple[float, float]:
+        """The active time at which the last final training ended, and the most epochs of any."""
         with self.database.read() as session:
-            latest = select(func.max(FinalRow.seconds)).where(FinalRow.run_id == self.run_id)
-            return session.scalar(latest) or 0.0
+            seconds, epochs = session.execute(
+                select(func.max(FinalRow.seconds), func.max(FinalRow.epochs)).where(
+                    FinalRow.run_id == self.run_id, FinalRow.evaluation_id.is_not(None)
+                )
+            ).one()
+            return seconds or 0.0, epochs or 0.0
 
     def stop_search(self, reason: str, champion: int, epochs: float, seconds: float) -> None:
         """Commit the decision to stop, with the final training that it plans."""

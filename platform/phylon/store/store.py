@@ -63,9 +63,9 @@ class Store:
 
     def run(self, name: str) -> RunRow:
         with self.database.read() as session:
-            run = session.scalar(select(RunRow).where(RunRow.name == name))
+            run = session.scalar(select(RunRow).where(RunRow.name == str(name)))
             if run is None:
-                raise unknown("run", name, _names(session))
+                raise unknown("run", str(name), _names(session))
             return run
 
     def runs(self) -> list[RunRow]:

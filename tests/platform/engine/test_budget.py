@@ -1,12 +1,13 @@
 """Stopping. Time here is a clock that only the toy's jobs advance, so no test is timed."""
 
 import json
+import shlex
 
 import pytest
 
 import phylon
 import toy
-from helpers import count, history, query
+from helpers import count, history, query, set_flags
 from phylon.engine.budget import revise
 from phylon.engine.run_settings import Budget
 
@@ -68,8 +69,9 @@ def test_without_a_final_training_the_search_gets_all_the_time(workspace, clock)
     assert count(workspace, "results") == 0
 
 
-def test_the_first_generation_ends_whatever_the_time(workspace, clock):
+def test_the_first_generation_ends_whatever_the_time(workspace, clock, caplog):
     summary = evolve(workspace, time="2s", epoch_seconds=1)
+    assert "The time is too short" in caplog.text
     assert (summary["generations"], summary["model"]["epochs"]) == (1, 1)
 
 
@@ -108,13 +110,47 @@ def test_more_time_reopens_a_run_and_the_same_time_does_not(workspace, clock):
     second = phylon.resume(workspace=workspace, time="10m").summary()
     assert second["generations"] > 1.8 * first["generations"]
     assert 580 <= second["seconds"] <= 600
-    assert query(workspace, "SELECT DISTINCT final FROM results") == [(0,), (1,)]
+    assert query(workspace, "SELECT DISTINCT final_number FROM results") == [(0,), (1,)]
     assert json.loads(query(workspace, "SELECT settings FROM runs")[0][0])["time"] == 600
+
+
+@pytest.mark.parametrize("raised", [{"time": "11m"}, {"time": "16m"}, {"generations": 50}])
+def test_a_reopened_run_never_trains_its_champion_for_less(workspace, clock, raised):
+    first = evolve(workspace, time="10m", epoch_seconds=5)["model"]["epochs"]
+    assert phylon.resume(workspace=workspace, **raised).summary()["model"]["epochs"] >= first > 40
+    assert count(workspace, "results WHERE final_number = 1")
+
+
+def test_a_time_given_on_resume_replaces_the_default_ten_generations(workspace, clock):
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evolve(workspace, progress=interrupt)
+    assert phylon.resume(workspace=workspace, time="5m").summary()["generations"] > 20
+    assert evolve(workspace, name="other")["generations"] == 10
+
+
+@pytest.mark.parametrize(
+    "limits", ["--generations 2", "--patience 1", "--time 50 --generations 99"]
+)
+def test_the_suggested_command_does_evolve_further(workspace, clock, command, limits):
+    settings = set_flags(job_seconds=1, flat=True, strategy="random")
+    result = command("evolve", "toy", *limits.split(), *settings, "--workspace", workspace)
+    before = count(workspace, "population")
+    assert command(*shlex.split(result.stderr.splitlines()[-1], comments=True)[1:]).exit_code == 0
+    assert count(workspace, "population") > before
+
+
+def test_a_search_in_which_nothing_works_gives_up(workspace, clock):
+    with pytest.raises(phylon.PhylonError, match="Every candidate failed"):
+        evolve(workspace, time="2d", fault="nan", fault_share=1)
+    assert count(workspace, "population") == 10 * 10
 
 
 def test_stagnation(workspace):
     summary = evolve(workspace, patience=3, flat=True, job_seconds=0)
-    assert (summary["stop_reason"], summary["generations"]) == ("stagnation", 4)
+    assert (summary["stop_reason"], summary["generations"]) == ("patience", 4)
     assert phylon.resume(workspace=workspace, generations=50).summary()["generations"] == 4
     assert phylon.resume(workspace=workspace, patience=5).summary()["generations"] == 6
 

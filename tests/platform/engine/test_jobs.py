@@ -62,6 +62,19 @@ def test_a_job_whose_worker_died_once_leaves_no_trace(workspace):
     assert query(workspace, "SELECT status, count(*) FROM evaluations GROUP BY 1") == [("ok", 8)]
 
 
+def test_a_worker_may_die_while_the_champion_is_timed(workspace):
+    run = evolve(workspace, fault="die_once", fault_share=0, time="1d")
+    assert (run.summary()["status"], toy.starts("0")) == ("finished", 2)
+
+
+def test_a_resume_under_another_version_says_that_it_may_differ(workspace, monkeypatch, caplog):
+    run = phylon.resume(evolve(workspace, "toy"), generations=2)
+    assert "another version" not in caplog.text
+    monkeypatch.setattr(toy.ToyRunner, "identity", lambda self: {"role": self.role, "version": 2})
+    assert phylon.resume(run, generations=3).summary()["generations"] == 3
+    assert "another version" in caplog.text
+
+
 def test_trouble_that_is_not_the_candidates_fails_the_run_and_never_the_candidate(
     workspace, monkeypatch
 ):

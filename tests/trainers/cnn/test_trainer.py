@@ -94,6 +94,11 @@ def test_the_key_covers_what_changes_a_candidates_result_and_no_more():
     assert key(final_flip=True, final_threads=2, population=5, depths=[4]) == key()
 
 
+def test_an_unreached_cap_changes_a_jobs_key_and_not_its_result():
+    other = run(trainer(max_params=999_999).candidates, replace(TASK, key="cd" * 16))
+    assert other.metrics == run(trainer().candidates).metrics
+
+
 def test_the_pace_is_measured():
     assert run(trainer().pace).metrics["epoch_seconds"] > 0
 
@@ -138,8 +143,8 @@ def test_the_thesis_preset_gives_its_sizes():
 
 
 def test_changed_data_is_refused_on_resume_by_name(workspace, tmp_path):
-    images, labels = stripes(30)
-    for split in ("train", "test"):
+    for seed, split in enumerate(("train", "test")):
+        images, labels = stripes(30, seed=seed)
         np.savez(tmp_path / f"{split}.npz", images=images, labels=labels)
 
     def interrupt(progress):

@@ -162,14 +162,33 @@ def test_named_splits_take_the_place_of_the_datas_own():
     assert (counts(data.valid), counts(data.test)) == ([1, 1], [3, 2])
 
 
-def test_a_test_folder_without_labels_is_left_out(caplog):
+@pytest.mark.parametrize("place", ["test", "test/test", "test/unknown"])
+def test_a_test_folder_without_labels_is_left_out(caplog, place):
     save("data/train", {"a": 10, "b": 10})
-    save("data", {"test": 3})
+    save("data", {place: 3})
     assert counts(read("data").test) == [2, 2]
     assert "no class folders" in caplog.text
 
 
+def test_a_split_given_twice_is_refused_and_a_few_repeats_are_counted(caplog):
+    train, test = save("data/train", {"a": 10, "b": 10}), save("data/test", {"a": 4}, seed=1)
+    with pytest.raises(InputError, match="4 of 4 different test images are also valid images"):
+        read("data", valid=test)
+    shutil.copy(train / "b" / "0.png", test / "a" / "again.png")
+    read("data", valid=save("more", {"a": 2}, seed=2))
+    assert "1 of 5 different test images are also train images" in caplog.text
+
+
+def test_twelve_bits_in_sixteen_get_a_warning(caplog):
+    for index, image in enumerate(stripes(8, channels=1)[0]):
+        Path("ab"[index % 2]).mkdir(exist_ok=True)
+        Image.fromarray(image[..., 0].astype(np.uint16) * 16).save(f"{'ab'[index % 2]}/{index}.png")
+    read(Path.cwd())
+    assert "only 15 of 255" in caplog.text
+
+
 def test_a_class_may_be_called_train():
+    assert len(read(save("lab", {"strain_a/day1": 5, "strain_b/day1": 5})).train.classes) == 2
     assert read(save("data", {"bus": 5, "train": 5})).train.classes == ["bus", "train"]
 
 
@@ -187,8 +206,10 @@ def test_a_class_may_be_called_train():
         ({"train/a": 5, "train/b": 5, "holdout/a": 1}, "is `train` a split, or a class"),
         (
             {"seg_train/a": 5, "seg_train/b": 5, "seg_test/a": 2, "seg_test/b": 2},
-            "look like splits",
+            "seg_test looks like a split",
         ),
+        ({"a": 5, "b": 5, "test/a": 2, "test/b": 2}, "test looks like a split"),
+        ({"pets/a": 5, "pets/b": 5, "pets_val/a": 2}, "pets_val looks like a split"),
     ],
 )
 def test_a_folder_that_cannot_be_used_gets_its_cause(layout, message):

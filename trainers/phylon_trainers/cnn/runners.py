@@ -104,7 +104,9 @@ class CnnRunner(Runner):
 
     def _begin(self, task: Task, recipe: Recipe) -> Training:
         network = Network(_genome(task.job), self.space.image, self.space.classes)
-        network.initialise(seed_of(task.key), self.inputs.mean, self.inputs.std)
+        # Not from the whole key: a thread count or an unreached cap must not redraw the weights.
+        seed = seed_of(task.job.genome.hash, task.job.seed)
+        network.initialise(seed, self.inputs.mean, self.inputs.std)
         network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         train, valid = self._tensors["train"], self._tensors["valid"]
         return Training(network, train, valid, recipe, task.job.seed)

@@ -131,11 +131,11 @@ class Training:
         )
 
     def _random(self, purpose: str, count: int) -> torch.Generator:
-        return torch.Generator().manual_seed(seed_of(digest([self.seed, purpose, count])))
+        return torch.Generator().manual_seed(seed_of(self.seed, purpose, count))
 
 
-def seed_of(key: str) -> int:
-    return int(key[:15], 16)
+def seed_of(*parts: int | str) -> int:
+    return int(digest(parts)[:15], 16)
 
 
 def learning_rate(recipe: Recipe, progress: float) -> float:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from phylon_trainers.images.pixels import Sides
 log = logging.getLogger("phylon")
 
 MAX_CLASSES = 10_000
+DIM = 16
 
 
 class ImageSettings(Settings):
@@ -57,7 +58,7 @@ class ImageData:
             description=f"{len(self.train):,} training, {len(self.valid):,} validation and "
             f"{len(self.test):,} test images, {'grey' if self.shape.channels == 1 else 'colour'}, "
             f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {sizes} "
-            "training images",
+            f"training images: {_some([str(name) for name in self.train.classes])}",
             fingerprints={name: fingerprint(images) for name, images in splits.items()},
             split={"valid": sorted(self.valid.names), "test": sorted(self.test.names)},
         )
@@ -66,14 +67,18 @@ class ImageData:
 def read(given: Sources, settings: ImageSettings) -> ImageData:
     found = sources.splits(given.data)
     for split, source in (("valid", given.valid), ("test", given.test)):
-        if source == given.data and split not in found:
-            raise InputError(f"The {split} data is the training data, {source}. Leave it unset.")
         if source:
             found[split] = sources.held_out(source, split)
 
     sides = _working_sides(found["train"], settings.image_size)
     train = found["train"].load(sides)
     classes = _classes(train, found["train"].where)
+    if (brightest := train.images.max()) < DIM:
+        log.warning(
+            "The brightest pixel is only %d of 255. If these are 16-bit files, which are scaled "
+            "from 65,535, rescale them to their full range so that no detail is lost.",
+            brightest,
+        )
     channels = 1 if pixels.is_grey(train.images) else 3
     sets = {
         split: fitted(
@@ -101,7 +106,9 @@ def read(given: Sources, settings: ImageSettings) -> ImageData:
             )
         if absent := [str(name) for name, n in zip(classes, sizes, strict=True) if not n]:
             log.warning("Too few images of %s for any to be in the %s set.", _some(absent), split)
-    return ImageData(pool.take(_rows(groups)), sets["valid"], sets["test"])
+    sets["train"] = pool.take(_rows(groups))
+    _check_overlap(sets)
+    return ImageData(**sets)
 
 
 def fitted(images: ImageSet, where: str, channels: int, classes: Sequence[Label]) -> ImageSet:
@@ -143,6 +150,24 @@ def _classes(train: ImageSet, where: str) -> list[Label]:
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{where}: found {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     return classes
+
+
+def _check_overlap(sets: Mapping[str, ImageSet]) -> None:
+    """Real sets repeat a few images. Many repeats mean that one split was given twice."""
+    hashes = {
+        split: {hashlib.sha256(image.tobytes()).digest() for image in each.images}
+        for split, each in sets.items()
+    }
+    for split, other in (("test", "train"), ("valid", "train"), ("test", "valid")):
+        shared, total = len(hashes[split] & hashes[other]), len(hashes[split])
+        found = f"{shared:,} of {total:,} different {split} images are also {other} images"
+        if shared > total / 2:
+            raise InputError(
+                f"Expected splits with images of their own, but {found}. Give other data for one "
+                "of them, or leave it out to have it split off."
+            )
+        if shared:
+            log.warning("%s, which flatters the %s score.", found, split)
 
 
 def _shuffled_groups(images: ImageSet, seed: int) -> list[list[list[int]]]:

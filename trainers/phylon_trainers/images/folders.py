@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import unicodedata
 from pathlib import Path
 
@@ -110,20 +111,27 @@ def unlabelled(path: Path) -> FilePictures:
 
 
 def _refuse_splits_as_classes(folder: Path, entries: list[Path]) -> None:
-    """`seg_train/cat` and `seg_test/cat` would teach a network to tell train from test."""
-    for train in entries:
-        if train.is_dir() and "train" in train.name.lower():
-            classes = [inner.name for inner in _entries(train) if inner.is_dir()]
-            for other in entries:
-                if other != train and any((other / name).is_dir() for name in classes):
+    """`pets/cat` beside `pets_test/cat` would teach a network to tell the two folders apart."""
+    folders = list(filter(Path.is_dir, entries))
+    for split in folders:
+        if not SPLITS.keys() & set(re.split(r"[^a-z]+", split.name.lower())):
+            continue
+        for inner in filter(Path.is_dir, _entries(split)):
+            for other in folders:
+                if other != split and (other.name == inner.name or (other / inner.name).is_dir()):
                     raise InputError(
-                        f"{folder}: {train.name} and {other.name} look like splits, and not like "
-                        f"classes. Point at {train}, and name the other with --test or --valid."
+                        f"{folder}: {split.name} looks like a split, and not like a class. Put the "
+                        "training classes in a folder of their own and point at that, naming any "
+                        "other split with --test or --valid."
                     )
 
 
 def _is_labelled(split: Path) -> bool:
-    return not split.is_dir() or any(entry.is_dir() for entry in _entries(split))
+    if not split.is_dir():
+        return True
+    # Unlabelled images are often wrapped in one folder, to please other tools.
+    inner = [entry.name.lower() for entry in _entries(split) if entry.is_dir()]
+    return len(inner) > 1 or any(name not in (*SPLITS, "images", "unknown") for name in inner)
 
 
 def _class_name(folder: Path) -> str:

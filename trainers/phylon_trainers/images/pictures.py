@@ -99,7 +99,8 @@ class FilePictures:
             else:
                 images[row] = image
         if not images:
-            raise InputError(f"{self.root}: expected images, found none that can be read.")
+            where = self.paths[0] if len(self.paths) == 1 else self.root
+            raise InputError(f"{where}: found no image that can be read.")
         channels = max(image.shape[-1] for image in images.values())
         return ImageSet(
             np.stack([pixels.with_channels(image, channels) for image in images.values()]),
