@@ -13,7 +13,9 @@ OWNERS = {
     "sdag": "Strategy `sdag`",
     "aging": "Strategy `aging`",
     "random": "Strategy `random`",
+    "greedy": "Strategy `greedy`",
     "cnn": "Images",
+    "graph": "Tables",
 }
 
 SETTINGS = """\

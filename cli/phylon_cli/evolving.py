@@ -14,7 +14,14 @@ from phylon_cli.output import print_rows, print_summary, progress_display, say
 
 @click.command()
 @click.argument("data")
-@click.option("--strategy", metavar="NAME", help="sdag (the default), aging or random.")
+@click.option("--target", metavar="COLUMN", multiple=True, help="The table's column to predict.")
+@click.option(
+    "--task", metavar="classification|regression", help="Default: judged from the target."
+)
+@click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out.")
+@click.option(
+    "--strategy", metavar="NAME", help="For images sdag, aging or random; for tables greedy."
+)
 @click.option("--valid", metavar="DATA", help="Validation data. Default: split off from DATA.")
 @click.option("--test", metavar="DATA", help="Test data. Default: split off from DATA.")
 @click.option("--population", type=int, metavar="N", help="Individuals in each generation.")
@@ -34,12 +41,13 @@ from phylon_cli.output import print_rows, print_summary, progress_display, say
 def evolve(data: str, pairs: tuple[str, ...], **given: Any) -> None:
     """Evolve a network for DATA, train it and test it.
 
-    DATA is a folder of class folders, an .npz file, or digits, mnist, fashion-mnist, cifar10 or
-    cifar100.
+    DATA is a table (CSV, text, Parquet, Excel), a folder of class folders, an .npz file, or a
+    built-in name: iris, wine, diabetes, piecewise, rectified-sine, sine-cosine, digits, mnist,
+    fashion-mnist, cifar10 or cifar100.
 
-    Example: phylon evolve photos/ --time 10m
+    Example: phylon evolve houses.csv --target price
     """
-    flags = {name: value for name, value in given.items() if value is not None}
+    flags = {name: value for name, value in given.items() if value not in (None, ())}
     arguments: dict[str, Any] = dict(map(_setting, pairs)) | flags
     with progress_display() as progress:
         run = phylon.evolve(data, progress=progress, **arguments)
@@ -109,10 +117,11 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
         f"lineage {name}": "the champion's ancestors",
         "ui": "curves and artifacts in MLflow",
         'sql "SELECT * FROM population LIMIT 5"': "everything that was tried",
-        f"resume {name} {_raised_limit(summary)}": "evolve further",
     }
+    if summary["stop_reason"] != "convergence":
+        steps[f"resume {name} {_raised_limit(summary)}"] = "evolve further"
     if summary["model"]:
-        steps = {f"predict {name} IMAGES": "classify new images"} | steps
+        steps = {f"predict {name} INPUT": "predictions for new data"} | steps
     width = max(map(len, steps)) + len(where)
     say("\nTry next:")
     for step, purpose in steps.items():

@@ -25,7 +25,7 @@ class Commands(click.Group):
 @click.version_option(package_name="phylon")
 @click.option("--workspace", metavar="FOLDER", help="As on each command.")
 def cli(workspace: str | None) -> None:
-    """Evolve a neural network for your images.
+    """Evolve a neural network for your images or your table.
 
     Example: phylon evolve digits
     """

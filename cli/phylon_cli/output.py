@@ -74,19 +74,16 @@ def print_summary(summary: Row) -> None:
     lines = {
         "run": f"{summary['name']} ({summary['status']})",
         "error": summary["error"],
-        "data": f"{summary['data']}: {summary['data_description']}",
+        "data": f"{summary['data']}: {summary['data_description']}".replace("\n", "\n" + " " * 8),
         "search": f"{summary['strategy']}, {_count(summary['generations'], 'generation')}, "
         f"{_count(summary['individuals'], 'individual')}{stop}",
         "time": clock_time(summary["seconds"]),
     }
     if champion := summary["champion"]:
-        genes = "".join(
-            f"\n{'':10}{position:>3}  {_gene(gene)}"
-            for position, gene in enumerate(champion["spec"]["genes"])
-        )
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "
-            f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params{genes}"
+            f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"
+            + "".join(f"\n{'':10}{line}" for line in _layout(champion["spec"]))
         )
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
@@ -140,6 +137,15 @@ def _outlook(now: Progress) -> str:
 
 def _count(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+
+
+def _layout(spec: Row) -> list[str]:
+    if "genes" in spec:
+        return [f"{position:>3}  {_gene(gene)}" for position, gene in enumerate(spec["genes"])]
+    counts = {"input": spec["inputs"], "hidden node": len(spec["nodes"]) - spec["outputs"]}
+    return [
+        ", ".join(_count(n, noun) for noun, n in (counts | {"output": spec["outputs"]}).items())
+    ]
 
 
 def _gene(gene: Row) -> str:

@@ -69,7 +69,7 @@ def sql(query: str, as_json: bool, workspace: str | None) -> None:
 @options.as_json
 @options.workspace
 def predict(run: str, inputs: str, as_json: bool, workspace: str | None) -> None:
-    """Classify an image, a folder of them or an .npz file, as CSV.
+    """Predict for a table, an image, a folder or an .npz file, as CSV.
 
     Example: phylon predict photos-1 new/ > predictions.csv
     """

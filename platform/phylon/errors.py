@@ -12,12 +12,14 @@ class InputError(PhylonError, ValueError):
     """The data, a setting or an argument cannot be used. The message gives the fix."""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+def unknown(what: str, name: str, known: Iterable[str], listing: bool = True) -> InputError:
     """The error for a mistyped name: it offers the nearest valid one, or else all of them."""
     names = sorted(known)
     longer = [each for each in names if name and name.lower() in each.split("_")]
     if nearest := difflib.get_close_matches(name.lower(), names, n=1) or longer:
         advice = f"Did you mean {nearest[0]!r}?"
-    else:
+    elif listing:
         advice = f"Expected one of: {', '.join(names)}." if names else "There are none."
-    return InputError(f"Unknown {what} {name!r}. {advice}")
+    else:
+        advice = ""
+    return InputError(f"Unknown {what} {name!r}. {advice}".strip())

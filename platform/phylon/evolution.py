@@ -11,14 +11,14 @@ from typing import Any
 from uuid import uuid4
 
 from phylon import plugins
-from phylon.engine.budget import Clock, revise
+from phylon.engine.budget import CONVERGENCE, Clock, revise
 from phylon.engine.coordinator import Coordinator
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.pool import Pool
 from phylon.engine.progress import Progress
 from phylon.engine.run_settings import Budget
 from phylon.errors import InputError
-from phylon.plan import PathLike, Plan, locate, read_config
+from phylon.plan import PathLike, Plan, on_disk, read_config
 from phylon.store import queries
 from phylon.store.database import workspace_folder
 from phylon.store.evaluations import EvaluationLog
@@ -37,7 +37,7 @@ NAME = re.compile(r"\w[\w .+=@-]{0,99}")
 
 
 def evolve(
-    data: PathLike,
+    data: Any,
     *,
     name: str | None = None,
     workspace: PathLike | None = None,
@@ -57,12 +57,14 @@ def evolve(
             f"Bad run name {name!r}: expected up to 100 letters, digits, spaces and . _ - + = @, "
             "with a letter or digit first."
         )
-    source = locate(data)
+    folder = workspace_folder(workspace)
+    source = on_disk(data, folder)
     given = (read_config(config) if config else {}) | settings
+    given |= {s: on_disk(given[s], folder) for s in ("valid", "test") if given.get(s) is not None}
     trainer = plugins.trainer_for(source)
     plan = Plan.make(trainer, source, given)
 
-    store = Store(workspace_folder(workspace), create=True)
+    store = Store(folder, create=True)
     row = RunRow(
         uid=uuid4().hex,
         name=name,
@@ -77,7 +79,7 @@ def evolve(
     with store.lock(row.uid):
         stem = re.sub(r"\W+", "-", Path(source).stem).strip("-")[:80] or "run"
         store.add_run(row, plan.trainer.dataset, stem)
-        log.info("Run %s: %s.", row.name, plan.trainer.dataset.description)
+        log.info("Run %s: %s", row.name, plan.trainer.dataset.description)
         _drive(store, row, plan, clock, workers, progress)
     return Run(store, row.name)
 
@@ -112,8 +114,11 @@ def resume(
             done = queries.summary(session, row)["generations"]
         budget = revise(Budget.pick(row.settings), asked, done, row.seconds, row.stop_reason)
         if row.status == "finished" and budget is None:
-            log.info("Run %s has finished. To reopen it, raise its %s.", row.name, row.stop_reason)
-            Mirror(store, row).sync()
+            advice = f"To reopen it, raise its {row.stop_reason}."
+            if row.stop_reason == CONVERGENCE:
+                advice = "Its strategy came to an end, so a larger budget would change nothing."
+            log.info("Run %s has finished. %s", row.name, advice)
+            Mirror(store, row, row.settings["mlflow"]).sync()
             return Run(store, row.name)
 
         if budget is None and asked != Budget():
@@ -133,7 +138,8 @@ def _drive(
     store: Store, row: RunRow, plan: Plan, clock: Clock, workers: int | None, watch: Watcher | None
 ) -> None:
     """Take a run, whose lock is held, to its end, and record how it ended."""
-    journal, mirror, snapshots = store.journal(row), Mirror(store, row), store.snapshots(row)
+    journal, snapshots = store.journal(row), store.snapshots(row)
+    mirror = Mirror(store, row, plan.settings.mlflow)
 
     def on_progress(progress: Progress) -> None:
         mirror.keep_up(progress.generation)

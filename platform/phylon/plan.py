@@ -1,10 +1,12 @@
 """From a user's data and settings to all that a run needs, before anything is stored."""
 
+import hashlib
 import os
 import platform
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +20,7 @@ from phylon.engine.trainer import Sources, Trainer
 from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
 from phylon.settings import Settings, expand
+from phylon.store.files import write_whole
 
 PathLike = str | os.PathLike[str]
 
@@ -41,13 +44,20 @@ class Plan:
                 raise _unknown_setting(name, strategy_name, groups)
         values = expand(given, groups)
         values["strategy"] = strategy_name
-        for split in ("valid", "test"):
-            if isinstance(values.get(split), str | os.PathLike):
-                values[split] = locate(values[split])
         settings = RunSettings.pick(values)
         strategy = strategy_type.pick(values)
         sources = Sources(data, settings.valid, settings.test)
         trainer = trainer_type(sources, trainer_type.settings_type.pick(values))
+        if not isinstance(trainer.space, strategy.space_type):
+            fitting = [
+                n
+                for n, s in plugins.strategies().items()
+                if isinstance(trainer.space, s.space_type)
+            ]
+            raise InputError(
+                f"The strategy {strategy_name} does not work on this kind of data. "
+                f"Expected one of: {', '.join(fitting)}."
+            )
         return cls(settings, strategy, trainer)
 
     def values(self) -> dict[str, Any]:
@@ -65,7 +75,7 @@ class Plan:
             "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
             **self.trainer.hardware,
             "jobs": digest(self.trainer.candidates.identity()),
-            "packages": dict(sorted((str(d.name), d.version) for d in distributions())),
+            "packages": _packages(),
         }
 
 
@@ -76,13 +86,29 @@ def _unknown_setting(name: str, strategy: str, groups: Sequence[type[Settings]])
                 f"{name!r} is a setting of {other}, and the strategy is {strategy}. Leave it out, "
                 f"or use --strategy {other}."
             )
+    for trainer in plugins.trainers().values():
+        if name in trainer.settings_type.model_fields:
+            return InputError(f"{name!r} is a setting only for {trainer.reads}. Leave it out.")
     return unknown("setting", name, {field for group in groups for field in group.model_fields})
+
+
+def on_disk(data: Any, workspace: Path) -> str:
+    """Data in memory is copied into the workspace, so that its run can resume."""
+    if isinstance(data, str | os.PathLike):
+        return locate(data)
+    for trainer in plugins.trainers().values():
+        if file := trainer.to_file(data):
+            content, suffix = file
+            path = workspace / "data" / hashlib.sha256(content).hexdigest()[:32] / f"data{suffix}"
+            write_whole(path, content)
+            return str(path)
+    raise InputError(
+        f"Expected a name, a path, a DataFrame or a pair (X, y), found {type(data).__name__}."
+    )
 
 
 def locate(source: PathLike) -> str:
     """An existing path is made absolute, so that a run resumes from anywhere. Others are names."""
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"Expected a name or a path for the data, found {type(source).__name__}.")
     path = Path(source).expanduser()
     return str(path.resolve()) if os.fspath(source) and path.exists() else os.fspath(source)
 
@@ -92,3 +118,8 @@ def read_config(path: PathLike) -> dict[str, Any]:
         return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: expected a TOML file of settings, in UTF-8. {error}.") from None
+
+
+@cache
+def _packages() -> dict[str, str]:
+    return dict(sorted((str(each.name), each.version) for each in distributions()))

@@ -28,6 +28,8 @@ class Settings(BaseModel):
         """Accept `8,16` or a lone value for a list, `1e6` for a count, and `auto` for unset."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         if get_origin(annotation) is tuple:
+            if isinstance(value, str) and get_args(annotation)[0] is str:
+                return [value]  # a name may hold a comma, so its reader splits it
             if isinstance(value, str):
                 return [part.strip(" '\"") for part in value.strip("[]").split(",")]
             return [value] if isinstance(value, int | float) else value

@@ -1,8 +1,10 @@
 """Reading a workspace and using its runs."""
 
 import logging
+import os
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from phylon import plugins
 from phylon.engine.trainer import Model, Row
@@ -51,15 +53,15 @@ class Run:
         with self._store.database.read() as session:
             return queries.ancestry(session, self._store.run(self.name).id, int(individual))
 
-    def predict(self, inputs: PathLike) -> list[Row]:
+    def predict(self, inputs: Any) -> list[Row]:
         """A row for each input, with its `prediction` and the probability of each class."""
-        return self._model().predict(locate(inputs))
+        return self._model().predict(_source(inputs))
 
-    def score(self, data: PathLike) -> dict[str, float]:
+    def score(self, data: Any) -> dict[str, float]:
         """The trained champion's metrics on labelled data: on its test split, if it has one."""
-        source = locate(data)
+        source = _source(data)
         metrics = self._model().score(source)
-        if source == self._store.run(self.name).data:
+        if isinstance(source, str) and source == self._store.run(self.name).data:
             log.warning(
                 "This is the run's own data. Unless it comes with a test split, this score counts "
                 "examples that the model was trained on."
@@ -80,6 +82,10 @@ class Run:
         _, result = finals[-1]
         artifact = self._store.artifacts.read(str(result.artifact))
         return plugins.trainer_named(row.trainer).load_model(artifact)
+
+
+def _source(data: Any) -> Any:
+    return locate(data) if isinstance(data, str | os.PathLike) else data
 
 
 class Workspace:

@@ -157,6 +157,11 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
         ("evolve digits --config absent.toml", "absent.toml"),
         ("evolve digits --test absent", "absent: there is no such file"),
         ("evolve digits --test digits", "test images are also train images"),
+        ("evolve digits --target x", "'target' is a setting only for a table"),
+        ("evolve digits --strategy greedy", "Expected one of: aging"),
+        ("evolve iris --strategy sdag", "Expected one of: greedy"),
+        ("evolve iris --population 4", "an odd number"),
+        ("evolve iris --target taget", "Did you mean 'target'? The columns of iris are: sepal"),
         ("evolve digit", "Found no such file, folder or name"),
         ("evolve .", "expected a folder of images for each class"),
         ("runs", "There is no workspace"),
@@ -206,5 +211,5 @@ def test_progress_is_live_on_a_terminal_and_plain_in_a_pipe(workspace):
     assert b" left  best #" in shown
 
     piped = subprocess.run(evolve, env=env, capture_output=True).stderr
-    assert piped.count(b"best so far #") == 3
+    assert b"generation 0  " in piped
     assert b"\x1b" not in piped

@@ -23,6 +23,10 @@ VIEWS = {
         SELECT r.name AS run, m.individual, m.step, m.kind, m.detail
         FROM core_mutations m
         JOIN core_runs r ON r.id = m.run_id""",
+    "generations": """
+        SELECT r.name AS run, g.number AS generation, g.phase, g.champion, g.seconds, g.finished_at
+        FROM core_generations g
+        JOIN core_runs r ON r.id = g.run_id""",
     "population": """
         SELECT r.name AS run, m.generation, m.slot, m.individual, i.genome,
                m.generation - i.born AS age, e.fitness, e.loss, e.params, e.accuracy
@@ -56,15 +60,27 @@ GENES = {
         SELECT g.hash AS genome, j.key AS position, json_extract(j.value, '$.op') AS op,
                json_extract(j.value, '$.inputs') AS inputs,
                json_extract(j.value, '$.kernel') AS kernel,
-               json_extract(j.value, '$.depth') AS depth
-        FROM core_genomes g, json_each(g.spec, '$.genes') j""",
+               json_extract(j.value, '$.depth') AS depth, NULL AS target
+        FROM core_genomes g, json_each(g.spec, '$.genes') j
+        UNION ALL
+        SELECT g.hash, row_number() OVER (PARTITION BY g.hash ORDER BY n.key, s.key) - 1,
+               'connection', '[' || s.value || ']', NULL, NULL,
+               json_extract(g.spec, '$.inputs') + 1 + n.key
+        FROM core_genomes g, json_each(g.spec, '$.nodes') n, json_each(n.value) s""",
     "postgresql": """
         SELECT g.hash AS genome, j.n - 1 AS position, j.value ->> 'op' AS op,
                replace(j.value ->> 'inputs', ' ', '') AS inputs,
                CAST(j.value ->> 'kernel' AS integer) AS kernel,
-               CAST(j.value ->> 'depth' AS integer) AS depth
+               CAST(j.value ->> 'depth' AS integer) AS depth, CAST(NULL AS bigint) AS target
         FROM core_genomes g,
-             json_array_elements(CAST(g.spec AS json) -> 'genes') WITH ORDINALITY j(value, n)""",
+             json_array_elements(CAST(g.spec AS json) -> 'genes') WITH ORDINALITY j(value, n)
+        UNION ALL
+        SELECT g.hash, row_number() OVER (PARTITION BY g.hash ORDER BY n.n, s.n) - 1,
+               'connection', '[' || s.value || ']', NULL, NULL,
+               CAST(CAST(g.spec AS json) ->> 'inputs' AS integer) + n.n
+        FROM core_genomes g,
+             json_array_elements(CAST(g.spec AS json) -> 'nodes') WITH ORDINALITY n(value, n),
+             json_array_elements_text(n.value) WITH ORDINALITY s(value, n)""",
 }
 
 TABLES = (
@@ -154,6 +170,7 @@ def create_tables() -> None:
         sa.Column("metrics", sa.Text(), nullable=False),
         sa.Column("test", sa.Text(), nullable=False),
         sa.Column("curve", sa.Text(), nullable=False),
+        sa.Column("weights", sa.LargeBinary(), nullable=True),
         sa.Column("artifact", sa.Text(), nullable=True),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.DateTime(), nullable=False),
@@ -205,6 +222,8 @@ def create_tables() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("individuals", sa.Integer(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("phase", sa.Text(), nullable=True),
+        sa.Column("is_last", sa.Boolean(), nullable=False),
         sa.Column("champion", sa.Integer(), nullable=True),
         sa.Column("champion_evaluation_id", sa.Integer(), nullable=True),
         sa.Column("seconds", sa.Double(), nullable=False),

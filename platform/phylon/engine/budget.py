@@ -7,14 +7,12 @@ from time import monotonic
 
 from phylon.engine.run_settings import (
     DEFAULT_FINAL_EPOCHS,
-    DEFAULT_GENERATIONS,
     MOST_FINAL_EPOCHS,
     Budget,
     RunSettings,
 )
 
-# For the test score, the export and MLflow, which all follow the last epoch.
-CLOSING_SECONDS = 4.0
+CONVERGENCE = "convergence"  # the reason to stop that no budget undoes
 
 
 class Clock:
@@ -28,12 +26,16 @@ class Clock:
         return monotonic() - self._origin
 
 
-def count_reached(budget: Budget, generations: int, champion_born: int | None) -> str | None:
+def generation_limit(budget: Budget, default: int | None) -> int | None:
+    has_other = budget.time is not None or budget.patience is not None
+    return budget.generations or (None if has_other else default)
+
+
+def count_reached(
+    budget: Budget, default: int | None, generations: int, champion_born: int | None
+) -> str | None:
     """The limit that the generations alone have reached, if there is one."""
-    if budget.time is None and budget.patience is None:
-        most: int | None = budget.generations or DEFAULT_GENERATIONS
-    else:
-        most = budget.generations
+    most = generation_limit(budget, default)
     if most is not None and generations >= most:
         return "generations"
     stagnant = generations - 1 - (champion_born or 0)
@@ -52,6 +54,7 @@ class Schedule:
     """
 
     settings: RunSettings
+    closing_seconds: float
     opened: float
     earlier_epochs: float
     epoch_seconds: Callable[[], float]
@@ -65,7 +68,7 @@ class Schedule:
             return time
         pace = self.epoch_seconds()
         wanted = epochs or self._fitted(self.settings.final_share * (time - self.opened) / pace)
-        return time - CLOSING_SECONDS - wanted * pace
+        return time - self.closing_seconds - wanted * pace
 
     def final_epochs(self, clock: Clock) -> float:
         if self.settings.final_epochs is not None:
@@ -73,13 +76,13 @@ class Schedule:
         if self.settings.time is None:
             return max(DEFAULT_FINAL_EPOCHS, self.earlier_epochs)
         pace = self.epoch_seconds()
-        return self._fitted((self.settings.time - CLOSING_SECONDS - clock.seconds) / pace)
+        return self._fitted((self.settings.time - self.closing_seconds - clock.seconds) / pace)
 
     def overrun(self, epochs: float, clock: Clock) -> float | None:
         """When the run will end, if that is well past its time."""
         if self.settings.time is None or not epochs:
             return None
-        end = epochs * self.epoch_seconds() + clock.seconds + CLOSING_SECONDS
+        end = epochs * self.epoch_seconds() + clock.seconds + self.closing_seconds
         return end if end > 1.1 * self.settings.time else None
 
     def _fitted(self, epochs: float) -> float:
@@ -98,6 +101,8 @@ def revise(
     limits = asked.model_dump(exclude_none=True)
     if stop_reason is None:
         return old.model_copy(update=limits) if limits else None
+    if stop_reason == CONVERGENCE:
+        return None
     used = {"generations": generations, "time": seconds, "patience": math.inf}
     raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}
     if stop_reason == "patience":

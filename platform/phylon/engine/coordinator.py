@@ -7,10 +7,9 @@ separate path for resuming.
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
-from phylon.engine.budget import Clock, Schedule, count_reached
+from phylon.engine.budget import CONVERGENCE, Clock, Schedule, count_reached, generation_limit
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.progress import Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, Job, Strategy
@@ -25,6 +24,7 @@ from phylon.store.journal import Journal
 log = logging.getLogger("phylon")
 
 HEARTBEAT_SECONDS = 1.0
+LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 # A search in which nothing has worked by then has a bad setting, and is not worth its budget.
 BARREN_GENERATIONS = 10
 
@@ -48,10 +48,12 @@ class Coordinator:
         self._settings, self._strategy, self._trainer = settings, strategy, trainer
         self._checkpoints = Checkpoints(journal.database, journal.run_id)
         self._last = self._checkpoints.latest(trainer.space)
-        self._pace = cache(self._measure_pace)
-        self._schedule = Schedule(settings, *journal.earlier_finals(), self._epoch_seconds)
+        self._paced: tuple[Genome, float] | None = None
+        self._schedule = Schedule(
+            settings, trainer.closing_seconds, *journal.earlier_finals(), self._epoch_seconds
+        )
         self._step_seconds: float | None = None
-        self._beat = clock.seconds
+        self._beat, self._logged = clock.seconds, -math.inf
 
     def run(self) -> None:
         if self._journal.is_searching():
@@ -69,14 +71,18 @@ class Coordinator:
                 return "time"
             self._checkpoints.commit(checkpoint, step.births, self._clock.seconds)
             self._last, self._step_seconds = checkpoint, self._clock.seconds - began
-            self._log_generation()
+            if self._clock.seconds - self._logged >= LOG_SECONDS:
+                self._log_generation()
             self._tick("search", 0.0, self._search_seconds_left(0.0))
         return reason
 
     def _reason_to_stop(self) -> str | None:
         champion, generations = self._last.champion, self._last.generations
         born = champion.individual.born if champion else None
-        if reason := count_reached(self._settings, generations, born):
+        if self._last.is_last:
+            return CONVERGENCE
+        default = self._strategy.default_generations
+        if reason := count_reached(self._settings, default, generations, born):
             return reason
         if champion is None and generations >= BARREN_GENERATIONS:
             return "failures"
@@ -134,7 +140,7 @@ class Coordinator:
                 left = (self._clock.seconds - began) * (1 - fraction) / (fraction - start)
             self._tick("final", fraction, left)
 
-        job = Job(champion.individual.genome, self._settings.seed, {"epochs": epochs})
+        job = self._champion_job(epochs=epochs)
         [evaluation] = self._evaluator.evaluate(self._trainer.final, [job], on_tick)
         if evaluation.error:
             raise PhylonError(
@@ -143,18 +149,28 @@ class Coordinator:
             )
         self._journal.finish_final(evaluation.id, self._clock.seconds)
 
-    def _epoch_seconds(self) -> float:
+    def _champion_job(self, **options: float) -> Job:
         assert self._last.champion
-        return self._pace(self._last.champion.individual.genome)
+        genome, weights = (
+            self._last.champion.individual.genome,
+            self._last.champion.evaluation.weights,
+        )
+        return Job(genome, self._settings.seed, options, weights)
 
-    def _measure_pace(self, genome: Genome) -> float:
-        outcome = self._evaluator.measure(self._trainer.pace, Job(genome, self._settings.seed))
+    def _epoch_seconds(self) -> float:
+        job = self._champion_job()
+        if self._paced is None or self._paced[0] != job.genome:
+            self._paced = job.genome, self._measure_pace(job)
+        return self._paced[1]
+
+    def _measure_pace(self, job: Job) -> float:
+        outcome = self._evaluator.measure(self._trainer.pace, job)
         if outcome.failure:
             raise PhylonError(f"The champion's training could not be timed: {outcome.error}.")
         return outcome.metrics["epoch_seconds"]
 
     def _search_seconds_left(self, fraction: float) -> float | None:
-        total = self._settings.generations
+        total = generation_limit(self._settings, self._strategy.default_generations)
         if total is None or self._step_seconds is None:
             return None
         return max(0.0, total - self._last.generations - fraction) * self._step_seconds
@@ -185,6 +201,7 @@ class Coordinator:
         )
 
     def _log_generation(self) -> None:
+        self._logged = self._clock.seconds
         failed = sum(member.evaluation.fitness is None for member in self._last.members)
         log.info(
             "generation %d  %s  best so far %s%s",

@@ -1,5 +1,6 @@
 """Turns jobs into stored evaluations: from the cache where it can, by computing where it must."""
 
+import hashlib
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -23,13 +24,16 @@ class Evaluator:
 
     def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
         identity = digest(runner.identity())
-        keys = [digest([identity, job.genome.hash, job.seed, dict(job.options)]) for job in jobs]
+        keys = [_key(identity, job) for job in jobs]
         found = self._log.cached(keys)
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         progress = dict.fromkeys(missing, 0.0)
 
         def attempt(chosen: Sequence[str], is_last: bool) -> None:
-            tasks = [Task(key, missing[key], self._snapshots.read(key)) for key in chosen]
+            saved = self._snapshots.keys()
+            tasks = [
+                Task(k, missing[k], self._snapshots.read(k) if k in saved else None) for k in chosen
+            ]
             with closing(self._run(runner, tasks)) as ticks:
                 for events in ticks:
                     finished = self._sift(events, progress, is_last)
@@ -72,6 +76,11 @@ class Evaluator:
                 progress[event.key] = 1.0
                 finished.append(_checked(event))
         return finished
+
+
+def _key(identity: str, job: Job) -> str:
+    weights = job.weights and hashlib.sha256(job.weights).hexdigest()
+    return digest([identity, job.genome.hash, job.seed, dict(job.options), weights or None])
 
 
 def _checked(outcome: Outcome) -> Outcome:

@@ -27,6 +27,8 @@ def best_in_words(now: Progress) -> str:
     parts = [f"fitness {now.fitness:.4f}"]
     if "accuracy" in now.metrics:
         parts.append(f"accuracy {now.metrics['accuracy']:.1%}")
+    if "mae" in now.metrics:
+        parts.append(f"error {now.metrics['mae']:.4g}")
     if now.params is not None:
         parts.append(f"{now.params:,} params")
     return f"#{now.champion}: {', '.join(parts)}"

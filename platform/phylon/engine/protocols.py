@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from random import Random
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from phylon.genomes.base import Change, Genome, Space
 from phylon.settings import Settings
@@ -36,6 +36,7 @@ class Job:
     genome: Genome
     seed: int
     options: Mapping[str, Any] = field(default_factory=dict)
+    weights: bytes | None = None  # to start from, as an earlier evaluation gave them
 
 
 class Failure(StrEnum):
@@ -59,6 +60,7 @@ class Evaluation:
     params: int | None
     metrics: Mapping[str, float]
     error: str | None = None
+    weights: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class Member:
 class Generation(Generic[State]):
     members: Sequence[Member]
     state: State
+    phase: str | None = None  # for the `generations` view
+    contenders: Sequence[Member] | None = None  # who may become champion, if not every member
+    is_last: bool = False  # the method has come to its own end
 
 
 class Search(Protocol):
@@ -120,6 +125,9 @@ class Strategy(Settings, Generic[State]):
 
     The state goes to JSON and back between steps, as the type that `step` declares for it.
     """
+
+    space_type: ClassVar[type] = Space  # what it needs of the trainer's space
+    default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
 
     @abstractmethod
     def step(self, state: State | None, search: Search) -> Generation[State]:

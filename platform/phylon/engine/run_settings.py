@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 
 from phylon.settings import Settings
 
-DEFAULT_GENERATIONS = 10
 DEFAULT_FINAL_EPOCHS = 30
 # Past this, a time budget is better spent on the search.
 MOST_FINAL_EPOCHS = 100
@@ -22,8 +21,8 @@ class Budget(Settings):
     generations: int | None = Field(
         None,
         ge=1,
-        description=f"Generations in all, counting generation 0. Unset: {DEFAULT_GENERATIONS}, "
-        "or no limit under `time` or `patience`.",
+        description="Generations in all, counting generation 0. Unset: 10, but no limit under "
+        "`time` or `patience`, or for `greedy`, which ends by itself.",
     )
     time: float | None = Field(
         None,
@@ -47,9 +46,9 @@ class Budget(Settings):
 
 
 class RunSettings(Budget):
-    presets = {"thesis": {"generations": 100}}
-
-    strategy: str | None = Field(None, description="The search method. Unset: `sdag` for images.")
+    strategy: str | None = Field(
+        None, description="The search method. Unset: `sdag` for images, `greedy` for tables."
+    )
     preset: str | None = Field(
         None, description="A named group of values, under those that you give: `thesis`."
     )
@@ -65,6 +64,7 @@ class RunSettings(Budget):
     final_share: float = Field(
         0.35, gt=0, lt=1, description="Most of `time` to keep for an unset `final_epochs`."
     )
+    mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     snapshot_seconds: float = Field(
         30, gt=0, le=60, description="How often a long job saves a snapshot to resume from."
     )

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from random import Random
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
 from phylon.engine.protocols import Birth, Evaluation, Individual, Job, Strategy
-from phylon.genomes.base import Change, Genome, Space
+from phylon.genomes.base import Change, Genome, Loader, Space
 from phylon.store.checkpoints import Checkpoint
 
 
@@ -19,11 +19,11 @@ class Step:
         self,
         last: Checkpoint,
         seed: int,
-        space: Space[Any],
+        space: Loader,
         evaluate: Callable[[Sequence[Job]], list[Evaluation]],
     ) -> None:
         self.generation, self.population = last.generations, last.members
-        self.seed, self.space = seed, space
+        self.seed, self.space = seed, cast(Space[Any], space)  # the plan has checked its type
         self.rng = Random(f"{seed}/{self.generation}")
         self.births: list[Birth] = []
         self._last, self._evaluate = last, evaluate
@@ -47,12 +47,15 @@ class Step:
         # run cannot see anything that an unbroken one does not.
         codec = _state_codec(type(strategy))
         generation = strategy.step(codec.validate_json(self._last.state), self)
-        contenders = [self._last.champion, *generation.members]
+        new = generation.members if generation.contenders is None else generation.contenders
+        contenders = [self._last.champion, *new]
         return Checkpoint(
             generations=self.generation + 1,
             individuals=self._last.individuals + len(self.births),
             members=tuple(generation.members),
             state=codec.dump_json(generation.state).decode(),
+            phase=generation.phase,
+            is_last=generation.is_last,
             champion=max(
                 (each for each in contenders if each and each.evaluation.fitness is not None),
                 key=lambda member: (member.rank, -member.individual.number),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from phylon.engine.protocols import Failure, Job
-from phylon.genomes.base import Space
+from phylon.genomes.base import Loader
 from phylon.settings import Settings
 
 Row = dict[str, Any]
@@ -51,6 +51,7 @@ class Outcome:
     metrics: Mapping[str, float] = field(default_factory=dict)
     test: Mapping[str, float] = field(default_factory=dict)
     curve: Sequence[Mapping[str, float]] = ()
+    weights: bytes | None = None  # small, kept in the database, and handed to the strategy
     artifact: bytes | None = None
     failure: Failure | None = None
     error: str | None = None
@@ -74,7 +75,7 @@ class Runner(ABC):
     """The part of a trainer that travels to workers, with the data that it needs."""
 
     # Jobs that take microseconds would spend longer in a pipe than at work.
-    in_process: ClassVar[bool] = False
+    in_process: bool = False
 
     @abstractmethod
     def identity(self) -> Mapping[str, Any]:
@@ -90,11 +91,11 @@ class Runner(ABC):
 
 
 class Model(Protocol):
-    """A trained champion."""
+    """A trained champion. A source is a name, an absolute path, or data in memory."""
 
-    def predict(self, source: str) -> list[Row]: ...
+    def predict(self, source: Any) -> list[Row]: ...
 
-    def score(self, source: str) -> dict[str, float]: ...
+    def score(self, source: Any) -> dict[str, float]: ...
 
     def save_for_mlflow(self, folder: Path) -> None: ...
 
@@ -108,8 +109,9 @@ class Trainer(ABC):
 
     settings: Settings  # with every automatic value resolved
     dataset: Dataset
-    space: Space[Any]
+    space: Loader
     default_workers: int
+    closing_seconds = 4.0  # for the test score and the export, which follow the last epoch
     hardware: Mapping[str, str] = {}  # recorded with the run
 
     candidates: Runner
@@ -124,6 +126,11 @@ class Trainer(ABC):
     @abstractmethod
     def accepts(cls, source: str) -> bool:
         """Whether `source` looks like this trainer's kind of data, without reading it."""
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        """Data in memory as the content and suffix of a file that this trainer reads, if it can."""
+        return None
 
     @classmethod
     @abstractmethod

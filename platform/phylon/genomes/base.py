@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 
 def canonical_json(value: Any) -> str:
@@ -45,11 +45,16 @@ class Change:
 G = TypeVar("G", bound=Genome)
 
 
-class Space(Protocol[G]):
-    """The operations through which a strategy reaches the genomes of any kind."""
+class Loader(Protocol):
+    """The least that a trainer's space can do, and all that the engine asks of it."""
 
-    def load(self, spec: Mapping[str, Any]) -> G:
+    def load(self, spec: Mapping[str, Any]) -> Genome:
         """The genome that has this spec."""
+
+
+@runtime_checkable
+class Space(Loader, Protocol[G]):
+    """The operations through which a strategy searches genomes of any kind from scratch."""
 
     def sample(self, rng: Random) -> G:
         """A random genome."""

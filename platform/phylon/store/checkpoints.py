@@ -8,7 +8,7 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Birth, Individual, Member
-from phylon.genomes.base import Space
+from phylon.genomes.base import Loader
 from phylon.store.database import Database
 from phylon.store.evaluations import add_genomes, evaluation_from
 from phylon.store.models import (
@@ -32,6 +32,8 @@ class Checkpoint:
     members: Sequence[Member] = ()
     state: str = "null"
     champion: Member | None = None
+    phase: str | None = None
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Checkpoints:
             "number": number,
             "individuals": checkpoint.individuals,
             "state": checkpoint.state,
+            "phase": checkpoint.phase,
+            "is_last": checkpoint.is_last,
             "champion": champion and champion.individual.number,
             "champion_evaluation_id": champion and champion.evaluation.id,
             "seconds": seconds,
@@ -63,7 +67,7 @@ class Checkpoints:
             self._insert(session, GenerationRow, [generation])
             self._insert(session, MemberRow, members)
 
-    def latest(self, space: Space[Any]) -> Checkpoint:
+    def latest(self, space: Loader) -> Checkpoint:
         def member(individual: IndividualRow, spec: Any, evaluation: EvaluationRow) -> Member:
             return Member(
                 Individual(individual.number, space.load(spec), individual.born),
@@ -92,7 +96,15 @@ class Checkpoints:
                     session.get_one(GenomeRow, individual.genome).spec,
                     session.get_one(EvaluationRow, last.champion_evaluation_id),
                 )
-            return Checkpoint(last.number + 1, last.individuals, members, last.state, champion)
+            return Checkpoint(
+                last.number + 1,
+                last.individuals,
+                members,
+                last.state,
+                champion,
+                last.phase,
+                last.is_last,
+            )
 
     def _add_births(self, session: Session, births: Sequence[Birth]) -> None:
         individuals, parents, mutations = [], [], []
@@ -121,7 +133,9 @@ class Checkpoints:
 
     def _insert(self, session: Session, table: type[Base], rows: list[dict[str, Any]]) -> None:
         if rows:
-            session.execute(insert(table), [row | {"run_id": self.run_id} for row in rows])
+            session.connection().execute(
+                insert(table), [row | {"run_id": self.run_id} for row in rows]
+            )
 
 
 def last_generation(session: Session, run_id: int) -> GenerationRow | None:

@@ -95,6 +95,9 @@ class Database:
 
 def _configure(connection: sqlite3.Connection, record: object) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
+    # Hashes scatter each commit over an index's pages, so the usual 2 MB and 4 MB are soon full.
+    connection.execute("PRAGMA cache_size = -32000")
+    connection.execute("PRAGMA wal_autocheckpoint = 8000")
     connection.execute("PRAGMA foreign_keys = ON")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import insert, or_, select
 from sqlalchemy.orm import Session
@@ -46,31 +47,36 @@ class EvaluationLog:
         rows = [self._row(genome, outcome) for genome, outcome in finished]
         with self.database.write() as session:
             add_genomes(session, (genome for genome, _ in finished))
-            session.add_all(rows)
-        return {row.key: evaluation_from(row) for row in rows}
+            added = insert(EvaluationRow).returning(EvaluationRow.key, EvaluationRow.id)
+            ids = {row.key: row.id for row in session.connection().execute(added, rows)}
+        return {
+            o.key: Evaluation(ids[o.key], o.fitness, o.params, o.metrics, o.error, o.weights)
+            for _, o in finished
+        }
 
-    def _row(self, genome: Genome, outcome: Outcome) -> EvaluationRow:
-        return EvaluationRow(
-            key=outcome.key,
-            run_id=self.run_id,
-            genome=genome.hash,
-            status="failed" if outcome.failure else "ok",
-            failure=outcome.failure,
-            error=outcome.error,
-            fitness=outcome.fitness,
-            loss=outcome.metrics.get("loss"),
-            accuracy=outcome.metrics.get("accuracy"),
-            params=outcome.params,
-            metrics=dict(outcome.metrics),
-            test=dict(outcome.test),
-            curve=[dict(epoch) for epoch in outcome.curve],
-            artifact=None if outcome.artifact is None else self.artifacts.write(outcome.artifact),
-            seconds=outcome.seconds,
-        )
+    def _row(self, genome: Genome, outcome: Outcome) -> dict[str, Any]:
+        return {
+            "key": outcome.key,
+            "run_id": self.run_id,
+            "genome": genome.hash,
+            "status": "failed" if outcome.failure else "ok",
+            "failure": outcome.failure,
+            "error": outcome.error,
+            "fitness": outcome.fitness,
+            "loss": outcome.metrics.get("loss"),
+            "accuracy": outcome.metrics.get("accuracy"),
+            "params": outcome.params,
+            "metrics": dict(outcome.metrics),
+            "test": dict(outcome.test),
+            "curve": [dict(epoch) for epoch in outcome.curve],
+            "weights": outcome.weights,
+            "artifact": outcome.artifact and self.artifacts.write(outcome.artifact),
+            "seconds": outcome.seconds,
+        }
 
 
 def evaluation_from(row: EvaluationRow) -> Evaluation:
-    return Evaluation(row.id, row.fitness, row.params, row.metrics, row.error)
+    return Evaluation(row.id, row.fitness, row.params, row.metrics, row.error, row.weights)
 
 
 def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
@@ -80,7 +86,7 @@ def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
             del new[known]
     if new:
         rows = [{"hash": g.hash, "kind": g.kind, "spec": g.spec()} for g in new.values()]
-        session.execute(insert(GenomeRow), rows)
+        session.connection().execute(insert(GenomeRow), rows)
 
 
 def _chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -60,15 +60,17 @@ class Snapshots:
 
     folder: Path
 
-    def read(self, key: str) -> bytes | None:
-        path = self.folder / key
-        return path.read_bytes() if path.exists() else None
+    def keys(self) -> set[str]:
+        return {path.name for path in self.folder.iterdir()} if self.folder.exists() else set()
+
+    def read(self, key: str) -> bytes:
+        return (self.folder / key).read_bytes()
 
     def write(self, key: str, content: bytes) -> None:
         write_whole(self.folder / key, content)
 
     def discard(self, keys: Iterable[str]) -> None:
-        for key in keys:
+        for key in self.keys().intersection(keys):
             (self.folder / key).unlink(missing_ok=True)
 
     def clear(self) -> None:

@@ -148,6 +148,7 @@ class EvaluationRow(Base):
     metrics: Mapped[Any] = mapped_column(Json, nullable=False)
     test: Mapped[Any] = mapped_column(Json, nullable=False)
     curve: Mapped[Any] = mapped_column(Json, nullable=False)
+    weights: Mapped[bytes | None]
     artifact: Mapped[str | None]
     seconds: Mapped[float]
     finished_at: Mapped[datetime] = mapped_column(default=now)
@@ -163,6 +164,8 @@ class GenerationRow(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     individuals: Mapped[int]  # born so far, and so the next one's number
     state: Mapped[str]
+    phase: Mapped[str | None]
+    is_last: Mapped[bool]
     champion: Mapped[int | None]
     champion_evaluation_id: Mapped[int | None] = mapped_column(ForeignKey("core_evaluations.id"))
     seconds: Mapped[float]

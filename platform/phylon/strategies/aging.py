@@ -13,7 +13,7 @@ from phylon.engine.protocols import Generation, Individual, Search, Strategy, fo
 
 
 class Aging(Strategy[None]):
-    presets = {"thesis": {"population": 100}}
+    presets = {"thesis": {"population": 100, "generations": 100}}
 
     population: int = Field(16, ge=2, le=100_000, description="Length of the queue.")
     sample_size: int = Field(

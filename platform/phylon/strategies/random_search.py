@@ -6,7 +6,7 @@ from phylon.engine.protocols import Generation, Search, Strategy, founders, scor
 
 
 class RandomSearch(Strategy[None]):
-    presets = {"thesis": {"population": 100}}
+    presets = {"thesis": {"population": 100, "generations": 100}}
 
     population: int = Field(16, ge=1, le=100_000, description="Genomes drawn in each generation.")
 

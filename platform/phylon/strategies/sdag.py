@@ -22,7 +22,7 @@ from phylon.engine.protocols import (
 
 
 class Sdag(Strategy[None]):
-    presets = {"thesis": {"population": 100}}
+    presets = {"thesis": {"population": 100, "generations": 100}}
 
     population: int = Field(16, ge=2, le=100_000, description="Individuals in each generation.")
     elitism: float = Field(

@@ -39,8 +39,8 @@ Point = tuple[str, float, datetime, int]
 class Mirror:
     """Only the holder of the run's lock may use it."""
 
-    def __init__(self, store: Store, run: RunRow) -> None:
-        self._store, self._name = store, run.name
+    def __init__(self, store: Store, run: RunRow, is_on: bool = True) -> None:
+        self._store, self._name, self._is_on = store, run.name, is_on
         self._connection: tuple[MlflowClient, str] | None = None
         self._generations: int | None = None
         self._not_before = 0.0
@@ -48,14 +48,13 @@ class Mirror:
 
     def keep_up(self, generations: int) -> None:
         """Sync if there is a new generation, but seldom enough not to slow a fast search."""
-        if generations != self._generations and monotonic() >= self._not_before:
-            self._not_before = monotonic() + SYNC_SECONDS
-            if self.sync():
-                self._generations = generations
+        is_due = generations != self._generations and monotonic() >= self._not_before
+        if is_due and self.sync():
+            self._generations, self._not_before = generations, monotonic() + SYNC_SECONDS
 
     def sync(self) -> bool:
         """Bring all of the run up to date. Returns whether that worked."""
-        return self._attempt(
+        return not self._is_on or self._attempt(
             self._copy_settings, self._copy_generations, self._copy_finals, self._copy_status
         )
 

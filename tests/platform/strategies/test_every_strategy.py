@@ -1,6 +1,5 @@
 """The suite that every registered strategy must pass."""
 
-from importlib.metadata import entry_points
 from random import Random
 
 import pytest
@@ -8,10 +7,18 @@ import pytest
 import phylon
 import toy
 from helpers import complete, count, history, kill, query, set_flags, start, wait_until
+from phylon import plugins
+from phylon.genomes.base import Space
 
-pytestmark = pytest.mark.parametrize(
-    "strategy", sorted(entry_points(group="phylon.strategies").names)
-)
+
+def is_general(strategy):
+    """Whether it searches any space from scratch, and so can run on the toy's."""
+    return plugins.strategy_named(strategy).space_type is Space
+
+
+every = pytest.mark.parametrize("strategy", list(plugins.strategies()))
+# These need the toy's faults. test_greedy.py has their counterparts on node graphs.
+general = pytest.mark.parametrize("strategy", list(filter(is_general, plugins.strategies())))
 
 
 def evolve(workspace, strategy, data="toy", **settings):
@@ -19,6 +26,14 @@ def evolve(workspace, strategy, data="toy", **settings):
     return phylon.evolve(data, strategy=strategy, workspace=workspace, **options)
 
 
+def evolve_any(workspace, strategy, **settings):
+    if is_general(strategy):
+        return evolve(workspace, strategy, **settings)
+    options = {"population": 5, "generations": 6, "name": "run", "mlflow": False} | settings
+    return phylon.evolve("iris", strategy=strategy, workspace=workspace, **options)
+
+
+@general
 def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy, new_workspace):
     unbroken, broken = new_workspace(), new_workspace()
     settings = {"population": 8, "generations": 10, "job_seconds": 0.05, "fault": "nan"}
@@ -39,10 +54,11 @@ def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy,
     assert count(broken, "evaluations") == total
 
 
+@every
 def test_five_generations_and_five_more_equal_ten(strategy, new_workspace):
     whole, halves = new_workspace(), new_workspace()
-    evolve(whole, strategy, generations=10)
-    evolve(halves, strategy, generations=5)
+    evolve_any(whole, strategy, generations=10)
+    evolve_any(halves, strategy, generations=5)
     phylon.resume(workspace=halves, generations=10)
 
     expected, found = history(whole), history(halves)
@@ -51,12 +67,14 @@ def test_five_generations_and_five_more_equal_ten(strategy, new_workspace):
     assert found == expected
 
 
+@every
 def test_another_seed_gives_another_history(strategy, workspace):
-    evolve(workspace, strategy, name="a")
-    evolve(workspace, strategy, name="b", seed=1)
+    evolve_any(workspace, strategy, name="a")
+    evolve_any(workspace, strategy, name="b", seed=1)
     assert history(workspace, "a")["individuals"] != history(workspace, "b")["individuals"]
 
 
+@general
 def test_the_lineage_is_sound(strategy, workspace):
     run = evolve(workspace, strategy, fault="nan")
     rows = history(workspace)
@@ -79,6 +97,7 @@ def test_the_lineage_is_sound(strategy, workspace):
     assert [(run.summary()["champion"]["individual"],)] == query(workspace, best)
 
 
+@general
 def test_a_nan_is_stored_as_a_failure_and_the_run_goes_on(strategy, workspace):
     assert evolve(workspace, strategy, fault="nan").summary()["status"] == "finished"
     rows = query(workspace, "SELECT genome, fitness FROM population")
@@ -88,6 +107,7 @@ def test_a_nan_is_stored_as_a_failure_and_the_run_goes_on(strategy, workspace):
     assert query(workspace, failures) == [("diverged", "the result was not a finite number")]
 
 
+@general
 def test_a_run_in_which_all_fail_says_so(strategy, workspace):
     with pytest.raises(phylon.PhylonError, match=r"Every candidate failed.*not a finite"):
         evolve(workspace, strategy, fault="nan", fault_share=1)
@@ -95,6 +115,7 @@ def test_a_run_in_which_all_fail_says_so(strategy, workspace):
     assert count(workspace, "population") == 6 * 8
 
 
+@general
 def test_an_exhausted_space_costs_one_evaluation_a_genome(strategy, workspace):
     evolve(workspace, strategy, blocks="max_pool", min_genes=1, max_genes=1, final_epochs=0)
     assert count(workspace, "population") == 6 * 8

@@ -3,23 +3,21 @@
 It is stored as one safetensors file, whose header holds the genome and `Inputs` as JSON.
 """
 
-import json
 import logging
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from phylon.engine.trainer import Row
-from phylon.genomes.base import canonical_json
+from phylon.errors import InputError
 from phylon.genomes.block_dag import BlockDag
 from phylon.genomes.block_size import Shape
+from phylon_trainers import mlflow_model, weights_file
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.training import logits_of, score
 from phylon_trainers.images import sources
@@ -28,8 +26,6 @@ from phylon_trainers.images.pictures import ImageSet, Label
 from phylon_trainers.images.pixels import Pixels, with_channels
 
 log = logging.getLogger("phylon")
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -65,24 +61,22 @@ class CnnModel:
     network: Network
 
     def to_bytes(self) -> bytes:
-        header = {"format": FORMAT, "genome": self.genome.spec(), "inputs": asdict(self.inputs)}
-        tensors = {name: t.cpu().contiguous() for name, t in self.network.state_dict().items()}
-        # One key, because safetensors writes several in no fixed order.
-        return safetensors.torch.save(tensors, {"phylon": canonical_json(header)})
+        arrays = {name: t.cpu().numpy() for name, t in self.network.state_dict().items()}
+        return weights_file.save(
+            arrays, {"genome": self.genome.spec(), "inputs": asdict(self.inputs)}
+        )
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        # safetensors reads metadata only from a path. The header is JSON, after its length.
-        length = int.from_bytes(content[:8], "little")
-        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["phylon"])
+        arrays, header = weights_file.load(content)
         genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
         shape = Shape(inputs.channels, inputs.height, inputs.width)
         network = Network(genome, shape, len(inputs.classes))
-        network.load_state_dict(safetensors.torch.load(content))
+        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return cls(genome, inputs, network.eval())
 
-    def predict(self, source: str) -> list[Row]:
-        found = sources.unlabelled(source).load((self.inputs.height, self.inputs.width))
+    def predict(self, source: object) -> list[Row]:
+        found = sources.unlabelled(_path(source)).load((self.inputs.height, self.inputs.width))
         logits = self._logits(with_channels(found.images, self.inputs.channels))
         columns = [f"probability_{name}" for name in self.inputs.classes]
         return [
@@ -93,8 +87,8 @@ class CnnModel:
             )
         ]
 
-    def score(self, source: str) -> dict[str, float]:
-        pictures = sources.held_out(source, "test")
+    def score(self, source: object) -> dict[str, float]:
+        pictures = sources.held_out(_path(source), "test")
         found = pictures.load((self.inputs.height, self.inputs.width))
         found = fitted(found, pictures.where, self.inputs.channels, self.inputs.classes)
         log.info("Scoring %d images of %s.", len(found), pictures.where)
@@ -102,22 +96,10 @@ class CnnModel:
 
     def save_for_mlflow(self, folder: Path) -> None:
         """A pt2 program from raw pixels to class probabilities, which runs without Phylon."""
-        import mlflow.pytorch  # late: workers import this module, and must not load MLflow
-        from mlflow.models import infer_signature
-
         inputs = self.inputs
-        # A batch of one would be fixed in the exported program.
         example = np.zeros((2, inputs.height, inputs.width, inputs.channels), np.uint8)
-        with warnings.catch_warnings(action="ignore"):
-            mlflow.pytorch.save_model(
-                nn.Sequential(self.network, nn.Softmax(dim=1)).eval(),
-                folder,
-                serialization_format="pt2",
-                input_example=example,
-                signature=infer_signature(example, np.zeros((2, len(inputs.classes)), np.float32)),
-                pip_requirements=[f"torch=={torch.__version__.split('+')[0]}"],
-                metadata={"classes": list(inputs.classes)},
-            )
+        module = nn.Sequential(self.network, nn.Softmax(dim=1))
+        mlflow_model.save(module, example, {"classes": list(inputs.classes)}, folder)
 
     def _logits(self, images: Pixels) -> Tensor:
         found, known = int(images.max()), self.inputs.brightest
@@ -129,3 +111,9 @@ class CnnModel:
                 known,
             )
         return logits_of(self.network, torch.from_numpy(np.ascontiguousarray(images)))
+
+
+def _path(source: object) -> str:
+    if not isinstance(source, str):
+        raise InputError(f"Expected the name or path of images, found {type(source).__name__}.")
+    return source

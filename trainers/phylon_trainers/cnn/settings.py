@@ -35,6 +35,7 @@ class CnnSettings(ImageSettings, BlockChoices):
         }
     }
 
+    task: Literal["classification"] = Field("classification", description="The one task.")
     max_params: int = Field(1_000_000, ge=1, description="A candidate with more parameters fails.")
     max_madds: int | None = Field(
         None,

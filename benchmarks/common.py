@@ -1,0 +1,37 @@
+"""What the table benchmarks share."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed, parallel_config
+from tabulate import tabulate
+
+import phylon
+
+
+def evolve(data: Any, **settings: Any) -> dict[str, Any]:
+    """The summary of one recorded run, in a workspace of its own."""
+    with TemporaryDirectory() as workspace:
+        return phylon.evolve(data, workspace=workspace, **{"mlflow": False} | settings).summary()
+
+
+def on_every_core(function: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """For figures that are not times. Results do not depend on the thread count."""
+    with parallel_config("loky", inner_max_num_threads=1):
+        return list(Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases))
+
+
+def fit_quietly(model: Any, features: np.ndarray, targets: np.ndarray) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(features, targets)
+
+
+def mlp_params(model: Any) -> int:
+    return sum(array.size for array in [*model.coefs_, *model.intercepts_])
+
+
+def show(rows: list[dict[str, Any]]) -> None:
+    print(tabulate(rows, "keys", "github", disable_numparse=True), end="\n\n", flush=True)

@@ -1,0 +1,141 @@
+"""Growing, pruning and crossing wirings. Each function returns a new one."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Mapping
+from random import Random
+
+import numpy as np
+
+from phylon.genomes.base import Change
+from phylon.genomes.node_graph import (
+    BIAS,
+    FIRST_HIDDEN,
+    FIRST_OUTPUT,
+    LINK,
+    Wiring,
+    ends,
+    innovation,
+)
+
+Mutant = tuple[Wiring, list[Change]]
+
+# In a nearly full graph, a free pair of nodes may not be found. The mutation is then smaller.
+ATTEMPTS = 20
+
+
+def perceptron(inputs: int, outputs: int, bias: float, rng: Random) -> Wiring:
+    weights = {
+        innovation(source, FIRST_OUTPUT + output): bias if source == BIAS else rng.gauss(0, 0.01)
+        for output in range(outputs)
+        for source in range(inputs + 1)
+    }
+    return _edit(Wiring(inputs, outputs, np.empty(0, LINK)), weights)
+
+
+def aged(wiring: Wiring) -> Wiring:
+    """Only the connections of the latest birth are novel."""
+    links = wiring.links.copy()
+    links["novel"] = False
+    return wiring.with_links(links)
+
+
+def split_connection(wiring: Wiring, rng: Random) -> Mutant:
+    """The thesis's node: 1 in, the old weight out, and the old connection switched off.
+
+    It keeps the function only where the source is not negative.
+    """
+    for _ in range(ATTEMPTS if len(wiring.active) else 0):
+        old, weight, _, _ = wiring.active[rng.randrange(len(wiring.active))].tolist()
+        source, target = ends(old)
+        low, high = max(source + 1, FIRST_HIDDEN), min(target, FIRST_OUTPUT)
+        if high - low < 4:
+            continue
+        # Near the middle, and decided by the connection: the same split gives the same node.
+        node = low + (high - low) // 4 + old % 1_000_003 * 7919 % ((high - low) // 2)
+        if node not in wiring.hidden:
+            added = {innovation(source, node): 1.0, innovation(node, target): weight}
+            return _edit(wiring, added, [old]), [Change("split", {"on": [*added], "off": [old]})]
+    return wiring, []
+
+
+def add_silent_node(wiring: Wiring, fan_in: int, rng: Random) -> Mutant:
+    """A node with a bias and random inputs, whose outputs start at 0 and so keep the function."""
+    while (node := rng.randrange(FIRST_HIDDEN, FIRST_OUTPUT)) in wiring.hidden:
+        pass
+    earlier = [source for source in wiring.ids if BIAS < source < node]
+    sources = rng.sample(earlier, min(fan_in, len(earlier)))
+    added = {innovation(source, node): rng.gauss(0, len(sources) ** -0.5) for source in sources}
+    added[innovation(BIAS, node)] = rng.gauss(0, 0.5)
+    added |= {innovation(node, FIRST_OUTPUT + output): 0.0 for output in range(wiring.outputs)}
+    return _edit(wiring, added), [Change("node", {"on": sorted(added)})]
+
+
+def add_connections(wiring: Wiring, count: int, deviation: float, rng: Random) -> Mutant:
+    ids, taken = wiring.ids, set(wiring.active["innovation"].tolist())
+    added: dict[int, float] = {}
+    for _ in range(count * ATTEMPTS):
+        target = rng.choice(ids[wiring.inputs + 1 :])
+        source = ids[rng.randrange(bisect_left(ids, min(target, FIRST_OUTPUT)))]
+        if innovation(source, target) not in taken:
+            added[innovation(source, target)] = rng.gauss(0, deviation)
+        if len(added) == count:
+            break
+    if not added:
+        return wiring, []
+    return _edit(wiring, added), [Change("connect", {"on": sorted(added)})]
+
+
+def prune(wiring: Wiring, count: int, among: float, rng: Random) -> Mutant:
+    """Switch off `count` connections, drawn from the share `among` with the smallest weights."""
+    weakest = wiring.active["innovation"][np.abs(wiring.active["weight"]).argsort(kind="stable")]
+    pool = weakest[: max(count, math.ceil(among * len(weakest)))].tolist()
+    return _switch_off(wiring, rng.sample(pool, min(count, len(weakest) - 1)), "prune")
+
+
+def prune_node(wiring: Wiring, rng: Random) -> Mutant:
+    node = rng.choice(wiring.hidden)
+    numbers = wiring.active["innovation"].tolist()
+    return _switch_off(wiring, [number for number in numbers if node in ends(number)], "prune")
+
+
+def trim(wiring: Wiring) -> Mutant:
+    """Drop what cannot affect an output: inactive connections, and nodes that lead nowhere."""
+    numbers = wiring.active["innovation"].tolist()
+    fed = set(range(wiring.inputs + 1))
+    for source, target in map(ends, numbers):
+        if source in fed:
+            fed.add(target)
+    needed, useless = set(range(FIRST_OUTPUT, FIRST_OUTPUT + wiring.outputs)), []
+    for number in reversed(numbers):
+        source, target = ends(number)
+        if source in fed and target in needed:
+            needed.add(source)
+        else:
+            useless.append(number)
+    trimmed, changes = _switch_off(wiring, useless, "trim")
+    return wiring.with_links(trimmed.active), changes
+
+
+def cross(first: Wiring, second: Wiring, rng: Random) -> Mutant:
+    """For each innovation number in either parent, one parent's entry, or its lack of one."""
+    ours, theirs = ({link[0]: link for link in each.links.tolist()} for each in (first, second))
+    picks = [(ours if rng.random() < 0.5 else theirs).get(n) for n in sorted(ours | theirs)]
+    child = first.with_links(np.array([link for link in picks if link], LINK))
+    before, after = (set(each.active["innovation"].tolist()) for each in (first, child))
+    detail = {"on": sorted(after - before), "off": sorted(before - after)}
+    return child, [Change("crossover", detail)]
+
+
+def _switch_off(wiring: Wiring, numbers: Collection[int], kind: str) -> Mutant:
+    if not numbers:
+        return wiring, []
+    return _edit(wiring, {}, numbers), [Change(kind, {"off": sorted(numbers)})]
+
+
+def _edit(wiring: Wiring, added: Mapping[int, float], off: Collection[int] = ()) -> Wiring:
+    """An added connection takes the place of an inactive one with its number."""
+    links = {link[0]: link for link in wiring.links.tolist()}
+    links |= {number: (number, links[number][1], False, False) for number in off}
+    links |= {number: (number, weight, True, True) for number, weight in added.items()}
+    return wiring.with_links(np.array(sorted(links.values()), LINK))

@@ -1,0 +1,100 @@
+"""The node graphs for one table: how they grow and shrink, and how large they may be."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from phylon.genomes import node_operators as operators
+from phylon.genomes.base import Change
+from phylon.genomes.node_graph import LINK, NodeGraph, Wiring
+from phylon.genomes.node_operators import Mutant
+from phylon.settings import Settings
+
+
+class NodeChoices(Settings):
+    node_mutation: Literal["silent", "split"] = Field(
+        "silent",
+        description="A new node has random inputs and zero outputs, or splits a connection.",
+    )
+    node_inputs: int = Field(3, ge=1, description="Inputs of a `silent` node, besides the bias.")
+    node_growth: float = Field(
+        0.02, ge=0, le=1, description="Nodes added at a birth, for each connection; at least 1."
+    )
+    connection_growth: float = Field(
+        0.05, ge=0, le=1, description="The same for new connections between existing nodes."
+    )
+    connection_deviation: float = Field(
+        0.0, ge=0, description="Standard deviation of their weights; 0 keeps the function."
+    )
+    prune_fraction: float = Field(
+        0.05, gt=0, lt=1, description="Share of the connections that a pruning birth switches off."
+    )
+    prune_among: float = Field(
+        0.25, gt=0, le=1, description="They are drawn from this share with the smallest weights."
+    )
+    max_nodes: int = Field(200, ge=0, le=10_000, description="Most hidden nodes.")
+    max_params: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description="Most connections. Unset: those of one dense layer of 48, up to 5,000 more "
+        "than the perceptron's.",
+    )
+
+
+@dataclass(frozen=True)
+class NodeSpace:
+    choices: NodeChoices
+    inputs: int
+    outputs: int
+    output_bias: float = 0.0
+
+    def load(self, spec: Mapping[str, Any]) -> NodeGraph:
+        return NodeGraph.from_spec(spec)
+
+    def wiring(self, weights: bytes | None) -> Wiring:
+        assert weights is not None
+        return Wiring(self.inputs, self.outputs, np.frombuffer(weights, LINK))
+
+    def perceptron(self, rng: Random) -> Wiring:
+        return operators.perceptron(self.inputs, self.outputs, self.output_bias, rng)
+
+    def fits(self, wiring: Wiring) -> bool:
+        return len(wiring.hidden) <= self.choices.max_nodes and self._room(wiring) >= 0
+
+    def can_grow(self, wiring: Wiring) -> bool:
+        """Whether one more node is sure to fit."""
+        cost = self.choices.node_inputs + 1 + self.outputs
+        needed = 1 if self.choices.node_mutation == "split" else cost
+        return len(wiring.hidden) < self.choices.max_nodes and self._room(wiring) >= needed
+
+    def grow(self, wiring: Wiring, rng: Random) -> Mutant:
+        """Wirings of one size grow by the same amount, so that selection is on pattern alone."""
+        choices, size = self.choices, len(wiring.active)
+        changes: list[Change] = []
+        for _ in range(max(1, int(choices.node_growth * size))):
+            if not self.can_grow(wiring):
+                break
+            if choices.node_mutation == "split":
+                wiring, made = operators.split_connection(wiring, rng)
+            else:
+                wiring, made = operators.add_silent_node(wiring, choices.node_inputs, rng)
+            changes += made
+        count = min(max(1, int(choices.connection_growth * size)), self._room(wiring))
+        wiring, made = operators.add_connections(wiring, count, choices.connection_deviation, rng)
+        return wiring, changes + made
+
+    def prune(self, wiring: Wiring, rng: Random) -> Mutant:
+        """At the limit on nodes, only the loss of a whole node makes room for a better one."""
+        if wiring.hidden and len(wiring.hidden) >= self.choices.max_nodes:
+            return operators.prune_node(wiring, rng)
+        count = max(1, int(self.choices.prune_fraction * len(wiring.active)))
+        return operators.prune(wiring, count, self.choices.prune_among, rng)
+
+    def _room(self, wiring: Wiring) -> int:
+        assert self.choices.max_params
+        return self.choices.max_params - len(wiring.active)

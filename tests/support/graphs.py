@@ -1,0 +1,25 @@
+"""Random wirings, and the plainest way to evaluate one."""
+
+from random import Random
+
+import numpy as np
+
+from phylon.genomes import node_operators as operators
+
+
+def grown(seed, inputs=3, outputs=2, steps=4):
+    rng = Random(seed)
+    wiring = operators.perceptron(inputs, outputs, 0.0, rng)
+    for _ in range(steps):
+        wiring, _ = operators.split_connection(operators.aged(wiring), rng)
+        wiring, _ = operators.add_silent_node(wiring, 3, rng)
+        wiring, _ = operators.add_connections(wiring, 2, 1.0, rng)
+    return wiring.with_weights(np.float32([rng.gauss(0, 0.5) for _ in wiring.active]))
+
+
+def forward(wiring, features):
+    values, weights = [np.ones(len(features)), *features.T], iter(wiring.active["weight"].tolist())
+    for node, sources in enumerate(wiring.genome().nodes):
+        total = sum((next(weights) * values[source] for source in sources), 0 * values[0])
+        values.append(total.clip(0) if node < len(wiring.hidden) else total)
+    return np.stack(values[-wiring.outputs :], axis=1)

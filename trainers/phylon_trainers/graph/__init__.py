@@ -1,0 +1,1 @@
+"""Networks of single nodes, for tables, trained by a compiled kernel."""

@@ -1,0 +1,138 @@
+"""Wirings on their way through the kernel: a brief trial, learning until stagnation, and polish."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from phylon.genomes.node_graph import Wiring
+from phylon.settings import Settings
+from phylon_trainers.graph import kernel
+from phylon_trainers.graph.kernel import Descent, Examples, Floats, Indices, Networks
+
+# A round of learning is an epoch, but long enough for a steady mean and short enough to stay quick.
+ROUND_ROWS = (2000, 20_000)
+RATE_CUT = 0.3
+
+
+class Recipe(Settings):
+    optimiser: Literal["adam", "sgd"] = Field("adam", description="`sgd` has momentum 0.9.")
+    learning_rate: float = Field(0.01, gt=0, description="The optimiser's rate.")
+    weight_decay: float = Field(0.1, ge=0, description="Decoupled, and not on biases.")
+    batch_size: int = Field(32, ge=1, le=65_536, description="Rows in a batch.")
+    anneal: bool = Field(
+        True,
+        description="Lower the rate: to zero through a trial and the final training, and twice "
+        "before a learning phase gives up.",
+    )
+    sample_rows: int = Field(
+        2048, ge=1, le=10**6, description="Rows in a trial's sample; a smaller table is repeated."
+    )
+    trial_epochs: int = Field(
+        6, ge=1, le=100, description="Epochs on it. The first half move only the novel weights."
+    )
+    fitness_data: Literal["train", "valid"] = Field(
+        "train", description="Score a trial on its sample, or on as many validation rows."
+    )
+    stagnation_rounds: int = Field(
+        3, ge=1, description="Learning stagnates after this many rounds without a gain."
+    )
+    stagnation_gain: float = Field(
+        0.01, ge=0, lt=1, description="The relative fall in training loss that counts as one."
+    )
+    learning_rounds: int = Field(100, ge=1, le=10_000, description="Most rounds of learning.")
+
+
+@dataclass
+class Fitting:
+    """Some networks in the kernel's form, with their optimiser's state."""
+
+    networks: Networks
+    recipe: Recipe
+    steps: int = 0
+
+    def train(self, data: Examples, rows: Indices, rates: Floats, novel: int = 0) -> list[float]:
+        recipe = self.recipe
+        is_adam = recipe.optimiser == "adam"
+        descent = Descent(rates, recipe.batch_size, self.steps, novel, is_adam, recipe.weight_decay)
+        self.steps += len(rates)
+        losses: list[float] = kernel.run(self.networks, data, rows, descent).tolist()
+        return losses
+
+    def losses(self, data: Examples, rows: Indices) -> list[float]:
+        descent = Descent(np.empty(0, np.float32), 64, 0, 0, False, 0.0)
+        losses: list[float] = kernel.run(self.networks, data, rows, descent).tolist()
+        return losses
+
+    def rates(self, rows: Indices, start: float, end: float) -> Floats:
+        """A rate for each batch, from one share of the full rate to another."""
+        steps = -(-len(rows) // self.recipe.batch_size)
+        shares = start + (end - start) * np.arange(steps) / steps
+        return (self.recipe.learning_rate * shares).astype(np.float32)
+
+    def weights(self) -> list[Floats]:
+        return [self.networks.weights[a:b] for a, b in pairwise(self.networks.starts.tolist())]
+
+    def trial(self, train: Examples, valid: Examples, seed: int) -> list[float]:
+        """A few epochs on one sample, the novel weights first. Returns the losses to rank by."""
+        recipe, rng = self.recipe, np.random.default_rng(seed)
+        sample = draw(len(train.features), recipe.sample_rows, rng)
+        rows = np.concatenate([rng.permutation(sample) for _ in range(recipe.trial_epochs)])
+        rates = self.rates(rows, 1, 1)
+        novel_steps = len(rates) // 2
+        if recipe.anneal:
+            rates[novel_steps:] *= np.linspace(1, 0, len(rates) - novel_steps, endpoint=False)
+        self.train(train, rows, rates, novel_steps)
+        if recipe.fitness_data == "train":
+            return self.losses(train, np.unique(sample))
+        count = len(valid.features)
+        return self.losses(valid, draw(count, min(count, recipe.sample_rows), rng))
+
+    def learn(self, train: Examples, seed: int) -> list[float]:
+        """Train one network until it stagnates. Returns the training loss of each round."""
+        recipe, rng = self.recipe, np.random.default_rng(seed)
+        length = int(np.clip(len(train.features), *ROUND_ROWS))
+        shares = [1, RATE_CUT, RATE_CUT**2] if recipe.anneal else [1.0]
+        curve: list[float] = []
+        for share in shares:
+            best, waited = np.inf, 0
+            while waited < recipe.stagnation_rounds:
+                rows = draw(len(train.features), length, rng)
+                curve += self.train(train, rows, self.rates(rows, share, share))
+                gained = curve[-1] < best * (1 - recipe.stagnation_gain)
+                best, waited = (curve[-1], 0) if gained else (best, waited + 1)
+                if len(curve) >= recipe.learning_rounds:
+                    return curve
+        return curve
+
+
+def pack(wirings: Sequence[Wiring]) -> Networks:
+    edges = [wiring.edges() for wiring in wirings]
+    weights = np.concatenate([wiring.active["weight"] for wiring in wirings])
+    return Networks(
+        starts=np.cumsum([0, *(len(each.sources) for each in edges)]),
+        nodes=np.array([each.nodes for each in edges]),
+        sources=np.concatenate([each.sources for each in edges]).astype(np.uint32),
+        targets=np.concatenate([each.targets for each in edges]).astype(np.uint32),
+        weights=weights,
+        novel=np.concatenate([wiring.active["novel"] for wiring in wirings]),
+        moments=np.zeros((2, len(weights)), np.float32),
+    )
+
+
+def draw(available: int, count: int, rng: np.random.Generator) -> Indices:
+    """`count` row numbers, in which no row comes again before all have come."""
+    if count <= available:
+        return rng.choice(available, count, replace=False).astype(np.uint32)
+    passes = np.tile(np.arange(available, dtype=np.uint32), (-(-count // available), 1))
+    rows: NDArray[np.uint32] = rng.permuted(passes, axis=1).ravel()[:count]
+    return rows
+
+
+def spread(available: int, most: int) -> Indices:
+    """The same rows every time: all of them, or `most` at even intervals."""
+    return np.linspace(0, available - 1, min(available, most)).round().astype(np.uint32)

@@ -1,0 +1,252 @@
+"""The compiled kernel: it trains or scores many small networks in one call, one on each core.
+
+Networks lie end to end in flat arrays, with connections in the order of evaluation. A node's values
+for a whole batch lie side by side, so each connection is a few vector instructions. Each network is
+computed by one thread, so the number of cores never changes a result. `module.py` is the plain
+version that this is tested against.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit, prange
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.uint32]  # unsigned, which spares Numba a check for negative indices
+
+# How outputs are read, and so what the loss is: the mean squared error, or the cross-entropy.
+LINEAR, RELU, SIGMOID, BINARY, SOFTMAX = range(5)
+
+MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
+ZERO, ONE = np.float32(0), np.float32(1)
+
+# Sums may be reordered, but NaN must still be NaN.
+OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+}
+
+
+class Networks(NamedTuple):
+    starts: NDArray[np.int64]  # each network's first connection, and then the total
+    nodes: NDArray[np.int64]
+    sources: Indices
+    targets: Indices
+    weights: Floats
+    novel: NDArray[np.bool_]
+    moments: Floats  # the optimiser's, 2 x connections
+
+
+class Examples(NamedTuple):
+    features: Floats
+    targets: Floats  # a column for each output; one-hot for softmax
+    reading: int
+
+
+class Descent(NamedTuple):
+    """One step for each of `rates`; with none, the rows are only scored."""
+
+    rates: Floats
+    batch: int
+    steps_before: int
+    novel_steps: int  # how many of these steps move the novel weights alone
+    is_adam: bool
+    decay: float
+
+
+@njit(parallel=True, **OPTIONS)
+def run(networks: Networks, data: Examples, rows: Indices, descent: Descent) -> NDArray[np.float64]:
+    """Take `rows` in batches, changing weights and moments in place. Returns the mean losses."""
+    losses = np.empty(len(networks.nodes))
+    starts, nodes, sources, targets, weights, novel, moments = networks
+    first, second = moments[0], moments[1]
+    features, wanted, reading = data
+    rates, batch, before, novel_steps, is_adam, decay = descent
+    for n in prange(len(nodes)):
+        a, b = starts[n], starts[n + 1]
+        network = (sources[a:b], targets[a:b], weights[a:b], novel[a:b], first[a:b], second[a:b])
+        losses[n] = _run_one(
+            nodes[n], network, features, wanted, reading, rows, rates, batch, before, novel_steps,
+            is_adam, decay,
+        )  # fmt: skip
+    return losses
+
+
+@njit(**OPTIONS)
+def outputs(networks: Networks, features: Floats, count: int) -> Floats:
+    """The first network's `count` outputs for each row, before they are read."""
+    values = np.ones((networks.nodes[0], 64), np.float32)
+    found = np.empty((len(features), count), np.float32)
+    rows = np.arange(len(features)).astype(np.uint32)
+    for start in range(0, len(rows), 64):
+        batch = rows[start : start + 64]
+        _forward(
+            networks.sources, networks.targets, networks.weights, features, batch, count, values
+        )
+        for b in range(len(batch)):
+            for output in range(count):
+                found[start + b, output] = values[len(values) - count + output, b]
+    return found
+
+
+@njit(**OPTIONS)
+def _run_one(
+    nodes: int,
+    network: tuple[Indices, Indices, Floats, NDArray[np.bool_], Floats, Floats],
+    features: Floats,
+    wanted: Floats,
+    reading: int,
+    rows: Indices,
+    rates: Floats,
+    size: int,
+    before: int,
+    novel_steps: int,
+    is_adam: bool,
+    decay: float,
+) -> float:
+    sources, targets, weights, novel, first, second = network
+    values = np.ones((nodes, size), np.float32)  # row 0, the bias, stays as it is
+    errors = np.zeros((nodes, size), np.float32)
+    gradients = np.zeros_like(weights)
+    inputs, count, total = features.shape[1], wanted.shape[1], 0.0
+    for step in range((len(rows) + size - 1) // size):
+        batch = rows[step * size : (step + 1) * size]
+        _forward(sources, targets, weights, features, batch, count, values)
+        total += _loss(values, wanted, batch, reading, errors)
+        if not len(rates):
+            continue
+        _backward(sources, targets, weights, inputs, count, len(batch), values, errors, gradients)
+        if is_adam:
+            _adam(gradients, first, second, before + step + 1)
+        else:
+            _momentum(gradients, first)
+        rate, everyone = rates[step], step >= novel_steps
+        for c in range(len(weights)):
+            shrink = np.float32(decay) * weights[c] if sources[c] else ZERO
+            weights[c] -= rate * (gradients[c] + shrink) if everyone or novel[c] else ZERO
+    return total / len(rows)
+
+
+@njit(**OPTIONS)
+def _forward(
+    sources: Indices,
+    targets: Indices,
+    weights: Floats,
+    features: Floats,
+    batch: Indices,
+    count: int,
+    values: Floats,
+) -> None:
+    inputs, size = features.shape[1], len(batch)
+    for b in range(size):
+        for feature in range(inputs):
+            values[feature + 1, b] = features[batch[b], feature]
+    c = 0
+    for node in range(inputs + 1, len(values)):
+        for b in range(size):
+            values[node, b] = ZERO
+        while c < len(targets) and targets[c] == node:
+            source, target, weight = sources[c], targets[c], weights[c]
+            for b in range(size):
+                values[target, b] += weight * values[source, b]
+            c += 1
+        if node < len(values) - count:
+            for b in range(size):
+                values[node, b] = ZERO if values[node, b] < 0 else values[node, b]
+
+
+@njit(**OPTIONS)
+def _loss(values: Floats, wanted: Floats, batch: Indices, reading: int, errors: Floats) -> float:
+    """The batch's summed loss. The outputs' rows of `errors` get the gradient of its mean."""
+    count = wanted.shape[1]
+    first, total, share = len(values) - count, 0.0, ONE / np.float32(len(batch))
+    for b in range(len(batch)):
+        if reading == SOFTMAX:
+            top, mass = values[first, b], ZERO
+            for o in range(count):
+                top = max(top, values[first + o, b])
+            for o in range(count):
+                errors[first + o, b] = math.exp(values[first + o, b] - top)
+                mass += errors[first + o, b]
+            total += math.log(mass) + top
+            for o in range(count):
+                total -= wanted[batch[b], o] * values[first + o, b]
+                errors[first + o, b] = (errors[first + o, b] / mass - wanted[batch[b], o]) * share
+            continue
+        for o in range(count):
+            value, target, slope = values[first + o, b], wanted[batch[b], o], ONE
+            if reading == BINARY:
+                small = math.exp(-abs(value))
+                total += max(value, ZERO) - value * target + math.log1p(small)
+                errors[first + o, b] = (
+                    (ONE if value > 0 else small) / (ONE + small) - target
+                ) * share
+                continue
+            if reading == SIGMOID:
+                value = ONE / (ONE + math.exp(-value))
+                slope = value * (ONE - value)
+            elif reading == RELU and value <= 0:
+                value = slope = ZERO
+            total += (value - target) ** 2 / count
+            errors[first + o, b] = 2 * (value - target) * slope * share / count
+    return total
+
+
+@njit(**OPTIONS)
+def _backward(
+    sources: Indices,
+    targets: Indices,
+    weights: Floats,
+    inputs: int,
+    count: int,
+    size: int,
+    values: Floats,
+    errors: Floats,
+    gradients: Floats,
+) -> None:
+    for node in range(inputs + 1, len(values) - count):
+        for b in range(size):
+            errors[node, b] = ZERO
+    c = len(targets) - 1
+    for node in range(len(values) - 1, inputs, -1):
+        if node < len(values) - count:
+            for b in range(size):
+                errors[node, b] = errors[node, b] if values[node, b] > 0 else ZERO
+        while c >= 0 and targets[c] == node:
+            source, target, weight, gradient = sources[c], targets[c], weights[c], ZERO
+            for b in range(size):
+                gradient += errors[target, b] * values[source, b]
+            gradients[c] = gradient
+            if source > inputs:
+                for b in range(size):
+                    errors[source, b] += weight * errors[target, b]
+            c -= 1
+
+
+@njit(**OPTIONS)
+def _adam(gradients: Floats, first: Floats, second: Floats, step: int) -> None:
+    """Turns the gradients into Adam's direction."""
+    first_scale = np.float32(1 / (1 - MOMENTUM**step))
+    second_scale = np.float32(1 / (1 - SQUARE_MOMENTUM**step))
+    for c in range(len(gradients)):
+        gradient = gradients[c]
+        first[c] = _flushed(first[c] + np.float32(1 - MOMENTUM) * (gradient - first[c]))
+        change = np.float32(1 - SQUARE_MOMENTUM) * (gradient * gradient - second[c])
+        second[c] = _flushed(second[c] + change)
+        deviation = np.sqrt(second[c] * second_scale) + np.float32(EPSILON)
+        gradients[c] = first[c] * first_scale / deviation
+
+
+@njit(**OPTIONS)
+def _momentum(gradients: Floats, first: Floats) -> None:
+    for c in range(len(gradients)):
+        first[c] = gradients[c] = _flushed(np.float32(MOMENTUM) * first[c] + gradients[c])
+
+
+@njit(**OPTIONS)
+def _flushed(value: np.float32) -> np.float32:
+    """A dead node's momentum would decay into subnormal numbers, on which processors crawl."""
+    return ZERO if abs(value) < np.float32(1e-30) else value

@@ -1,0 +1,57 @@
+"""A node graph as plain PyTorch. It is the exported model, and the kernel is tested against it."""
+
+import torch
+from torch import Tensor, nn
+
+from phylon.genomes.node_graph import Wiring
+
+
+class GraphModule(nn.Module):
+    """Takes encoded features, and gives the outputs before they are read."""
+
+    sources: Tensor
+
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__()
+        self.outputs = wiring.outputs
+        self.fan_ins = [len(sources) for sources in wiring.genome().nodes]
+        self.weights = nn.Parameter(torch.tensor(wiring.active["weight"].tolist()))
+        self.register_buffer("sources", torch.tensor(wiring.edges().sources))
+
+    def forward(self, features: Tensor) -> Tensor:
+        values = nn.functional.pad(features, (1, 0), value=1.0)  # node 0 is the bias
+        hidden = len(self.fan_ins) - self.outputs
+        nodes = zip(
+            torch.split(self.sources, self.fan_ins),
+            torch.split(self.weights, self.fan_ins),
+            strict=True,
+        )
+        for node, (sources, weights) in enumerate(nodes):
+            total = values.index_select(1, sources) @ weights[:, None]
+            values = torch.cat([values, total.relu() if node < hidden else total], dim=1)
+        return values[:, -self.outputs :]
+
+
+class Answering(nn.Module):
+    """Gives class probabilities, or the targets in their own units."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, wiring: Wiring, output: str, centre: list[float], scale: list[float]
+    ) -> None:
+        super().__init__()
+        self.body, self.output = GraphModule(wiring), output  # pt2 reserves the name `graph`
+        self.register_buffer("centre", torch.tensor(centre))
+        self.register_buffer("scale", torch.tensor(scale))
+
+    def forward(self, features: Tensor) -> Tensor:
+        values: Tensor = self.body(features)
+        if self.output == "binary":
+            return torch.cat([-values, values], dim=1).sigmoid()
+        if self.output == "softmax":
+            return values.softmax(dim=1)
+        if self.output != "linear":
+            values = values.relu() if self.output == "relu" else values.sigmoid()
+        return values * self.scale + self.centre

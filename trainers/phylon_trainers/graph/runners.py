@@ -1,0 +1,177 @@
+"""The jobs on node graphs: trials and learning during the search, the final training, its pace."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
+from time import monotonic
+from typing import Any
+
+import numba
+import numpy as np
+import safetensors.numpy
+
+from phylon.engine.protocols import Failure
+from phylon.engine.trainer import Outcome, Report, Runner, Task
+from phylon.genomes.base import digest
+from phylon.genomes.node_graph import Wiring
+from phylon.genomes.node_space import NodeSpace
+from phylon_trainers.graph.fitting import RATE_CUT, Fitting, Recipe, draw, pack, spread
+from phylon_trainers.graph.kernel import Examples
+from phylon_trainers.graph.model import GraphModel
+from phylon_trainers.tables.schema import Schema
+
+# Part of every job's key. Raise it with any change that alters what a job gives.
+VERSION = 1
+# Losses during the search are taken on at most this many rows.
+SCORED_ROWS = 50_000
+
+
+@dataclass(eq=False)
+class GraphRunner(Runner):
+    space: NodeSpace
+    schema: Schema
+    recipe: Recipe
+    output: str
+    data: Mapping[str, Examples]
+    in_process: bool = True
+
+    def identity(self) -> Mapping[str, Any]:
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "runner": type(self).__name__,
+            "versions": [VERSION, numba.__version__, np.__version__],
+            "precision": "float32",
+            "recipe": self.recipe.model_dump(),
+            "output": self.output,
+            "schema": digest(self.schema.model_dump(mode="json")),
+            "data": {split: fingerprint(examples) for split, examples in self.data.items()},
+        }
+
+    def _begin(self, task: Task) -> tuple[Wiring, Fitting]:
+        wiring = self.space.wiring(task.job.weights)
+        return wiring, Fitting(pack([wiring]), self.recipe)
+
+    def _loss(self, fitting: Fitting, split: str) -> float:
+        data = self.data[split]
+        return fitting.losses(data, spread(len(data.features), SCORED_ROWS))[0]
+
+    def _model(self, wiring: Wiring) -> GraphModel:
+        return GraphModel(self.schema, wiring, self.output)
+
+
+class SearchRunner(GraphRunner):
+    """It is never given the test rows."""
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for (learn, seed), group in groupby(
+            tasks, lambda t: (t.job.options.get("learn"), t.job.seed)
+        ):
+            alike = list(group)
+            yield from map(self._learn, alike) if learn else self._trial(alike, seed)
+
+    def _trial(self, tasks: Sequence[Task], seed: int) -> Iterator[Outcome]:
+        began = monotonic()
+        wirings = [self.space.wiring(task.job.weights) for task in tasks]
+        fitting = Fitting(pack(wirings), self.recipe)
+        losses = fitting.trial(self.data["train"], self.data["valid"], seed)
+        seconds = (monotonic() - began) / len(tasks)
+        for task, wiring, new, loss in zip(tasks, wirings, fitting.weights(), losses, strict=True):
+            weights = wiring.with_weights(new).to_bytes()
+            yield Outcome(task.key, seconds, -loss, len(new), {"loss": loss}, weights=weights)
+
+    def _learn(self, task: Task) -> Outcome:
+        began = monotonic()
+        wiring, fitting = self._begin(task)
+        curve = fitting.learn(self.data["train"], task.job.seed)
+        wiring = wiring.with_weights(fitting.networks.weights)
+        metrics = self._model(wiring).metrics(self.data["valid"], SCORED_ROWS)
+        return Outcome(
+            task.key,
+            seconds=monotonic() - began,
+            fitness=-metrics["loss"],
+            params=len(wiring.active),
+            metrics=metrics | {"train_loss": self._loss(fitting, "train")},
+            curve=[{"epoch": n, "train_loss": loss} for n, loss in enumerate(curve, 1)],
+            weights=wiring.to_bytes(),
+        )
+
+
+class FinalRunner(GraphRunner):
+    """Goes on from the champion's weights, and keeps those of the best epoch on validation data."""
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for task in tasks:
+            began = monotonic()
+            yield replace(self._polish(task, report), seconds=monotonic() - began)
+
+    def _polish(self, task: Task, report: Report) -> Outcome:
+        (wiring, fitting), train = self._begin(task), self.data["train"]
+        epochs, count = task.job.options["epochs"], len(train.features)
+        state = {
+            "weights": fitting.networks.weights,
+            "moments": fitting.networks.moments,
+            "best": fitting.networks.weights.copy(),
+            "losses": np.zeros((math.ceil(epochs) + 1, 2)),  # by epoch; row 0 is before the first
+            "done": np.zeros(2, np.int64),  # epochs and steps
+        }
+        losses = state["losses"]
+        losses[0, 1] = self._loss(fitting, "valid")
+        for name, saved in (safetensors.numpy.load(task.snapshot) if task.snapshot else {}).items():
+            state[name][...] = saved
+        done, fitting.steps = state["done"].tolist()
+        for epoch in range(done, math.ceil(epochs)):
+            end = min(epoch + 1, epochs)
+            rng = np.random.default_rng([task.job.seed, epoch])
+            rows = draw(count, math.ceil(count * (end - epoch)), rng)
+            shares = [RATE_CUT * (1 - at / epochs) for at in (epoch, end)]
+            rates = fitting.rates(rows, *(shares if self.recipe.anneal else (1, 1)))
+            losses[epoch + 1] = fitting.train(train, rows, rates)[0], self._loss(fitting, "valid")
+            if not np.isfinite(losses[epoch + 1]).all():
+                error = f"the loss was not finite in epoch {epoch + 1}"
+                return Outcome(task.key, failure=Failure.DIVERGED, error=error)
+            if losses[epoch + 1, 1] < losses[: epoch + 1, 1].min():
+                state["best"][...] = state["weights"]
+            state["done"][...] = epoch + 1, fitting.steps
+            report(task.key, end / epochs, partial(safetensors.numpy.save, state))
+
+        model = self._model(wiring.with_weights(state["best"]))
+        metrics = model.metrics(self.data["valid"])
+        return Outcome(
+            task.key,
+            fitness=-metrics["loss"],
+            params=len(wiring.active),
+            metrics=metrics,
+            test=model.metrics(self.data["test"]),
+            curve=[
+                {"epoch": epoch, "train_loss": train_loss, "valid_loss": valid_loss}
+                for epoch, (train_loss, valid_loss) in enumerate(losses[1:].tolist(), 1)
+            ],
+            artifact=model.to_bytes(),
+        )
+
+
+class PaceRunner(GraphRunner):
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        train = self.data["train"]
+        rows = draw(len(train.features), min(len(train.features), 20_000), np.random.default_rng(0))
+        for task in tasks:
+            _, fitting = self._begin(task)
+            began = monotonic()
+            fitting.train(train, rows, fitting.rates(rows, 0, 0))
+            trained = monotonic()
+            self._loss(fitting, "valid")
+            seconds = (trained - began) * len(train.features) / len(rows) + monotonic() - trained
+            yield Outcome(task.key, metrics={"epoch_seconds": max(seconds, 1e-6)})
+
+
+def fingerprint(examples: Examples) -> str:
+    hashed = hashlib.sha256(str(examples.features.shape).encode())
+    hashed.update(examples.features.data)
+    hashed.update(examples.targets.data)
+    return hashed.hexdigest()[:32]

@@ -1,0 +1,93 @@
+"""The trainer for tables: it reads one, and prepares the space and the runners."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from phylon.engine.trainer import Dataset, Sources, Trainer
+from phylon.errors import InputError
+from phylon.genomes.node_space import NodeChoices, NodeSpace
+from phylon_trainers.graph.fitting import Recipe
+from phylon_trainers.graph.kernel import Examples
+from phylon_trainers.graph.model import READINGS, GraphModel
+from phylon_trainers.graph.runners import FinalRunner, PaceRunner, SearchRunner, fingerprint
+from phylon_trainers.tables import dataset, sources
+from phylon_trainers.tables.settings import TableSettings
+
+DENSE_NODES, MOST_ADDED = 48, 5000
+# From here on a final training can be long, so it goes to a worker and saves snapshots.
+WORKER_ROWS = 50_000
+
+
+class GraphSettings(Recipe, NodeChoices, TableSettings):
+    presets = {
+        "thesis": {
+            "node_mutation": "split",
+            "node_growth": 0.008,
+            "connection_growth": 0.1,
+            "connection_deviation": 0.5,
+            "prune_among": 1,
+            "optimiser": "sgd",
+            "learning_rate": 0.1,
+            "weight_decay": 0,
+            "anneal": False,
+            "sample_rows": 100,
+            "scaling": "unit",
+        }
+    }
+
+    output: Literal["linear", "relu", "sigmoid"] = Field(
+        "linear", description="A regression's output nodes. The last two need `scaling = unit`."
+    )
+    device: Literal["auto", "cpu"] = Field("cpu", description="Tables train on the CPU.")
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.output != "linear" and self.scaling != "unit":
+            raise ValueError(f"a {self.output} output cannot go below 0, so it needs scaling=unit")
+        return self
+
+
+class GraphTrainer(Trainer):
+    settings_type = GraphSettings
+    default_strategy = "greedy"
+    reads = sources.READS
+    default_workers = 1
+    closing_seconds = 6.0
+
+    def __init__(self, given: Sources, settings: GraphSettings) -> None:
+        table = dataset.read(given, settings)
+        schema = table.schema
+        inputs, outputs = len(schema.feature_names), schema.outputs
+        perceptron = (inputs + 1) * outputs
+        dense = DENSE_NODES * (inputs + 1 + outputs)
+        most = settings.max_params or min(max(dense, 2 * perceptron), perceptron + MOST_ADDED)
+        if perceptron > most:
+            raise InputError(
+                f"The first perceptron has {perceptron:,} connections, over max_params = {most:,}."
+            )
+        self.settings = settings = settings.model_copy(update={"max_params": most})
+
+        output = ("softmax" if outputs > 1 else "binary") if schema.classes else settings.output
+        data = {split: Examples(*pair, READINGS[output]) for split, pair in table.splits.items()}
+        fingerprints = {split: fingerprint(examples) for split, examples in data.items()}
+        self.dataset = Dataset(table.description, fingerprints, table.held_out)
+        # A ReLU output that starts below zero would never learn.
+        self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
+
+        common = (space, schema, Recipe.pick(settings.model_dump()), output)
+        unseen = {split: data[split] for split in ("train", "valid")}
+        self.candidates, self.pace = SearchRunner(*common, unseen), PaceRunner(*common, unseen)
+        self.final = FinalRunner(*common, data, len(data["train"].features) < WORKER_ROWS)
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return sources.is_table(source)
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        return sources.to_parquet(data)
+
+    @classmethod
+    def load_model(cls, artifact: bytes) -> GraphModel:
+        return GraphModel.from_bytes(artifact)
