@@ -14,6 +14,7 @@ OWNERS = {
     "aging": "Strategy `aging`",
     "random": "Strategy `random`",
     "greedy": "Strategy `greedy`",
+    "tendency": "`phylon tendency`",
     "cnn": "Images",
     "graph": "Tables",
 }

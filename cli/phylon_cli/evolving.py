@@ -1,6 +1,5 @@
 """The commands that start and continue runs."""
 
-import inspect
 import math
 import shlex
 from typing import Any
@@ -9,7 +8,8 @@ import click
 
 import phylon
 from phylon_cli import options
-from phylon_cli.output import print_rows, print_summary, progress_display, say
+from phylon_cli.output import print_rows, progress_display, say
+from phylon_cli.summaries import print_run
 
 
 @click.command()
@@ -22,21 +22,19 @@ from phylon_cli.output import print_rows, print_summary, progress_display, say
 @click.option(
     "--strategy", metavar="NAME", help="For images sdag, aging or random; for tables greedy."
 )
-@click.option("--valid", metavar="DATA", help="Validation data. Default: split off from DATA.")
-@click.option("--test", metavar="DATA", help="Test data. Default: split off from DATA.")
+@options.valid
+@options.test
 @click.option("--population", type=int, metavar="N", help="Individuals in each generation.")
 @options.generations
 @options.time
 @options.patience
 @click.option("--final-epochs", type=int, metavar="N", help="The champion's epochs; 0 for none.")
-@click.option("--seed", type=int, metavar="N", help="Seed of the search and of all training.")
+@options.seed
 @options.workers
-@click.option("--device", metavar="auto|cpu|cuda|mps", help="Where to train.")
-@click.option("--name", metavar="RUN", help="The run's name. Default: DATA's, with a number.")
-@click.option("--config", metavar="FILE.toml", help="Settings from a file. Options override it.")
-@click.option(
-    "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Any of `phylon settings`."
-)
+@options.device
+@options.name
+@options.config
+@options.pairs
 @options.workspace
 def evolve(data: str, pairs: tuple[str, ...], **given: Any) -> None:
     """Evolve a network for DATA, train it and test it.
@@ -47,8 +45,7 @@ def evolve(data: str, pairs: tuple[str, ...], **given: Any) -> None:
 
     Example: phylon evolve houses.csv --target price
     """
-    flags = {name: value for name, value in given.items() if value not in (None, ())}
-    arguments: dict[str, Any] = dict(map(_setting, pairs)) | flags
+    arguments = options.arguments(phylon.evolve, pairs, given)
     with progress_display() as progress:
         run = phylon.evolve(data, progress=progress, **arguments)
     _conclude(run, given["workspace"])
@@ -87,17 +84,6 @@ def settings(as_json: bool) -> None:
 COMMANDS = (evolve, resume, settings)
 
 
-def _setting(pair: str) -> tuple[str, str]:
-    """The value stays text: the setting's own type decides what it means."""
-    key, equals, text = (part.strip() for part in pair.partition("="))
-    if not equals:
-        raise phylon.InputError(f"--set expected KEY=VALUE, as in elitism=0.3, found {pair!r}.")
-    key = key.replace("-", "_")
-    if key in inspect.signature(phylon.evolve).parameters:
-        raise phylon.InputError(f"{key!r} is not a setting. See `phylon evolve --help`.")
-    return key, text.strip("'\"")
-
-
 def _raised_limit(summary: dict[str, Any]) -> str:
     """Only the limit that stopped a run is sure to reopen it."""
     limit = summary["stop_reason"]
@@ -110,7 +96,7 @@ def _raised_limit(summary: dict[str, Any]) -> str:
 
 def _conclude(run: "phylon.Run", workspace: str | None) -> None:
     summary = run.summary()
-    print_summary(summary)
+    print_run(run)
     name = shlex.quote(run.name)
     where = f" --workspace {shlex.quote(workspace)}" if workspace else ""
     steps = {
@@ -118,7 +104,7 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
         "ui": "curves and artifacts in MLflow",
         'sql "SELECT * FROM population LIMIT 5"': "everything that was tried",
     }
-    if summary["stop_reason"] != "convergence":
+    if summary["stop_reason"] in ("generations", "time", "patience"):
         steps[f"resume {name} {_raised_limit(summary)}"] = "evolve further"
     if summary["model"]:
         steps = {f"predict {name} INPUT": "predictions for new data"} | steps

@@ -1,6 +1,12 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 import click
+
+import phylon
 
 
 def _own_or_outer(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -27,3 +33,32 @@ time = click.option(
 patience = click.option(
     "--patience", type=int, metavar="N", help="Stop after N generations without a new champion."
 )
+valid = click.option(
+    "--valid", metavar="DATA", help="Validation data. Default: split off from DATA."
+)
+test = click.option("--test", metavar="DATA", help="Test data. Default: split off from DATA.")
+seed = click.option("--seed", type=int, metavar="N", help="Seed of the search and of all training.")
+device = click.option("--device", metavar="auto|cpu|cuda|mps", help="Where to train.")
+name = click.option("--name", metavar="RUN", help="The run's name. Default: DATA's, with a number.")
+config = click.option(
+    "--config", metavar="FILE.toml", help="Settings from a file. Options override it."
+)
+pairs = click.option(
+    "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Any of `phylon settings`."
+)
+
+
+def arguments(
+    function: Callable[..., Any], pairs: Sequence[str], flags: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A value from `--set` stays text: the setting's own type decides what it means."""
+    found = {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise phylon.InputError(f"--set expected KEY=VALUE, as in elitism=0.3, found {pair!r}.")
+        key = key.replace("-", "_")
+        if key in inspect.signature(function).parameters:
+            raise phylon.InputError(f"{key!r} is not a setting. See the command's --help.")
+        found[key] = text.strip("'\"")
+    return found | {key: value for key, value in flags.items() if value not in (None, ())}

@@ -6,7 +6,6 @@ Names come from users' data, so nothing printed here is read as markup or as ter
 import csv
 import json
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,18 +14,12 @@ from typing import Any
 import click
 
 from phylon.engine.progress import Progress, best_in_words, clock_time
+from phylon.escaping import inert, plain
 
 Row = Mapping[str, Any]
 
-CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-FORMULA = re.compile(r"(?![+-]?[\d.]*$)[=+\-@\t\r].", re.DOTALL)
-
 # Without a terminal, a long generation or final training still shows life this often.
 QUIET_SECONDS = 30
-
-
-def plain(text: str) -> str:
-    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:
@@ -56,7 +49,8 @@ def print_rows(rows: Sequence[Row], as_json: bool) -> None:
         from tabulate import tabulate
 
         cells = [[_cell(value) for value in row.values()] for row in rows]
-        sides = ["right" if isinstance(v, int | float) else "left" for v in rows[0].values()]
+        columns = zip(*(row.values() for row in rows), strict=True)
+        sides = ["right" if any(isinstance(v, int | float) for v in c) else "left" for c in columns]
         headers = [plain(column) for column in rows[0]]
         click.echo(tabulate(cells, headers, disable_numparse=True, colalign=sides))
     else:
@@ -65,32 +59,8 @@ def print_rows(rows: Sequence[Row], as_json: bool) -> None:
 
 def print_csv(rows: Sequence[Row]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, rows[0]))
-    writer.writerows(map(_inert, row.values()) for row in rows)
-
-
-def print_summary(summary: Row) -> None:
-    stop = f", stopped by {summary['stop_reason']}" if summary["stop_reason"] else ""
-    lines = {
-        "run": f"{summary['name']} ({summary['status']})",
-        "error": summary["error"],
-        "data": f"{summary['data']}: {summary['data_description']}".replace("\n", "\n" + " " * 8),
-        "search": f"{summary['strategy']}, {_count(summary['generations'], 'generation')}, "
-        f"{_count(summary['individuals'], 'individual')}{stop}",
-        "time": clock_time(summary["seconds"]),
-    }
-    if champion := summary["champion"]:
-        lines["champion"] = (
-            f"individual {champion['individual']}, born in generation {champion['born']}, "
-            f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"
-            + "".join(f"\n{'':10}{line}" for line in _layout(champion["spec"]))
-        )
-    if model := summary["model"]:
-        epochs = _count(model["epochs"], "epoch")
-        lines["model"] = f"individual {model['individual']}, trained for {epochs}"
-        for split in ("valid", "test"):
-            lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
-    click.echo(plain("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text)))
+    writer.writerow(map(inert, rows[0]))
+    writer.writerows(map(inert, row.values()) for row in rows)
 
 
 @contextmanager
@@ -135,33 +105,7 @@ def _outlook(now: Progress) -> str:
     return f"{left}best {best_in_words(now)}"
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
-
-
-def _layout(spec: Row) -> list[str]:
-    if "genes" in spec:
-        return [f"{position:>3}  {_gene(gene)}" for position, gene in enumerate(spec["genes"])]
-    counts = {"input": spec["inputs"], "hidden node": len(spec["nodes"]) - spec["outputs"]}
-    return [
-        ", ".join(_count(n, noun) for noun, n in (counts | {"output": spec["outputs"]}).items())
-    ]
-
-
-def _gene(gene: Row) -> str:
-    sizes = "".join(f", {k} {value}" for k, value in gene.items() if k not in ("op", "inputs"))
-    inputs = ", ".join("input" if source == -1 else str(source) for source in gene["inputs"])
-    return f"{gene['op']}({inputs}){sizes}"
-
-
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return "" if value is None else plain(str(value))
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula; a leading quote makes it text."""
-    if not isinstance(value, str):
-        return value
-    return "'" + plain(value) if FORMULA.match(value) else plain(value)

@@ -4,7 +4,8 @@ import click
 
 import phylon
 from phylon_cli import options
-from phylon_cli.output import print_csv, print_json, print_rows, print_summary
+from phylon_cli.output import print_csv, print_json, print_rows
+from phylon_cli.summaries import print_run, print_sweep
 
 
 @click.command()
@@ -24,12 +25,22 @@ def runs(as_json: bool, workspace: str | None) -> None:
 @options.as_json
 @options.workspace
 def show(run: str, as_json: bool, workspace: str | None) -> None:
-    """Show a run's status, champion and scores.
+    """Show a run's status, champion and scores, or a sweep's ranking.
 
     Example: phylon show digits-1
     """
-    summary = phylon.Workspace(workspace).run(run).summary()
-    (print_json if as_json else print_summary)(summary)
+    opened = phylon.Workspace(workspace)
+    only_sweeps = opened.sql("SELECT name FROM sweeps EXCEPT SELECT name FROM runs")
+    if {"name": run} in only_sweeps:
+        (print_json if as_json else print_sweep)(opened.sweep(run).summary())
+        return
+    found = opened.run(run)
+    if not as_json:
+        print_run(found)
+    elif (summary := found.summary())["strategy"] == "tendency":
+        print_json(summary | {"tendency": found.tendency()})
+    else:
+        print_json(summary)
 
 
 @click.command()
@@ -46,7 +57,8 @@ def lineage(run: str, individual: int | None, as_json: bool, workspace: str | No
     if not as_json:
         for row in rows:
             kinds = [each["kind"] for each in row["mutations"] if each["kind"] != row["operator"]]
-            row["parents"] = " ".join(map(str, row["parents"].values()))
+            elsewhere = f" of {other}" if (other := row.pop("parent_run")) else ""
+            row["parents"] = " ".join(map(str, row["parents"].values())) + elsewhere
             row["mutations"], row["genome"] = " ".join(kinds), row["genome"][:8]
     print_rows(rows, as_json)
 

@@ -12,26 +12,36 @@ if TYPE_CHECKING:
     from phylon.engine.progress import Progress
     from phylon.evolution import evolve, resume
     from phylon.reference import describe_settings
-    from phylon.workspace import Run, Workspace
+    from phylon.retraining import train
+    from phylon.sweeping import plan_sweep, sweep
+    from phylon.workspace import Run, Sweep, Workspace
 
 __all__ = [
     "InputError",
     "PhylonError",
     "Progress",
     "Run",
+    "Sweep",
     "Workspace",
     "describe_settings",
     "evolve",
+    "plan_sweep",
     "resume",
+    "sweep",
+    "train",
 ]
 
 _HOMES = {
     "Progress": "phylon.engine.progress",
     "Run": "phylon.workspace",
+    "Sweep": "phylon.workspace",
     "Workspace": "phylon.workspace",
     "describe_settings": "phylon.reference",
     "evolve": "phylon.evolution",
+    "plan_sweep": "phylon.sweeping",
     "resume": "phylon.evolution",
+    "sweep": "phylon.sweeping",
+    "train": "phylon.retraining",
 }
 
 

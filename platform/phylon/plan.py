@@ -30,35 +30,28 @@ class Plan:
     settings: RunSettings
     strategy: Strategy[Any]
     trainer: Trainer
+    trainer_name: str
+    data: str
+    given: Sequence[str]  # the settings that were not left to their defaults
 
     @classmethod
     def make(cls, trainer_name: str, data: str, given: Mapping[str, Any]) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
-        trainer_type = plugins.trainer_named(trainer_name)
-        asked = given.get("strategy")
-        strategy_name = trainer_type.default_strategy if asked is None else str(asked)
-        strategy_type = plugins.strategy_named(strategy_name)
-        groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
-        for name in given:
-            if not any(name in group.model_fields for group in groups):
-                raise _unknown_setting(name, strategy_name, groups)
-        values = expand(given, groups)
-        values["strategy"] = strategy_name
-        settings = RunSettings.pick(values)
-        strategy = strategy_type.pick(values)
+        settings, strategy, trainer_settings = check(trainer_name, given)
         sources = Sources(data, settings.valid, settings.test)
-        trainer = trainer_type(sources, trainer_type.settings_type.pick(values))
+        trainer = plugins.trainer_named(trainer_name)(sources, trainer_settings)
         if not isinstance(trainer.space, strategy.space_type):
             fitting = [
-                n
-                for n, s in plugins.strategies().items()
-                if isinstance(trainer.space, s.space_type)
+                name
+                for name, other in plugins.strategies().items()
+                if isinstance(trainer.space, other.space_type) and other.command == "evolve"
             ]
             raise InputError(
-                f"The strategy {strategy_name} does not work on this kind of data. "
+                f"The strategy {settings.strategy} does not work on this kind of data. "
                 f"Expected one of: {', '.join(fitting)}."
             )
-        return cls(settings, strategy, trainer)
+        names = expand(given, [type(strategy), type(trainer_settings)])
+        return cls(settings, strategy, trainer, trainer_name, data, sorted(names))
 
     def values(self) -> dict[str, Any]:
         """Every setting as resolved, from which `make` gives the same plan again."""
@@ -75,13 +68,38 @@ class Plan:
             "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
             **self.trainer.hardware,
             "jobs": digest(self.trainer.candidates.identity()),
+            "interface": self.trainer.interface,
             "packages": _packages(),
         }
 
 
+def check(
+    trainer_name: str, given: Mapping[str, Any]
+) -> tuple[RunSettings, Strategy[Any], Settings]:
+    """The settings of the run, the strategy and the trainer. No data is read."""
+    trainer_type = plugins.trainer_named(trainer_name)
+    asked = given.get("strategy")
+    strategy_name = trainer_type.default_strategy if asked is None else str(asked)
+    strategy_type = plugins.strategy_named(strategy_name)
+    groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
+    for name in given:
+        if not any(name in group.model_fields for group in groups):
+            raise _unknown_setting(name, strategy_name, groups)
+    values = {**strategy_type.implies, **expand(given, groups), "strategy": strategy_name}
+    return RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
+
+
+def given_settings(
+    config: PathLike | None, settings: Mapping[str, Any], workspace: Path
+) -> dict[str, Any]:
+    given = (read_toml(config, "settings") if config else {}) | dict(settings)
+    held_out = [split for split in ("valid", "test") if given.get(split) is not None]
+    return given | {split: on_disk(given[split], workspace) for split in held_out}
+
+
 def _unknown_setting(name: str, strategy: str, groups: Sequence[type[Settings]]) -> InputError:
     for other, other_type in plugins.strategies().items():
-        if name in other_type.model_fields:
+        if name in other_type.model_fields and other_type.command == "evolve":
             return InputError(
                 f"{name!r} is a setting of {other}, and the strategy is {strategy}. Leave it out, "
                 f"or use --strategy {other}."
@@ -113,11 +131,11 @@ def locate(source: PathLike) -> str:
     return str(path.resolve()) if os.fspath(source) and path.exists() else os.fspath(source)
 
 
-def read_config(path: PathLike) -> dict[str, Any]:
+def read_toml(path: PathLike, what: str) -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: expected a TOML file of settings, in UTF-8. {error}.") from None
+        raise InputError(f"{path}: expected a TOML file of {what}, in UTF-8. {error}.") from None
 
 
 @cache

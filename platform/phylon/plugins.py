@@ -1,5 +1,6 @@
 """Strategies and trainers are found through entry points, the built-in ones like any other."""
 
+from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def trainer_for(source: str) -> str:
     raise InputError(f"{source}: expected {'; or '.join(reads)}. Found {found}.")
 
 
+@cache  # finding entry points takes milliseconds, and a sweep checks thousands of points
 def _load(what: str, group: str, name: str) -> Any:
     points = entry_points(group=group)
     if name not in points.names:

@@ -50,16 +50,16 @@ class Settings(BaseModel):
 
 
 def expand(values: Mapping[str, Any], groups: Sequence[type[Settings]]) -> dict[str, Any]:
-    """Lay `values` over the preset that they name, to which each group adds its part."""
+    """Lay `values` over the presets that they name, to each of which each group adds its part."""
     if values.get("preset") is None:
         return dict(values)
-    preset = str(values["preset"])
     presets = {name for group in groups for name in group.presets}
-    if preset not in presets:
-        raise unknown("preset", preset, presets)
     expanded: dict[str, Any] = {}
-    for group in groups:
-        expanded |= group.presets.get(preset, {})
+    for preset in re.split(r"\s*,\s*", str(values["preset"]).strip().lower()):
+        if preset not in presets:
+            raise unknown("preset", preset, presets)
+        for group in groups:
+            expanded |= group.presets.get(preset, {})
     return expanded | dict(values)
 
 

@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from phylon import plugins
+from phylon.engine.budget import PRUNING
 from phylon.engine.trainer import Model, Row
-from phylon.errors import InputError
+from phylon.errors import InputError, unknown
 from phylon.plan import PathLike, locate
+from phylon.reports import tendency
 from phylon.store import queries
 from phylon.store.database import workspace_folder
+from phylon.store.files import write_whole
 from phylon.store.store import Store
+from phylon.store.sweeps import Ledger
 from phylon.tracking import ui
 
 log = logging.getLogger("phylon")
@@ -68,14 +72,25 @@ class Run:
             )
         return metrics
 
+    def tendency(self) -> Row:
+        """What a tendency study has found so far. `plot` is the path of its picture."""
+        row = self._store.run(self.name)
+        if row.strategy != "tendency":
+            raise InputError(f"Run {self.name!r} is no tendency study: see `phylon tendency`.")
+        with self._store.database.read() as session:
+            found = tendency.report(session, row)
+        plot = self.workspace / "reports" / f"{self.name}.png"
+        write_whole(plot, tendency.plot(found))
+        return found | {"plot": str(plot)}
+
     def _model(self) -> Model:
         row = self._store.run(self.name)
         with self._store.database.read() as session:
             finals = queries.finished_finals(session, row.id)
         if not finals:
             advice = (
-                "It had final_epochs = 0. A new run without that finds the search in the cache."
-                if row.settings["final_epochs"] == 0
+                "It had no final training. `phylon train` gives its champion one."
+                if row.settings["final_epochs"] == 0 or row.stop_reason == PRUNING
                 else "It gets one when it finishes; if it was interrupted, use `phylon resume`."
             )
             raise InputError(f"Run {self.name!r} has no trained model. {advice}")
@@ -86,6 +101,24 @@ class Run:
 
 def _source(data: Any) -> Any:
     return locate(data) if isinstance(data, str | os.PathLike) else data
+
+
+class Sweep:
+    """One sweep. Get it from `sweep` or `Workspace.sweep`."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.name: str = ledger.name
+        self.workspace: Path = ledger.store.folder
+
+    def __repr__(self) -> str:
+        return f"Sweep({self.name!r})"
+
+    def summary(self) -> Row:
+        """Its trials in order of rank, its best run, and the importance of each axis."""
+        from phylon.sweeps import ranking  # late, since it imports Optuna
+
+        return ranking.summary(self._ledger)
 
 
 class Workspace:
@@ -104,6 +137,12 @@ class Workspace:
 
     def run(self, name: str) -> Run:
         return Run(self._store, self._store.run(name).name)
+
+    def sweep(self, name: str) -> Sweep:
+        ledgers = Ledger.all(self._store)
+        if name not in ledgers:
+            raise unknown("sweep", name, ledgers)
+        return Sweep(ledgers[name])
 
     def runs(self) -> list[Row]:
         """A row for each run, oldest first."""

@@ -122,7 +122,7 @@ class ToyTrainer(Trainer):
     def __init__(self, sources, settings):
         self.settings = settings
         self.dataset = Dataset("nothing", {"train": "0"}, {})
-        self.space = BlockSpace(settings, Shape(1, 8, 8), 2, Size(10**12, 10**15, 10**15))
+        self.space = BlockSpace(settings, Shape(1, 8, 8), 2, Size(10**12, 10**15, 10**15, 10**6))
         self.candidates, self.final, self.pace = (
             ToyRunner(role, settings, self.space, in_process=self.reads == "toy")
             for role in ("candidate", "final", "pace")

@@ -8,11 +8,26 @@ down_revision = None
 
 VIEWS = {
     "runs": """
-        SELECT name, strategy, status, seed, settings, sweep, mlflow_run_id, started_at,
-               heartbeat_at, trainer, data, dataset, environment, seconds, stop_reason, error,
+        SELECT r.name, r.strategy, r.status, r.seed, r.settings, s.name AS sweep, r.mlflow_run_id,
+               r.started_at, r.heartbeat_at, r.trainer, r.data, r.dataset, r.environment, r.seconds,
+               r.stop_reason, r.error,
                (SELECT g.champion FROM core_generations g WHERE g.run_id = r.id
-                ORDER BY g.number DESC LIMIT 1) AS champion
-        FROM core_runs r""",
+                ORDER BY g.number DESC LIMIT 1) AS champion, t.number AS trial
+        FROM core_runs r
+        LEFT JOIN core_trials t ON t.id = r.trial_id
+        LEFT JOIN core_sweeps s ON s.id = t.sweep_id""",
+    "sweeps": """
+        SELECT name, metric, direction, definition, mlflow_run_id, started_at FROM core_sweeps""",
+    "trials": """
+        SELECT s.name AS sweep, t.number AS trial, t.status, t.value AS mean, t.spread, t.error,
+               t.started_at, t.finished_at
+        FROM core_trials t
+        JOIN core_sweeps s ON s.id = t.sweep_id""",
+    "trial_params": """
+        SELECT s.name AS sweep, t.number AS trial, p.setting, p.value, p.number
+        FROM core_trial_params p
+        JOIN core_trials t ON t.id = p.trial_id
+        JOIN core_sweeps s ON s.id = t.sweep_id""",
     "datasets": "SELECT fingerprint, description, split FROM core_datasets",
     "genomes": "SELECT hash, kind, spec FROM core_genomes",
     "individuals": """
@@ -86,9 +101,13 @@ GENES = {
 TABLES = (
     "core_datasets",
     "core_genomes",
+    "core_sweeps",
+    "core_trials",
+    "core_trial_params",
     "core_runs",
     "core_evaluations",
     "core_individuals",
+    "core_ancestors",
     "core_finals",
     "core_generations",
     "core_mutations",
@@ -128,6 +147,41 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("hash", name="pk_core_genomes"),
     )
     op.create_table(
+        "core_sweeps",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("trainer", sa.Text(), nullable=False),
+        sa.Column("definition", sa.Text(), nullable=False),
+        sa.Column("datasets", sa.Text(), nullable=False),
+        sa.Column("metric", sa.Text(), nullable=False),
+        sa.Column("direction", sa.Text(), nullable=False),
+        sa.Column("mlflow_run_id", sa.Text(), nullable=True),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_core_sweeps"),
+        sa.UniqueConstraint("name", name="uq_core_sweeps_name"),
+        sa.UniqueConstraint("uid", name="uq_core_sweeps_uid"),
+    )
+    op.create_table(
+        "core_trials",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("sweep_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("choices", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("scores", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("spread", sa.Double(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("finished_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(["sweep_id"], ["core_sweeps.id"], name="fk_core_trials_sweep_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_core_trials"),
+        sa.UniqueConstraint("sweep_id", "key", name="uq_core_trials_sweep_id_key"),
+        sa.UniqueConstraint("sweep_id", "number", name="uq_core_trials_sweep_id_number"),
+    )
+    op.create_table(
         "core_runs",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("uid", sa.Text(), nullable=False),
@@ -138,11 +192,12 @@ def create_tables() -> None:
         sa.Column("dataset", sa.Text(), nullable=False),
         sa.Column("seed", sa.BigInteger(), nullable=False),
         sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("given", sa.Text(), nullable=False),
         sa.Column("environment", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("stop_reason", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
-        sa.Column("sweep", sa.Text(), nullable=True),
+        sa.Column("trial_id", sa.Integer(), nullable=True),
         sa.Column("mlflow_run_id", sa.Text(), nullable=True),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),
@@ -150,9 +205,24 @@ def create_tables() -> None:
         sa.ForeignKeyConstraint(
             ["dataset"], ["core_datasets.fingerprint"], name="fk_core_runs_dataset"
         ),
+        sa.ForeignKeyConstraint(["trial_id"], ["core_trials.id"], name="fk_core_runs_trial_id"),
         sa.PrimaryKeyConstraint("id", name="pk_core_runs"),
         sa.UniqueConstraint("name", name="uq_core_runs_name"),
+        sa.UniqueConstraint("trial_id", "seed", name="uq_core_runs_trial_id_seed"),
         sa.UniqueConstraint("uid", name="uq_core_runs_uid"),
+    )
+    op.create_table(
+        "core_trial_params",
+        sa.Column("trial_id", sa.Integer(), nullable=False),
+        sa.Column("setting", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("exact", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("number", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["trial_id"], ["core_trials.id"], name="fk_core_trial_params_trial_id"
+        ),
+        sa.PrimaryKeyConstraint("trial_id", "setting", name="pk_core_trial_params"),
     )
     op.create_table(
         "core_evaluations",
@@ -197,6 +267,23 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("run_id", "number", name="pk_core_individuals"),
     )
     op.create_index("ix_core_individuals_genome", "core_individuals", ["genome"])
+    op.create_table(
+        "core_ancestors",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("source_run_id", sa.Integer(), nullable=False),
+        sa.Column("individual", sa.Integer(), nullable=False),
+        sa.Column("evaluation_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["evaluation_id"], ["core_evaluations.id"], name="fk_core_ancestors_evaluation_id"
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["core_runs.id"], name="fk_core_ancestors_run_id"),
+        sa.ForeignKeyConstraint(
+            ["source_run_id", "individual"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_ancestors_source_run_id_individual",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "source_run_id", "individual", name="pk_core_ancestors"),
+    )
     op.create_table(
         "core_finals",
         sa.Column("run_id", sa.Integer(), nullable=False),

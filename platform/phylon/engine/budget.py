@@ -12,7 +12,7 @@ from phylon.engine.run_settings import (
     RunSettings,
 )
 
-CONVERGENCE = "convergence"  # the reason to stop that no budget undoes
+CONVERGENCE, PRUNING = "convergence", "pruning"  # the reasons to stop that no budget undoes
 
 
 class Clock:
@@ -101,7 +101,7 @@ def revise(
     limits = asked.model_dump(exclude_none=True)
     if stop_reason is None:
         return old.model_copy(update=limits) if limits else None
-    if stop_reason == CONVERGENCE:
+    if stop_reason in (CONVERGENCE, PRUNING):
         return None
     used = {"generations": generations, "time": seconds, "patience": math.inf}
     raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}

@@ -9,7 +9,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from phylon.engine.budget import CONVERGENCE, Clock, Schedule, count_reached, generation_limit
+from phylon.engine.budget import (
+    CONVERGENCE,
+    PRUNING,
+    Clock,
+    Schedule,
+    count_reached,
+    generation_limit,
+)
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.progress import Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, Job, Strategy
@@ -24,6 +31,7 @@ from phylon.store.journal import Journal
 log = logging.getLogger("phylon")
 
 HEARTBEAT_SECONDS = 1.0
+SCORING_SECONDS = 1.0  # kept back for the test split
 LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 # A search in which nothing has worked by then has a bad setting, and is not worth its budget.
 BARREN_GENERATIONS = 10
@@ -43,15 +51,17 @@ class Coordinator:
         trainer: Trainer,
         clock: Clock,
         watch: Callable[[Progress], None],
+        is_hopeless: Callable[[], bool] | None = None,
     ) -> None:
+        self._is_hopeless = is_hopeless
         self._journal, self._evaluator, self._clock, self._watch = journal, evaluator, clock, watch
         self._settings, self._strategy, self._trainer = settings, strategy, trainer
         self._checkpoints = Checkpoints(journal.database, journal.run_id)
         self._last = self._checkpoints.latest(trainer.space)
+        self._ancestors = self._checkpoints.ancestors(trainer.space)
         self._paced: tuple[Genome, float] | None = None
-        self._schedule = Schedule(
-            settings, trainer.closing_seconds, *journal.earlier_finals(), self._epoch_seconds
-        )
+        closing = SCORING_SECONDS + trainer.export_seconds * settings.mlflow
+        self._schedule = Schedule(settings, closing, *journal.earlier_finals(), self._epoch_seconds)
         self._step_seconds: float | None = None
         self._beat, self._logged = clock.seconds, -math.inf
 
@@ -64,7 +74,13 @@ class Coordinator:
     def _search(self) -> str:
         while not (reason := self._reason_to_stop()):
             began = self._clock.seconds
-            step = Step(self._last, self._settings.seed, self._trainer.space, self._evaluate)
+            step = Step(
+                self._last,
+                self._settings.seed,
+                self._trainer.space,
+                self._ancestors,
+                self._evaluate,
+            )
             try:
                 checkpoint = step.take(self._strategy)
             except OutOfTime:
@@ -86,6 +102,8 @@ class Coordinator:
             return reason
         if champion is None and generations >= BARREN_GENERATIONS:
             return "failures"
+        if champion and self._is_hopeless and self._is_hopeless():
+            return PRUNING
         # Generation 0 also pays for the start-up, so its length says little about the next.
         expected = self._step_seconds if self._step_seconds and generations > 1 else 0.0
         deadline = self._deadline()
@@ -95,7 +113,7 @@ class Coordinator:
         """There is none until there is a champion, however long that takes."""
         return self._schedule.search_deadline() if self._last.champion else math.inf
 
-    def _evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
+    def _evaluate(self, jobs: Sequence[Job], final: bool) -> list[Evaluation]:
         deadline = self._deadline()
 
         def on_tick(fraction: float) -> None:
@@ -103,7 +121,8 @@ class Coordinator:
             if fraction < 1 and self._clock.seconds > deadline:
                 raise OutOfTime
 
-        return self._evaluator.evaluate(self._trainer.candidates, jobs, on_tick)
+        runner = self._trainer.final if final else self._trainer.candidates
+        return self._evaluator.evaluate(runner, jobs, on_tick)
 
     def _stop(self, reason: str) -> None:
         champion = self._last.champion
@@ -113,9 +132,12 @@ class Coordinator:
                 f"Every candidate failed, the last with: {error}. "
                 "The `evaluations` view has each reason."
             )
-        epochs = self._schedule.final_epochs(self._clock)
+        epochs = 0 if reason == PRUNING else self._schedule.final_epochs(self._clock)
         self._journal.stop_search(reason, champion.individual.number, epochs, self._clock.seconds)
-        log.info("Search stopped by %s after generation %d.", reason, self._last.generations - 1)
+        if self._strategy.command == "evolve":
+            log.info(
+                "Search stopped by %s after generation %d.", reason, self._last.generations - 1
+            )
         if end := self._schedule.overrun(epochs, self._clock):
             log.warning(
                 "The time is too short for the final training (epochs: %g). Unless that is in the "
@@ -127,6 +149,9 @@ class Coordinator:
     def _train_champion(self, epochs: float) -> None:
         champion = self._last.champion
         assert champion
+        if champion.evaluation.has_model:
+            self._journal.finish_final(champion.evaluation.id, self._clock.seconds)
+            return
         log.info("Final training of individual %d; epochs: %g.", champion.individual.number, epochs)
         first: list[tuple[float, float]] = []
 

@@ -5,6 +5,7 @@ nothing back, workers outlive a killed parent, and the user's main module is imp
 """
 
 import contextlib
+import math
 import os
 import pickle
 import queue
@@ -13,7 +14,6 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
-from typing import Self
 
 from phylon.engine.executor import TICK_SECONDS, Event
 from phylon.engine.protocols import Failure
@@ -60,6 +60,9 @@ class Worker:
         with contextlib.suppress(OSError):  # it has died, and the listener will say so
             write(self._process.stdin, pickle.dumps(order, pickle.HIGHEST_PROTOCOL))
 
+    def forget_runners(self) -> None:
+        self._runners.clear()
+
     def stop(self) -> int:
         self._process.kill()
         with contextlib.suppress(OSError):
@@ -80,20 +83,24 @@ class Worker:
 
 
 class Pool:
-    """Starts workers as jobs need them, up to `size`."""
+    """Starts workers as jobs need them. They are slow to start, so they serve run after run."""
 
-    def __init__(self, size: int, snapshot_seconds: float) -> None:
-        self._size, self._snapshot_seconds = size, snapshot_seconds
+    def __init__(self) -> None:
+        self._size, self._snapshot_seconds = 1, math.inf
         self._workers: list[Worker] = []
         self._inbox: queue.SimpleQueue[tuple[Worker, object]] = queue.SimpleQueue()
         self._false_starts = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         for worker in list(self._workers):
             self._drop(worker)
+
+    def begin_run(self, size: int, snapshot_seconds: float) -> None:
+        self._size, self._snapshot_seconds, self._false_starts = size, snapshot_seconds, 0
+        for worker in self._workers[size:]:
+            self._drop(worker)
+        for worker in self._workers:
+            worker.forget_runners()
 
     def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
         waiting = deque(tasks)

@@ -19,6 +19,7 @@ class Individual:
     number: int
     genome: Genome
     born: int
+    run_id: int | None = None  # only for one of another run
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Evaluation:
     metrics: Mapping[str, float]
     error: str | None = None
     weights: bytes | None = None
+    has_model: bool = False  # it was a final training
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Search(Protocol):
         """The generation before this one, in slot order. It is empty at the start."""
 
     @property
+    def ancestors(self) -> Sequence[Member]:
+        """The individuals of another run from which this one starts, if it does."""
+
+    @property
     def space(self) -> Space[Any]: ...
 
     @property
@@ -116,8 +122,8 @@ class Search(Protocol):
     ) -> Individual:
         """A new individual. `parents` are named by their roles."""
 
-    def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
-        """Results in the order asked: parallel, cached and durable."""
+    def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
+        """Results in the order asked: parallel, cached and durable. `final` trains as champions."""
 
 
 class Strategy(Settings, Generic[State]):
@@ -128,6 +134,8 @@ class Strategy(Settings, Generic[State]):
 
     space_type: ClassVar[type] = Space  # what it needs of the trainer's space
     default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
+    implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
+    command: ClassVar[str] = "evolve"  # the one that starts it
 
     @abstractmethod
     def step(self, state: State | None, search: Search) -> Generation[State]:

@@ -50,7 +50,9 @@ class RunSettings(Budget):
         None, description="The search method. Unset: `sdag` for images, `greedy` for tables."
     )
     preset: str | None = Field(
-        None, description="A named group of values, under those that you give: `thesis`."
+        None,
+        description="Named values, under those that you give: `thesis`, `sdag-a` to `sdag-f`, or "
+        "several, as in `thesis,sdag-b`.",
     )
     valid: str | None = Field(None, description="Validation data. Unset: the data's, or split off.")
     test: str | None = Field(None, description="Test data. Unset: the data's, or split off.")

@@ -7,7 +7,7 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
-from phylon.engine.protocols import Birth, Evaluation, Individual, Job, Strategy
+from phylon.engine.protocols import Birth, Evaluation, Individual, Job, Member, Strategy
 from phylon.genomes.base import Change, Genome, Loader, Space
 from phylon.store.checkpoints import Checkpoint
 
@@ -20,8 +20,10 @@ class Step:
         last: Checkpoint,
         seed: int,
         space: Loader,
-        evaluate: Callable[[Sequence[Job]], list[Evaluation]],
+        ancestors: Sequence[Member],
+        evaluate: Callable[[Sequence[Job], bool], list[Evaluation]],
     ) -> None:
+        self.ancestors = ancestors
         self.generation, self.population = last.generations, last.members
         self.seed, self.space = seed, cast(Space[Any], space)  # the plan has checked its type
         self.rng = Random(f"{seed}/{self.generation}")
@@ -39,8 +41,8 @@ class Step:
         self.births.append(Birth(individual, operator, dict(parents or {}), tuple(changes)))
         return individual
 
-    def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
-        return self._evaluate(jobs)
+    def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
+        return self._evaluate(jobs, final)
 
     def take(self, strategy: Strategy[Any]) -> Checkpoint:
         # The state is read from its JSON even when nothing was interrupted, so that a resumed

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from phylon.engine.protocols import Failure, Job
-from phylon.genomes.base import Loader
+from phylon.genomes.base import Loader, digest
 from phylon.settings import Settings
 
 Row = dict[str, Any]
@@ -29,6 +29,10 @@ class Dataset:
     description: str
     fingerprints: Mapping[str, str]
     split: Mapping[str, Sequence[int | str]]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.fingerprints, self.split])
 
 
 @dataclass(frozen=True)
@@ -106,13 +110,17 @@ class Trainer(ABC):
     settings_type: ClassVar[type[Settings]]
     default_strategy: ClassVar[str]
     reads: ClassVar[str]  # for the message to a user whose data no trainer accepts
+    reading_settings: ClassVar[Sequence[str]] = ()  # only these can make `__init__` refuse the data
 
     settings: Settings  # with every automatic value resolved
     dataset: Dataset
     space: Loader
     default_workers: int
-    closing_seconds = 4.0  # for the test score and the export, which follow the last epoch
+    export_seconds = 3.0  # for saving its model in MLflow, which follows the last epoch
     hardware: Mapping[str, str] = {}  # recorded with the run
+    interface: str | None = None  # weights carry over only between data with the same one
+    # Validation metrics that can be compared across settings, and whether higher is better.
+    objectives: Mapping[str, bool] = {"accuracy": True, "balanced_accuracy": True, "loss": False}
 
     candidates: Runner
     final: Runner  # takes the option `epochs`, and gives the model as its artifact

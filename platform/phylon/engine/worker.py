@@ -50,13 +50,14 @@ def serve() -> None:
 
     from phylon.engine.executor import Reporter  # after the listener, which guards slow imports
 
-    runners: dict[int, Runner] = {}
+    runners: list[Runner] = []
     while True:
         try:
             number, runner, task, snapshot_seconds = pickle.loads(orders.get())
-            runner = runners.setdefault(number, runner)
+            if runner is not None:
+                runners[number:] = [runner]  # a new run counts from 0, which frees the old data
             send(Started())
-            for outcome in runner.run([task], Reporter(send, snapshot_seconds)):
+            for outcome in runners[number].run([task], Reporter(send, snapshot_seconds)):
                 send(outcome)
         except Exception:
             send(Raised(traceback.format_exc()))

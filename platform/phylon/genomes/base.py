@@ -9,10 +9,14 @@ from functools import cached_property
 from random import Random
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
+_CANONICAL = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
+)
+
 
 def canonical_json(value: Any) -> str:
     """One spelling for one value, whatever the order in which its keys were set."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return _CANONICAL.encode(value)
 
 
 def digest(value: Any) -> str:

@@ -50,6 +50,7 @@ class BlockDag(Genome):
     kind = "block_dag"
 
     blocks: tuple[Block, ...]
+    global_pool: bool = True  # without it, the linear layer reads every position
 
     def __post_init__(self) -> None:
         if not self.blocks:
@@ -60,10 +61,12 @@ class BlockDag(Genome):
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> Self:
-        return cls(tuple(Block(**g | {"inputs": tuple(g["inputs"])}) for g in spec["genes"]))
+        blocks = tuple(Block(**g | {"inputs": tuple(g["inputs"])}) for g in spec["genes"])
+        return cls(blocks, spec.get("global_pool", True))
 
     def spec(self) -> dict[str, Any]:
-        return {"genes": [block.spec() for block in self.blocks]}
+        tail = {} if self.global_pool else {"global_pool": False}
+        return {"genes": [block.spec() for block in self.blocks], **tail}
 
     @property
     def ends(self) -> list[int]:

@@ -44,6 +44,12 @@ class BlockChoices(Settings):
     deletion_weight: NonNegativeFloat = Field(
         1.0, description="How likely a deletion is, where each other mutation has 1."
     )
+    mutate_within_caps: bool = Field(
+        False, description="Skip a mutation that gives a genome over a size cap, which would fail."
+    )
+    global_pool: bool = Field(
+        True, description="Average over height and width before the linear layer."
+    )
 
     @field_validator("conv_kernels", "separable_kernels")
     @classmethod
@@ -74,7 +80,8 @@ def random_block(position: int, choices: BlockChoices, rng: Random) -> Block:
 
 def random_genome(choices: BlockChoices, rng: Random) -> BlockDag:
     length = rng.randint(choices.min_genes, choices.max_genes)
-    return BlockDag(tuple(random_block(position, choices, rng) for position in range(length)))
+    blocks = tuple(random_block(position, choices, rng) for position in range(length))
+    return BlockDag(blocks, choices.global_pool)
 
 
 def cross(outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
@@ -82,14 +89,18 @@ def cross(outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list
     shorter = min(len(outer.blocks), len(inner.blocks))
     start = rng.randrange(shorter)
     stop = rng.randint(start + 1, shorter)
-    child = BlockDag(outer.blocks[:start] + inner.blocks[start:stop] + outer.blocks[stop:])
-    return child, [Change("crossover", {"start": start, "stop": stop})]
+    blocks = outer.blocks[:start] + inner.blocks[start:stop] + outer.blocks[stop:]
+    return replace(outer, blocks=blocks), [Change("crossover", {"start": start, "stop": stop})]
 
 
 def mutate(
-    genome: BlockDag, positions: Collection[int], choices: BlockChoices, rng: Random
+    genome: BlockDag,
+    positions: Collection[int],
+    choices: BlockChoices,
+    rng: Random,
+    is_allowed: Callable[[BlockDag], bool] = lambda genome: True,
 ) -> tuple[BlockDag, list[Change]]:
-    """Apply one mutation to the gene at each of `positions`.
+    """Apply one mutation to the gene at each of `positions`, if its result is allowed.
 
     Each change's position refers to the genome as the changes before it left it.
     """
@@ -99,9 +110,11 @@ def mutate(
         position, length = original + growth, len(genome.blocks)
         weights = _possible_mutations(genome, position, choices)
         [kind] = rng.choices(list(weights), list(weights.values()))
-        genome, detail = MUTATIONS[kind](genome, position, choices, rng)
-        changes.append(Change(kind, detail))
-        growth += len(genome.blocks) - length
+        mutant, detail = MUTATIONS[kind](genome, position, choices, rng)
+        if is_allowed(mutant):
+            genome = mutant
+            changes.append(Change(kind, detail))
+            growth += len(genome.blocks) - length
     return genome, changes
 
 
@@ -129,7 +142,8 @@ def change_depth(genome: BlockDag, position: int, choices: BlockChoices, rng: Ra
 def delete(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
     """The deleted gene's readers go to the gene before it."""
     blocks = genome.blocks[:position] + _follow(genome.blocks[position + 1 :], position, -1)
-    return BlockDag(blocks), {"position": position, "block": genome.blocks[position].spec()}
+    detail = {"position": position, "block": genome.blocks[position].spec()}
+    return replace(genome, blocks=blocks), detail
 
 
 def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
@@ -138,7 +152,7 @@ def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) 
     at = position + (side == "after")
     block = random_block(at, choices, rng)
     blocks = (*genome.blocks[:at], block, *_follow(genome.blocks[at:], position, +1))
-    return BlockDag(blocks), {"position": at, "side": side, "block": block.spec()}
+    return replace(genome, blocks=blocks), {"position": at, "side": side, "block": block.spec()}
 
 
 MUTATIONS: dict[str, Callable[[BlockDag, int, BlockChoices, Random], Mutant]] = {
@@ -167,7 +181,7 @@ def _alter(genome: BlockDag, position: int, field: str, value: Any) -> Mutant:
     new = replace(old, **{field: value})
     blocks = (*genome.blocks[:position], new, *genome.blocks[position + 1 :])
     detail = {"position": position, "from": old.spec()[field], "to": new.spec()[field]}
-    return BlockDag(blocks), detail
+    return replace(genome, blocks=blocks), detail
 
 
 def _follow(blocks: tuple[Block, ...], first: int, shift: int) -> tuple[Block, ...]:

@@ -21,11 +21,12 @@ class Shape(NamedTuple):
 
 
 class Size(NamedTuple):
-    """Parameters, and for one image the multiply-adds and the values that the layers write."""
+    """Multiply-adds and activations, the values that the layers write, are for one image."""
 
     params: int
     madds: int
     activations: int
+    blocks: int
 
 
 def envelope(shapes: Sequence[Shape]) -> Shape:
@@ -48,7 +49,8 @@ def shapes(genome: BlockDag, image: Shape) -> dict[int, Shape]:
 
 def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
     shape_at = shapes(genome, image)
-    features = max(shape_at[end].channels for end in genome.ends)
+    tail = envelope([shape_at[end] for end in genome.ends])
+    features = tail.channels if genome.global_pool else tail.volume
     params, madds, activations = (features + 1) * classes, features * classes, 0
     for position, block in enumerate(genome.blocks):
         source, output = shape_at[block.inputs[0]], shape_at[position]
@@ -63,7 +65,7 @@ def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
         params += weights + 3 * block.depth  # a bias, and batch norm's scale and shift
         madds += weights * output.area
         activations += output.volume  # batch norm's; ReLU works in place
-    return Size(params, madds, activations)
+    return Size(params, madds, activations, len(genome.blocks))
 
 
 def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:

@@ -1,9 +1,9 @@
 """The search space of block DAGs for one kind of image: the operators, and the size caps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
-from typing import Any
+from typing import Any, Self
 
 from phylon.genomes import block_operators as operators
 from phylon.genomes.base import Change
@@ -31,6 +31,11 @@ class BlockSpace:
                 return f"{found:,} {name}, over max_{name} = {cap:,}"
         return None
 
+    def of_length(self, genes: int) -> Self:
+        """The same space, whose random genomes have exactly this many genes."""
+        lengths = {"min_genes": genes, "max_genes": genes}
+        return replace(self, choices=self.choices.model_copy(update=lengths))
+
     def load(self, spec: Mapping[str, Any]) -> BlockDag:
         return BlockDag.from_spec(spec)
 
@@ -42,13 +47,17 @@ class BlockSpace:
         return genome
 
     def mutate(self, genome: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
-        return operators.mutate(genome, [rng.randrange(len(genome.blocks))], self.choices, rng)
+        positions = [rng.randrange(len(genome.blocks))]
+        return operators.mutate(genome, positions, self.choices, rng, self._is_allowed)
 
     def mutate_genes(
         self, genome: BlockDag, probability: float, rng: Random
     ) -> tuple[BlockDag, list[Change]]:
         positions = [p for p in range(len(genome.blocks)) if rng.random() < probability]
-        return operators.mutate(genome, positions, self.choices, rng)
+        return operators.mutate(genome, positions, self.choices, rng, self._is_allowed)
 
     def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
         return operators.cross(outer, inner, rng)
+
+    def _is_allowed(self, mutant: BlockDag) -> bool:
+        return not (self.choices.mutate_within_caps and self.excess(mutant))

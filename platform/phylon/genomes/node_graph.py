@@ -11,6 +11,7 @@ number that is the same in every individual, with no table to keep.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -52,8 +53,7 @@ class NodeGraph(Genome):
         return cls(spec["inputs"], spec["outputs"], tuple(map(tuple, spec["nodes"])))
 
     def spec(self) -> dict[str, Any]:
-        nodes = [list(sources) for sources in self.nodes]
-        return {"inputs": self.inputs, "outputs": self.outputs, "nodes": nodes}
+        return {"inputs": self.inputs, "outputs": self.outputs, "nodes": self.nodes}
 
 
 class Edges(NamedTuple):
@@ -88,22 +88,26 @@ class Wiring:
 
     @cached_property
     def hidden(self) -> list[int]:
-        ids = np.concatenate(ends(self.active["innovation"]))
-        return sorted(set(ids[(ids >= FIRST_HIDDEN) & (ids < FIRST_OUTPUT)].tolist()))
+        return self.ids[self.inputs + 1 : -self.outputs]
 
-    @property
+    @cached_property
     def ids(self) -> list[int]:
+        sources, targets = self._ends
         outputs = range(FIRST_OUTPUT, FIRST_OUTPUT + self.outputs)
-        return [*range(self.inputs + 1), *self.hidden, *outputs]
+        return sorted({*range(self.inputs + 1), *sources.tolist(), *targets.tolist(), *outputs})
+
+    @cached_property
+    def _ends(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        return ends(self.active["innovation"])
 
     def edges(self) -> Edges:
-        ids = np.array(self.ids)
-        sources, targets = ends(self.active["innovation"])
+        ids, (sources, targets) = np.array(self.ids), self._ends
         return Edges(ids.searchsorted(sources), ids.searchsorted(targets), len(ids))
 
     def genome(self) -> NodeGraph:
         edges = self.edges()
-        nodes: list[list[int]] = [[] for _ in range(edges.nodes)]
-        for source, target in zip(edges.sources.tolist(), edges.targets.tolist(), strict=True):
-            nodes[target].append(source)
-        return NodeGraph(self.inputs, self.outputs, tuple(map(tuple, nodes[self.inputs + 1 :])))
+        sources = tuple(edges.sources.tolist())
+        starts = edges.targets.searchsorted(np.arange(self.inputs + 1, edges.nodes + 1)).tolist()
+        return NodeGraph(
+            self.inputs, self.outputs, tuple(sources[a:b] for a, b in pairwise(starts))
+        )

@@ -22,6 +22,8 @@ Mutant = tuple[Wiring, list[Change]]
 
 # In a nearly full graph, a free pair of nodes may not be found. The mutation is then smaller.
 ATTEMPTS = 20
+# NumPy copies records field by field, and plain bytes many times faster.
+RAW = np.dtype((np.void, LINK.itemsize))
 
 
 def perceptron(inputs: int, outputs: int, bias: float, rng: Random) -> Wiring:
@@ -74,13 +76,14 @@ def add_silent_node(wiring: Wiring, fan_in: int, rng: Random) -> Mutant:
 def add_connections(wiring: Wiring, count: int, deviation: float, rng: Random) -> Mutant:
     ids, taken = wiring.ids, set(wiring.active["innovation"].tolist())
     added: dict[int, float] = {}
+    targets = ids[wiring.inputs + 1 :]
     for _ in range(count * ATTEMPTS):
-        target = rng.choice(ids[wiring.inputs + 1 :])
+        target = rng.choice(targets)
         source = ids[rng.randrange(bisect_left(ids, min(target, FIRST_OUTPUT)))]
-        if innovation(source, target) not in taken:
-            added[innovation(source, target)] = rng.gauss(0, deviation)
-        if len(added) == count:
-            break
+        if (number := innovation(source, target)) not in taken:
+            added[number] = rng.gauss(0, deviation)
+            if len(added) == count:
+                break
     if not added:
         return wiring, []
     return _edit(wiring, added), [Change("connect", {"on": sorted(added)})]
@@ -90,7 +93,8 @@ def prune(wiring: Wiring, count: int, among: float, rng: Random) -> Mutant:
     """Switch off `count` connections, drawn from the share `among` with the smallest weights."""
     weakest = wiring.active["innovation"][np.abs(wiring.active["weight"]).argsort(kind="stable")]
     pool = weakest[: max(count, math.ceil(among * len(weakest)))].tolist()
-    return _switch_off(wiring, rng.sample(pool, min(count, len(weakest) - 1)), "prune")
+    spare = max(0, len(weakest) - 1)  # trimming can leave none at all
+    return _switch_off(wiring, rng.sample(pool, min(count, spare)), "prune")
 
 
 def prune_node(wiring: Wiring, rng: Random) -> Mutant:
@@ -135,7 +139,13 @@ def _switch_off(wiring: Wiring, numbers: Collection[int], kind: str) -> Mutant:
 
 def _edit(wiring: Wiring, added: Mapping[int, float], off: Collection[int] = ()) -> Wiring:
     """An added connection takes the place of an inactive one with its number."""
-    links = {link[0]: link for link in wiring.links.tolist()}
-    links |= {number: (number, links[number][1], False, False) for number in off}
-    links |= {number: (number, weight, True, True) for number, weight in added.items()}
-    return wiring.with_links(np.array(sorted(links.values()), LINK))
+    links = wiring.links.view(RAW)
+    if added:
+        new = np.array([(number, weight, True, True) for number, weight in added.items()], LINK)
+        links = np.concatenate([new.view(RAW), links])
+    firsts = np.unique(links.view(LINK)["innovation"], return_index=True)[1]
+    edited = links[firsts].view(LINK)
+    if off:
+        places = edited["innovation"].searchsorted(list(off))
+        edited["active"][places] = edited["novel"][places] = False
+    return wiring.with_links(edited)

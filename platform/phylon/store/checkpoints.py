@@ -12,6 +12,7 @@ from phylon.genomes.base import Loader
 from phylon.store.database import Database
 from phylon.store.evaluations import add_genomes, evaluation_from
 from phylon.store.models import (
+    AncestorRow,
     Base,
     EvaluationRow,
     GenerationRow,
@@ -68,12 +69,6 @@ class Checkpoints:
             self._insert(session, MemberRow, members)
 
     def latest(self, space: Loader) -> Checkpoint:
-        def member(individual: IndividualRow, spec: Any, evaluation: EvaluationRow) -> Member:
-            return Member(
-                Individual(individual.number, space.load(spec), individual.born),
-                evaluation_from(evaluation),
-            )
-
         with self.database.read() as session:
             last = last_generation(session, self.run_id)
             if last is None:
@@ -87,11 +82,12 @@ class Checkpoints:
                 .where(MemberRow.run_id == self.run_id, MemberRow.generation == last.number)
                 .order_by(MemberRow.slot)
             )
-            members = tuple(member(*slot) for slot in slots)
+            members = tuple(_member(space, *slot) for slot in slots)
             champion = None
             if last.champion is not None:
                 individual = session.get_one(IndividualRow, (self.run_id, last.champion))
-                champion = member(
+                champion = _member(
+                    space,
                     individual,
                     session.get_one(GenomeRow, individual.genome).spec,
                     session.get_one(EvaluationRow, last.champion_evaluation_id),
@@ -106,6 +102,19 @@ class Checkpoints:
                 last.is_last,
             )
 
+    def ancestors(self, space: Loader) -> list[Member]:
+        with self.database.read() as session:
+            rows = session.execute(
+                select(IndividualRow, GenomeRow.spec, EvaluationRow)
+                .select_from(AncestorRow)
+                .join(IndividualRow)
+                .join(GenomeRow, GenomeRow.hash == IndividualRow.genome)
+                .join(EvaluationRow, EvaluationRow.id == AncestorRow.evaluation_id)
+                .where(AncestorRow.run_id == self.run_id)
+                .order_by(AncestorRow.source_run_id, AncestorRow.individual)
+            )
+            return [_member(space, row, spec, result, row.run_id) for row, spec, result in rows]
+
     def _add_births(self, session: Session, births: Sequence[Birth]) -> None:
         individuals, parents, mutations = [], [], []
         for birth in births:
@@ -119,7 +128,12 @@ class Checkpoints:
                 }
             )
             parents += [
-                {"child": number, "role": role, "parent_run_id": self.run_id, "parent": each.number}
+                {
+                    "child": number,
+                    "role": role,
+                    "parent_run_id": each.run_id or self.run_id,
+                    "parent": each.number,
+                }
                 for role, each in birth.parents.items()
             ]
             mutations += [
@@ -136,6 +150,14 @@ class Checkpoints:
             session.connection().execute(
                 insert(table), [row | {"run_id": self.run_id} for row in rows]
             )
+
+
+def _member(
+    space: Loader, row: IndividualRow, spec: Any, result: EvaluationRow, run_id: int | None = None
+) -> Member:
+    return Member(
+        Individual(row.number, space.load(spec), row.born, run_id), evaluation_from(result)
+    )
 
 
 def last_generation(session: Session, run_id: int) -> GenerationRow | None:

@@ -46,6 +46,7 @@ class Database:
         )
         event.listen(self._engine, "connect", _configure)
         event.listen(self._engine, "begin", _begin)
+        self._writing = self._engine.execution_options(writes=True)
         # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
         self._writer = FileLock(f"{file}.lock")
 
@@ -60,7 +61,7 @@ class Database:
         """One transaction, committed when the block ends."""
         with (
             self._writer,
-            Session(self._engine.execution_options(writes=True), expire_on_commit=False) as session,
+            Session(self._writing, expire_on_commit=False) as session,
             session.begin(),
         ):
             yield session

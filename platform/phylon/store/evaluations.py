@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import insert, or_, select
+from sqlalchemy import Row, bindparam, insert, or_, select
 from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Evaluation, Failure
@@ -17,6 +17,15 @@ from phylon.store.models import EvaluationRow, GenomeRow
 # Databases limit the parameters of one statement.
 CHUNK = 500
 
+# These run for every generation, which may take only milliseconds, so they are built once.
+CACHED = select(EvaluationRow).where(
+    EvaluationRow.key.in_(bindparam("keys")),
+    or_(
+        EvaluationRow.failure.is_(None), *(EvaluationRow.failure == f for f in Failure if f.repeats)
+    ),
+)
+KNOWN = select(GenomeRow.hash).where(GenomeRow.hash.in_(bindparam("hashes")))
+
 
 @dataclass(frozen=True)
 class EvaluationLog:
@@ -26,17 +35,11 @@ class EvaluationLog:
 
     def cached(self, keys: Sequence[str]) -> dict[str, Evaluation]:
         """The results that any run has stored for these keys, and that can be used again."""
-        reusable = or_(
-            EvaluationRow.failure.is_(None),
-            EvaluationRow.failure.in_([failure for failure in Failure if failure.repeats]),
-        )
         with self.database.read() as session:
             return {
                 row.key: evaluation_from(row)
                 for chunk in _chunks(keys)
-                for row in session.scalars(
-                    select(EvaluationRow).where(EvaluationRow.key.in_(chunk), reusable)
-                )
+                for row in session.connection().execute(CACHED, {"keys": chunk})
                 if row.artifact is None or self.artifacts.is_whole(row.artifact)
             }
 
@@ -50,7 +53,9 @@ class EvaluationLog:
             added = insert(EvaluationRow).returning(EvaluationRow.key, EvaluationRow.id)
             ids = {row.key: row.id for row in session.connection().execute(added, rows)}
         return {
-            o.key: Evaluation(ids[o.key], o.fitness, o.params, o.metrics, o.error, o.weights)
+            o.key: Evaluation(
+                ids[o.key], o.fitness, o.params, o.metrics, o.error, o.weights, bool(o.artifact)
+            )
             for _, o in finished
         }
 
@@ -75,14 +80,16 @@ class EvaluationLog:
         }
 
 
-def evaluation_from(row: EvaluationRow) -> Evaluation:
-    return Evaluation(row.id, row.fitness, row.params, row.metrics, row.error, row.weights)
+def evaluation_from(row: EvaluationRow | Row[Any]) -> Evaluation:
+    return Evaluation(
+        row.id, row.fitness, row.params, row.metrics, row.error, row.weights, bool(row.artifact)
+    )
 
 
 def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
     new = {genome.hash: genome for genome in genomes}
     for chunk in _chunks(list(new)):
-        for known in session.scalars(select(GenomeRow.hash).where(GenomeRow.hash.in_(chunk))):
+        for known in session.connection().scalars(KNOWN, {"hashes": chunk}):
             del new[known]
     if new:
         rows = [{"hash": g.hash, "kind": g.kind, "spec": g.spec()} for g in new.values()]

@@ -79,7 +79,7 @@ class Snapshots:
 
 @contextmanager
 def try_lock(path: Path, seconds: float = 0) -> Iterator[bool]:
-    """Gives whether the lock was free. The system frees it when its holder dies."""
+    """Gives whether the lock came free in time; -1 is for ever. Its holder's death frees it."""
     lock = FileLock(path)
     try:
         lock.acquire(timeout=seconds)

@@ -17,8 +17,11 @@ from sqlalchemy import (
     MetaData,
     Text,
     TypeDecorator,
+    UniqueConstraint,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+_ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
 
 
 def now() -> datetime:
@@ -31,7 +34,7 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str:
-        return json.dumps(value, allow_nan=False)
+        return _ENCODER.encode(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)
@@ -64,8 +67,56 @@ class DatasetRow(Base):
     split: Mapped[Any] = mapped_column(Json, nullable=False)
 
 
+class SweepRow(Base):
+    __tablename__ = "core_sweeps"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    uid: Mapped[str] = mapped_column(unique=True)  # names its locks and its MLflow run
+    name: Mapped[str] = mapped_column(unique=True)
+    trainer: Mapped[str]
+    definition: Mapped[Any] = mapped_column(Json, nullable=False)  # the file, as last run
+    datasets: Mapped[Any] = mapped_column(Json, nullable=False)  # one for each way to read the data
+    metric: Mapped[str]
+    direction: Mapped[str]
+    mlflow_run_id: Mapped[str | None]
+    started_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class TrialRow(Base):
+    """A point of a sweep, which has a run for each seed."""
+
+    __tablename__ = "core_trials"
+    __table_args__ = (UniqueConstraint("sweep_id", "number"), UniqueConstraint("sweep_id", "key"))
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    sweep_id: Mapped[int] = mapped_column(ForeignKey("core_sweeps.id"))
+    number: Mapped[int]
+    key: Mapped[str]
+    choices: Mapped[Any] = mapped_column(Json, nullable=False)  # by axis, as Optuna sees them
+    status: Mapped[str]
+    # By seed. They are kept here because a run that is reopened gets another score.
+    scores: Mapped[Any] = mapped_column(Json, nullable=False)
+    value: Mapped[float | None]
+    spread: Mapped[float | None]
+    error: Mapped[str | None]
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
+
+
+class TrialParamRow(Base):
+    __tablename__ = "core_trial_params"
+
+    trial_id: Mapped[int] = mapped_column(ForeignKey("core_trials.id"), primary_key=True)
+    setting: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int]
+    exact: Mapped[Any] = mapped_column(Json, nullable=False)
+    value: Mapped[str]
+    number: Mapped[float | None]
+
+
 class RunRow(Base):
     __tablename__ = "core_runs"
+    __table_args__ = (UniqueConstraint("trial_id", "seed"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     uid: Mapped[str] = mapped_column(unique=True)  # names its lock, snapshots and MLflow run
@@ -76,11 +127,12 @@ class RunRow(Base):
     dataset: Mapped[str] = mapped_column(ForeignKey("core_datasets.fingerprint"))
     seed: Mapped[int] = mapped_column(BigInteger)
     settings: Mapped[Any] = mapped_column(Json, nullable=False)
+    given: Mapped[Any] = mapped_column(Json, nullable=False)  # the names of those not left to us
     environment: Mapped[Any] = mapped_column(Json, nullable=False)
     status: Mapped[str]
     stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening
     error: Mapped[str | None]
-    sweep: Mapped[str | None]
+    trial_id: Mapped[int | None] = mapped_column(ForeignKey("core_trials.id"))
     mlflow_run_id: Mapped[str | None]
     seconds: Mapped[float] = mapped_column(default=0.0)
     started_at: Mapped[datetime] = mapped_column(default=now)
@@ -103,6 +155,18 @@ class IndividualRow(Base):
     genome: Mapped[str] = mapped_column(ForeignKey("core_genomes.hash"), index=True)
     born: Mapped[int]
     operator: Mapped[str]
+
+
+class AncestorRow(Base):
+    """An individual of another run, from which this run starts."""
+
+    __tablename__ = "core_ancestors"
+    __table_args__ = (_individual("individual", run="source_run_id"),)
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), primary_key=True)
+    source_run_id: Mapped[int] = mapped_column(primary_key=True)
+    individual: Mapped[int] = mapped_column(primary_key=True)
+    evaluation_id: Mapped[int] = mapped_column(ForeignKey("core_evaluations.id"))
 
 
 class ParentRow(Base):

@@ -19,6 +19,8 @@ from phylon.store.models import (
     MutationRow,
     ParentRow,
     RunRow,
+    SweepRow,
+    TrialRow,
 )
 
 
@@ -29,6 +31,7 @@ def summary(session: Session, run: RunRow) -> Row:
     return {
         "name": run.name,
         "status": run.status,
+        "sweep": sweep.name if (sweep := sweep_of(session, run)) else None,
         "strategy": run.strategy,
         "data": run.data,
         "data_description": session.scalar(
@@ -47,6 +50,55 @@ def summary(session: Session, run: RunRow) -> Row:
         "started_at": run.started_at.isoformat(" ", "seconds"),
         "settings": run.settings,
     }
+
+
+def sweep_of(session: Session, run: RunRow) -> SweepRow | None:
+    return session.scalar(select(SweepRow).join(TrialRow).where(TrialRow.id == run.trial_id))
+
+
+def awaits_score(session: Session, run: RunRow) -> bool:
+    """Whether it is a sweep's run that the sweep has yet to score."""
+    if run.trial_id is None:
+        return False
+    return str(run.seed) not in session.get_one(TrialRow, run.trial_id).scores
+
+
+def champion_metrics(session: Session, run_id: int) -> dict[int, Row]:
+    """The validation metrics of the champion so far, for each generation that has one."""
+    rows = session.execute(
+        select(GenerationRow.number, EvaluationRow.metrics)
+        .join(EvaluationRow)
+        .where(GenerationRow.run_id == run_id)
+        .order_by(GenerationRow.number)
+    )
+    return {row.number: row.metrics for row in rows}
+
+
+def curves(session: Session, run_id: int) -> list[tuple[int, list[Row]]]:
+    """Each slot's generation and its curve by epoch, which is empty for a failure."""
+    rows = session.execute(
+        select(MemberRow.generation, EvaluationRow.curve)
+        .join(EvaluationRow)
+        .where(MemberRow.run_id == run_id)
+        .order_by(MemberRow.generation, MemberRow.slot)
+    )
+    return [(generation, curve) for generation, curve in rows]
+
+
+def living(
+    session: Session, run_id: int, *, individual: int | None = None, generation: int | None = None
+) -> dict[int, int]:
+    """Those that did not fail, each with its evaluation, or its last final training's."""
+    slots = select(MemberRow.individual, MemberRow.evaluation_id).join(EvaluationRow)
+    chosen = (
+        MemberRow.generation == generation
+        if individual is None
+        else MemberRow.individual == individual
+    )
+    slots = slots.where(MemberRow.run_id == run_id, chosen, EvaluationRow.fitness.is_not(None))
+    found = {slot.individual: slot.evaluation_id for slot in session.execute(slots)}
+    trained = {final.individual: result.id for final, result in finished_finals(session, run_id)}
+    return {number: trained.get(number, result) for number, result in found.items()}
 
 
 def champion(session: Session, generation: GenerationRow | None) -> Row | None:
@@ -82,10 +134,15 @@ def ancestry(session: Session, run_id: int, number: int) -> list[Row]:
     numbers = select(family.c.number)
 
     parents: dict[int, dict[str, int]] = defaultdict(dict)
-    for link in session.scalars(
-        select(ParentRow).where(ParentRow.run_id == run_id, ParentRow.child.in_(numbers))
+    parent_runs: dict[int, str] = {}
+    for link, parent_run in session.execute(
+        select(ParentRow, RunRow.name)
+        .join(RunRow, RunRow.id == ParentRow.parent_run_id)
+        .where(ParentRow.run_id == run_id, ParentRow.child.in_(numbers))
     ):
         parents[link.child][link.role] = link.parent
+        if link.parent_run_id != run_id:
+            parent_runs[link.child] = parent_run
 
     changes: dict[int, list[dict[str, Any]]] = defaultdict(list)
     for change in session.scalars(
@@ -114,6 +171,7 @@ def ancestry(session: Session, run_id: int, number: int) -> list[Row]:
             "born": individual.born,
             "operator": individual.operator,
             "parents": parents[individual.number],
+            "parent_run": parent_runs.get(individual.number),
             "mutations": changes[individual.number],
             "fitness": fitness,
             "params": params,

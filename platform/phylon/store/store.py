@@ -1,5 +1,6 @@
 """A workspace's database and files, and the runs in them."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
@@ -9,12 +10,11 @@ from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Dataset
 from phylon.errors import InputError, unknown
-from phylon.genomes.base import digest
 from phylon.store import schema
 from phylon.store.database import Database, database_file
 from phylon.store.files import Artifacts, Snapshots, try_lock
 from phylon.store.journal import Journal
-from phylon.store.models import DatasetRow, RunRow
+from phylon.store.models import AncestorRow, DatasetRow, RunRow
 
 
 class Store:
@@ -39,9 +39,11 @@ class Store:
     def journal(self, run: RunRow) -> Journal:
         return Journal(self.database, run.id, run.name)
 
-    def add_run(self, run: RunRow, dataset: Dataset, stem: str) -> None:
+    def add_run(
+        self, run: RunRow, dataset: Dataset, stem: str, ancestors: Sequence[AncestorRow] = ()
+    ) -> None:
         """A run without a name is given the first free one of `stem-1`, `stem-2` and so on."""
-        run.dataset = digest([dataset.fingerprints, dataset.split])
+        run.dataset = dataset.fingerprint
         with self.database.write() as session:
             names = _names(session)
             if run.name in names:
@@ -60,6 +62,10 @@ class Store:
             )
             session.flush()
             session.add(run)
+            session.flush()
+            for ancestor in ancestors:
+                ancestor.run_id = run.id
+            session.add_all(ancestors)
 
     def run(self, name: str) -> RunRow:
         with self.database.read() as session:
@@ -67,6 +73,10 @@ class Store:
             if run is None:
                 raise unknown("run", str(name), _names(session))
             return run
+
+    def has_run(self, name: str) -> bool:
+        with self.database.read() as session:
+            return session.scalar(select(RunRow.id).where(RunRow.name == name)) is not None
 
     def runs(self) -> list[RunRow]:
         with self.database.read() as session:

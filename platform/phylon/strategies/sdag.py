@@ -1,9 +1,9 @@
 """SDAG: a genetic algorithm with a slack tournament.
 
 Darnowsky 2022, Image Classification with Evolved Convolutional Neural Networks, algorithms 3.3
-and 3.9. Departures: everyone is evaluated, and not only those drawn for a tournament; a failed
-candidate loses to any other; and the slacks and the mutation rate are the best of the thesis's
-experiments, not those of its table 3.2.
+and 3.9, and the ageist tournament of section 4.3. Departures: everyone is evaluated, and not only
+those drawn for a tournament; a failed candidate loses to any other; and the slacks and the
+mutation rate are the best of the thesis's experiments, not those of its table 3.2.
 """
 
 from fractions import Fraction
@@ -14,6 +14,7 @@ from phylon.engine.protocols import (
     Evaluation,
     Generation,
     Individual,
+    Member,
     Search,
     Strategy,
     founders,
@@ -22,7 +23,11 @@ from phylon.engine.protocols import (
 
 
 class Sdag(Strategy[None]):
-    presets = {"thesis": {"population": 100, "generations": 100}}
+    presets = {
+        "thesis": {"population": 100, "generations": 100},
+        "sdag-e": {"ageism": 1},
+        "sdag-f": {"ageism": 0.5},
+    }
 
     population: int = Field(16, ge=2, le=100_000, description="Individuals in each generation.")
     elitism: float = Field(
@@ -37,11 +42,18 @@ class Sdag(Strategy[None]):
     std_slack: float = Field(
         0.001, ge=0, description="Nor does a smaller gap in the loss's standard deviation."
     )
+    ageism: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="Above 0, a tournament draws three and drops the oldest, by this share of each "
+        "age, rounded down.",
+    )
 
     def step(self, state: None, search: Search) -> Generation[None]:
         if not search.population:
             return Generation(scored(search, founders(search, self.population)), None)
-        elites = int(Fraction(str(self.elitism)) * self.population)  # in floats, 0.29 * 100 < 29
+        elites = floor_share(self.elitism, self.population)
         individuals = [self._elite(search) for _ in range(elites)]
         individuals += [self._child(search) for _ in range(self.population - elites)]
         return Generation(scored(search, individuals), None)
@@ -58,8 +70,16 @@ class Sdag(Strategy[None]):
             return std_gap > 0
         return (first.params or 0) < (second.params or 0)
 
+    def entrants(self, search: Search) -> list[Member]:
+        drawn = search.rng.choices(search.population, k=3 if self.ageism else 2)
+        if self.ageism:
+            ages = [search.generation - 1 - member.individual.born for member in drawn]
+            stages = [floor_share(self.ageism, age) for age in ages]
+            del drawn[stages.index(max(stages))]  # their order is random, and so are the ties
+        return drawn
+
     def _tournament(self, search: Search) -> Individual:
-        first, second = search.rng.choices(search.population, k=2)
+        first, second = self.entrants(search)
         return (first if self.beats(first.evaluation, second.evaluation) else second).individual
 
     def _elite(self, search: Search) -> Individual:
@@ -76,3 +96,7 @@ class Sdag(Strategy[None]):
         crossed, cut = search.space.cross(outer.genome, inner.genome, search.rng)
         genome, changes = search.space.mutate_genes(crossed, self.mutation_probability, search.rng)
         return search.birth(genome, "crossover", {"outer": outer, "inner": inner}, cut + changes)
+
+
+def floor_share(share: float, count: int) -> int:
+    return int(Fraction(str(share)) * count)  # in floats, 0.29 * 100 < 29

@@ -1,1 +1,1 @@
-"""MLflow as a mirror of the store: it may lag or fail, and is rebuilt from SQL."""
+"""MLflow and Optuna as mirrors of the store: they may lag or fail, and are rebuilt from SQL."""

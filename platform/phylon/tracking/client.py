@@ -1,17 +1,23 @@
 """Reaching a workspace's MLflow store. MLflow is slow to import, so it is imported here, late."""
 
+import json
 import logging
 import os
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 from sqlalchemy import URL
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
-EXPERIMENT = "phylon"
+EXPERIMENT, UID = "phylon", "phylon.uid"
+
+Point = tuple[str, float, datetime, int]
 
 DEFAULTS = {
     # Nothing leaves the machine unasked.
@@ -26,7 +32,7 @@ DEFAULTS = {
 
 
 def tracking_uri(workspace: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(workspace / "mlflow.db")
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(workspace / "mlflow.db")
 
 
 def is_server(uri: str) -> bool:
@@ -52,6 +58,38 @@ def connect(workspace: Path) -> tuple["MlflowClient", str]:
         return client, client.create_experiment(EXPERIMENT, artifacts, tags)
 
 
+def find_or_create(
+    client: "MlflowClient",
+    experiment: str,
+    uid: str,
+    name: str,
+    started_at: datetime,
+    more_tags: Callable[[], dict[str, str]],
+) -> "Run":
+    """A run that a user deleted in MLflow is found too, and so is not made again."""
+    from mlflow.entities import ViewType
+
+    if found := client.search_runs([experiment], f"tags.`{UID}` = '{uid}'", ViewType.ALL):
+        return found[0]
+    tags = {UID: uid, "mlflow.source.name": "phylon"} | more_tags()
+    return client.create_run(experiment, millis(started_at), tags, name)
+
+
+def log_points(client: "MlflowClient", run_id: str, points: Sequence[Point]) -> None:
+    """Points carry their stored times, so MLflow drops one that is sent again."""
+    from mlflow.entities import Metric
+
+    client.log_batch(run_id, [Metric(k, value, millis(at), step) for k, value, at, step in points])
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def millis(time: datetime) -> int:
+    return round(time.replace(tzinfo=UTC).timestamp() * 1000)
+
+
 def _create_store(file: Path) -> None:
     """A kill while MLflow makes its tables would leave them unusable, so it makes them aside."""
     if file.exists():
@@ -62,7 +100,7 @@ def _create_store(file: Path) -> None:
         leftover.unlink()
     # The name is new each time because MLflow keeps one engine for each URI.
     partial = file.with_name(f"mlflow.partial-{os.urandom(4).hex()}")
-    store = SqlAlchemyStore(_sqlite_uri(partial), (file.parent / "mlflow").as_uri())
+    store = SqlAlchemyStore(sqlite_uri(partial), (file.parent / "mlflow").as_uri())
     # Without WAL, the UI's reading would hold up a run's writing.
     with store.engine.connect() as connection:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
@@ -70,5 +108,5 @@ def _create_store(file: Path) -> None:
     partial.replace(file)
 
 
-def _sqlite_uri(file: Path) -> str:
+def sqlite_uri(file: Path) -> str:
     return URL.create("sqlite", database=str(file)).render_as_string()

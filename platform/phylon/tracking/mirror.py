@@ -1,25 +1,26 @@
 """Copies one run from SQL to MLflow, in a way that can be repeated and cut off at any point.
 
-The MLflow run is found by a tag, and two more tags say how much of it is there. Points carry their
-stored times, so MLflow drops one that is sent again.
+The MLflow run is found by a tag, and two more tags say how much of it is there.
 """
 
-import json
 import logging
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from phylon import plugins
 from phylon.engine.run_settings import Budget
+from phylon.errors import first_line
+from phylon.reports import tendency
 from phylon.store import queries
 from phylon.store.checkpoints import last_generation
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
 from phylon.store.store import Store
-from phylon.tracking.client import connect
+from phylon.store.sweeps import Ledger
+from phylon.tracking.client import Point, as_text, connect, find_or_create, log_points, millis
+from phylon.tracking.sweep_mirror import parent_run
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -27,13 +28,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("phylon")
 
-UID, GENERATIONS, FINALS = "phylon.uid", "phylon.generations", "phylon.finals"
+GENERATIONS, FINALS = "phylon.generations", "phylon.finals"
 STATUS = {"running": "RUNNING", "interrupted": "KILLED", "finished": "FINISHED", "failed": "FAILED"}
 
 SYNC_SECONDS = 2.0
 RETRY_SECONDS = 120.0
-
-Point = tuple[str, float, datetime, int]
 
 
 class Mirror:
@@ -79,21 +78,22 @@ class Mirror:
                     "MLflow is behind on %s: %s. The run is safe in SQL, and `phylon resume` or "
                     "`phylon ui` fills MLflow in later.",
                     self._name,
-                    str(error).partition("\n")[0].rstrip(".") or type(error).__name__,
+                    first_line(error),
                 )
             self._warned = True
             return False
         return True
 
     def _find_or_create(self, client: "MlflowClient", experiment: str, run: RunRow) -> "Run":
-        from mlflow.entities import ViewType
+        def nesting() -> dict[str, str]:
+            with self._store.database.read() as session:
+                sweep = queries.sweep_of(session, run)
+            if sweep is None:
+                return {}
+            parent = parent_run(client, experiment, Ledger.all(self._store)[sweep.name])
+            return {"mlflow.parentRunId": parent.info.run_id}
 
-        # A run that a user deleted in MLflow is found too, and so is not made again.
-        found = client.search_runs([experiment], f"tags.`{UID}` = '{run.uid}'", ViewType.ALL)
-        mirrored = found[0] if found else None
-        if mirrored is None:
-            tags = {UID: run.uid, "mlflow.source.name": "phylon"}
-            mirrored = client.create_run(experiment, _millis(run.started_at), tags, run.name)
+        mirrored = find_or_create(client, experiment, run.uid, run.name, run.started_at, nesting)
         if run.mlflow_run_id != mirrored.info.run_id:
             self._store.journal(run).set_mlflow_run(mirrored.info.run_id)
         return mirrored
@@ -104,10 +104,12 @@ class Mirror:
 
         run_id = mirrored.info.run_id
         params = {"data": run.data, **run.settings}
-        if new := [Param(k, _text(v)) for k, v in params.items() if k not in mirrored.data.params]:
+        if new := [
+            Param(k, as_text(v)) for k, v in params.items() if k not in mirrored.data.params
+        ]:
             client.log_batch(run_id, params=new)
         for limit in Budget.model_fields:
-            value = _text(run.settings[limit])
+            value = as_text(run.settings[limit])
             shown = mirrored.data.tags.get(
                 f"budget.{limit}", mirrored.data.params.get(limit, value)
             )
@@ -128,10 +130,20 @@ class Mirror:
             if name not in ("generation", "finished_at") and value is not None
         ]
         run_id = mirrored.info.run_id
-        _log_points(client, run_id, points)
+        log_points(client, run_id, points)
         if champion and champion["born"] >= first:
             client.log_dict(run_id, champion, "champion.json")
+        if run.strategy == "tendency":
+            self._copy_tendency(client, run_id, run)
         client.set_tag(run_id, GENERATIONS, first + len(rows))
+
+    def _copy_tendency(self, client: "MlflowClient", run_id: str, run: RunRow) -> None:
+        with self._store.database.read() as session:
+            found = tendency.report(session, run)
+        client.log_dict(run_id, found, "tendency.json")
+        with TemporaryDirectory() as folder:
+            Path(folder, "tendency.png").write_bytes(tendency.plot(found))
+            client.log_artifacts(run_id, folder)
 
     def _copy_finals(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
         with self._store.database.read() as session:
@@ -140,7 +152,7 @@ class Mirror:
         if len(finals) <= first:
             return
         run_id = mirrored.info.run_id
-        _log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
+        log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
         artifact = self._store.artifacts.read(str(finals[-1][1].artifact))
         with TemporaryDirectory() as folder:
             model = plugins.trainer_named(run.trainer).load_model(artifact)
@@ -155,7 +167,7 @@ class Mirror:
         if run.status == "running":
             client.update_run(mirrored.info.run_id, status)
         else:
-            client.set_terminated(mirrored.info.run_id, status, _millis(run.heartbeat_at))
+            client.set_terminated(mirrored.info.run_id, status, millis(run.heartbeat_at))
 
 
 def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
@@ -167,17 +179,3 @@ def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
     for epoch in result.curve:
         for name in epoch.keys() - {"epoch"}:
             yield f"final_{final.number}/{name}", epoch[name], final.finished_at, epoch["epoch"]
-
-
-def _log_points(client: "MlflowClient", run_id: str, points: list[Point]) -> None:
-    from mlflow.entities import Metric
-
-    client.log_batch(run_id, [Metric(k, value, _millis(at), step) for k, value, at, step in points])
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _millis(time: datetime) -> int:
-    return round(time.replace(tzinfo=UTC).timestamp() * 1000)

@@ -15,8 +15,10 @@ import psutil
 
 from phylon.errors import InputError, PhylonError
 from phylon.store.store import Store
+from phylon.store.sweeps import Ledger
 from phylon.tracking.client import connect, is_server, tracking_uri
 from phylon.tracking.mirror import Mirror
+from phylon.tracking.sweep_mirror import SweepMirror
 
 log = logging.getLogger("phylon")
 
@@ -47,7 +49,7 @@ def serve(store: Store, host: str, port: int | None) -> None:
 
 
 def catch_up(store: Store) -> str:
-    """Mirror every run that no coordinator is mirroring. Returns the experiment's id."""
+    """Mirror the sweeps, and each run that no coordinator has. Returns the experiment's id."""
     store.mark_killed_runs()
     try:
         _, experiment = connect(store.folder)
@@ -57,6 +59,9 @@ def catch_up(store: Store) -> str:
         with store.lock(run.uid) as was_free:
             if was_free:
                 Mirror(store, run).sync()
+    for ledger in Ledger.all(store).values():
+        own = ledger.runs().values()
+        SweepMirror(ledger).sync(is_over=all(run.status != "running" for run in own))
     return experiment
 
 

@@ -126,7 +126,7 @@ def test_crossover_takes_one_stretch_from_the_inner_parent(outer, inner, rng):
 
 
 def test_all_six_blocks_and_five_mutations_occur_at_the_asked_rate():
-    rng, space = Random(0), BlockSpace(CHOICES, Shape(3, 8, 8), 2, Size(10**9, 10**12, 10**12))
+    rng, space = Random(0), BlockSpace(CHOICES, Shape(3, 8, 8), 2, Size(10**9, 10**12, 10**12, 999))
     sample = [space.sample(rng) for _ in range(5000)]
     kinds = Counter(c.kind for g in sample for c in space.mutate_genes(g, 0.1, rng)[1])
     assert {block.op for genome in sample for block in genome.blocks} == set(ARITY)
@@ -156,5 +156,5 @@ def test_shapes_and_size_worked_out_by_hand():
 
 @given(rngs)
 def test_founders_fit_the_caps(rng):
-    space = BlockSpace(CHOICES, Shape(3, 32, 32), 10, Size(5000, 10**9, 10**9))
+    space = BlockSpace(CHOICES, Shape(3, 32, 32), 10, Size(5000, 10**9, 10**9, 999))
     assert space.measure(space.sample(rng)).params <= 5000

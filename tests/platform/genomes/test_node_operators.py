@@ -84,3 +84,11 @@ def test_growth_stays_within_the_limits(seed, mutation):
         wiring, _ = space.grow(wiring, rng)
         assert space.fits(wiring)
     assert not space.can_grow(wiring)
+
+
+def test_a_network_that_was_trimmed_to_nothing_can_be_pruned_and_grown():
+    rng, space = Random(0), NodeSpace(NodeChoices(max_params=50), 2, 1)
+    perceptron = space.perceptron(rng)
+    empty = perceptron.with_links(perceptron.links[:0])
+    assert space.prune(empty, rng) == (empty, [])
+    assert len(space.grow(empty, rng)[0].hidden) == 1

@@ -1,6 +1,7 @@
 """A block DAG as a PyTorch module."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +21,15 @@ class Network(nn.Module):
         super().__init__()
         shape_at = shapes(genome, image)
         self.inputs = [block.inputs for block in genome.blocks]
-        self.ends = genome.ends
+        self.ends, self.global_pool = genome.ends, genome.global_pool
         self.tail = envelope([shape_at[end] for end in self.ends])
         self.blocks = nn.ModuleList(
             _layer(block, shape_at[block.inputs[0]], shape_at[position])
             for position, block in enumerate(genome.blocks)
         )
-        self.linear = nn.Linear(self.tail.channels, classes)
+        self.linear = nn.Linear(
+            self.tail.channels if self.global_pool else self.tail.volume, classes
+        )
         self.register_buffer("mean", torch.zeros(image.channels))
         self.register_buffer("std", torch.ones(image.channels))
 
@@ -48,11 +51,15 @@ class Network(nn.Module):
             output = outputs[position] = block(*(outputs[source] for source in inputs))
             if self.training and output.requires_grad:
                 output.register_hook(_channels_last)
-        # Zero padding adds nothing to a channel's total, so the tail can pool before it pads.
-        totals = [outputs[end].sum(dim=(2, 3)) for end in self.ends]
-        features = torch.stack([_pad(total, [self.tail.channels]) for total in totals]).sum(dim=0)
-        logits: Tensor = self.linear(features / self.tail.area)
+        logits: Tensor = self.linear(self._features([outputs[end] for end in self.ends]))
         return logits
+
+    def _features(self, ends: Sequence[Tensor]) -> Tensor:
+        if not self.global_pool:
+            return reduce(torch.add, (_pad(end, self.tail) for end in ends)).flatten(1)
+        # Zero padding adds nothing to a channel's total, so the tail can pool before it pads.
+        totals = [_pad(end.sum(dim=(2, 3)), [self.tail.channels]) for end in ends]
+        return torch.stack(totals).sum(dim=0) / self.tail.area
 
 
 class Sum(nn.Module):

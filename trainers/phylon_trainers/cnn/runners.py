@@ -123,10 +123,10 @@ class CnnRunner(Runner):
 
 
 class CandidateRunner(CnnRunner):
-    """It is never given the test images."""
+    """It is never given the test images. A job's options override its recipe."""
 
     def _perform(self, task: Task, report: Report) -> Outcome:
-        return self._train(task, self.recipe, report)[1]
+        return self._train(task, replace(self.recipe, **task.job.options), report)[1]
 
 
 class FinalRunner(CnnRunner):

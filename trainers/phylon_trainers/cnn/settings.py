@@ -1,4 +1,4 @@
-"""The CNN trainer's settings. The defaults suit a laptop, and the preset `thesis` is SDAG's own."""
+"""The CNN trainer's settings. The defaults suit a laptop, and the presets are the SDAG thesis's."""
 
 import math
 from typing import Literal, Self
@@ -17,6 +17,18 @@ ACTIVATIONS_CAP = 250_000
 # One epoch of a small set is too few steps to tell candidates apart.
 FEWEST_SEEN = 2000
 
+SDAG_A = {
+    "blocks": ("conv", "separable", "max_pool"),
+    "conv_kernels": (3,),
+    "separable_kernels": (3,),
+    "deletion_weight": 0,
+    "min_genes": 1,
+    "max_genes": 1,
+    # Genomes that can only grow would all pass the caps in the end, and leave none to breed from.
+    "mutate_within_caps": True,
+}
+SDAG_B = SDAG_A | {"blocks": ("conv", "separable", "max_pool", "sum")}
+
 
 class CnnSettings(ImageSettings, BlockChoices):
     presets = {
@@ -32,7 +44,12 @@ class CnnSettings(ImageSettings, BlockChoices):
             "max_params": 100_000_000,
             "max_madds": 20_000_000_000,
             "max_activations": 20_000_000,
-        }
+        },
+        "sdag-a": SDAG_A,
+        "sdag-b": SDAG_B,
+        "sdag-c": SDAG_B | {"global_pool": False},
+        "sdag-d": {"global_pool": False},
+        "sdag-e": SDAG_B,
     }
 
     task: Literal["classification"] = Field("classification", description="The one task.")
@@ -49,6 +66,7 @@ class CnnSettings(ImageSettings, BlockChoices):
         description=f"The same for the values that layers write. Unset: {ACTIVATIONS_CAP:,}, "
         "scaled likewise.",
     )
+    max_blocks: int = Field(200, ge=1, le=10_000, description="The same for its blocks.")
 
     candidate_images: int = Field(
         4500, ge=2, description="Most training images for a candidate, balanced by class."
@@ -68,6 +86,9 @@ class CnnSettings(ImageSettings, BlockChoices):
         True, description="Raise and then lower a candidate's rate. Otherwise it is constant."
     )
 
+    final_images: int | None = Field(
+        None, ge=2, description="Most images for the final training, balanced by class. Unset: all."
+    )
     final_batch_size: int = Field(50, ge=2, description="Images in a batch of the final training.")
     final_learning_rate: float = Field(0.02, gt=0, description="Peak rate of its one cycle.")
     final_weight_decay: float = Field(0.05, ge=0, description="Its AdamW weight decay.")
@@ -110,7 +131,7 @@ class CnnSettings(ImageSettings, BlockChoices):
     def caps(self) -> Size:
         assert self.max_madds
         assert self.max_activations
-        return Size(self.max_params, self.max_madds, self.max_activations)
+        return Size(self.max_params, self.max_madds, self.max_activations, self.max_blocks)
 
     def candidate_recipe(self) -> Recipe:
         assert self.candidate_epochs

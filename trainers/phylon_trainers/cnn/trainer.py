@@ -20,6 +20,7 @@ class CnnTrainer(Trainer):
     settings_type = CnnSettings
     default_strategy = "sdag"
     reads = sources.READS
+    reading_settings = (*dataset.ImageSettings.model_fields, "device")
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
         device, cores = choose_device(settings.device), cpu_count()
@@ -49,12 +50,13 @@ class CnnTrainer(Trainer):
         )
         recipe = settings.final_recipe()
         hardware = Hardware(device, settings.final_threads or 1, settings.deterministic)
-        everything = {"train": data.train, "valid": data.valid, "test": data.test}
+        train = data.train
+        if settings.final_images:
+            train = first(settings.final_images, 1)["train"]
+        everything = {"train": train, "valid": data.valid, "test": data.test}
         self.final = FinalRunner(space, inputs, recipe, hardware, everything)
         sample = first(PACE_BATCHES * recipe.batch_size, 1)
-        self.pace = PaceRunner(
-            space, inputs, recipe, hardware, sample, len(data.train), len(data.valid)
-        )
+        self.pace = PaceRunner(space, inputs, recipe, hardware, sample, len(train), len(data.valid))
 
     @classmethod
     def accepts(cls, source: str) -> bool:

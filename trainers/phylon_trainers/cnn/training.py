@@ -43,6 +43,7 @@ class Recipe:
     label_smoothing: float = 0.0
     flip: bool = False
     shift: int = 0
+    scores_train: bool = False  # after each epoch, in place of the mean loss of its steps
 
 
 class Training:
@@ -118,6 +119,10 @@ class Training:
     def _end_epoch(self, steps: int) -> None:
         train_loss = self._loss_total.item() / steps
         self._loss_total.zero_()
+        if self.recipe.scores_train:
+            train_loss = score(logits_of(self.network, self.train.images), self.train.labels)[
+                "loss"
+            ]
         self.metrics = score(logits_of(self.network, self.valid.images), self.valid.labels)
         if not all(map(math.isfinite, [train_loss, *self.metrics.values()])):
             raise Diverged(f"the loss was not finite in epoch {len(self.curve) + 1}")

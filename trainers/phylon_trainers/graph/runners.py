@@ -152,6 +152,7 @@ class FinalRunner(GraphRunner):
                 {"epoch": epoch, "train_loss": train_loss, "valid_loss": valid_loss}
                 for epoch, (train_loss, valid_loss) in enumerate(losses[1:].tolist(), 1)
             ],
+            weights=model.wiring.to_bytes(),
             artifact=model.to_bytes(),
         )
 

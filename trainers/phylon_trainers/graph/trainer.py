@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from phylon.engine.trainer import Dataset, Sources, Trainer
 from phylon.errors import InputError
+from phylon.genomes.base import digest
 from phylon.genomes.node_space import NodeChoices, NodeSpace
 from phylon_trainers.graph.fitting import Recipe
 from phylon_trainers.graph.kernel import Examples
@@ -52,8 +53,9 @@ class GraphTrainer(Trainer):
     settings_type = GraphSettings
     default_strategy = "greedy"
     reads = sources.READS
+    reading_settings = (*TableSettings.model_fields, "max_params")
     default_workers = 1
-    closing_seconds = 6.0
+    export_seconds = 9.0  # most of it to import torch
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
         table = dataset.read(given, settings)
@@ -72,6 +74,9 @@ class GraphTrainer(Trainer):
         data = {split: Examples(*pair, READINGS[output]) for split, pair in table.splits.items()}
         fingerprints = {split: fingerprint(examples) for split, examples in data.items()}
         self.dataset = Dataset(table.description, fingerprints, table.held_out)
+        self.interface = digest([schema.feature_names, schema.class_keys, outputs])
+        if not schema.classes:  # the loss is left out, since it changes with `scaling`
+            self.objectives = {"rmse": False, "mae": False, "r2": True}
         # A ReLU output that starts below zero would never learn.
         self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
 

@@ -1,0 +1,134 @@
+"""Runs, sweeps and studies, laid out for a terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import phylon
+from phylon.engine.progress import clock_time
+from phylon.escaping import plain
+from phylon_cli.output import Row, print_rows
+
+
+def print_run(run: "phylon.Run") -> None:
+    summary = run.summary()
+    if summary["strategy"] == "tendency":
+        _print_tendency(summary, run.tendency())
+        return
+    stop = f", stopped by {summary['stop_reason']}" if summary["stop_reason"] else ""
+    lines = {
+        "run": f"{summary['name']} ({summary['status']})",
+        "sweep": summary["sweep"],
+        "error": summary["error"],
+        "data": f"{summary['data']}: {summary['data_description']}".replace("\n", "\n" + " " * 8),
+        "search": f"{summary['strategy']}, {_count(summary['generations'], 'generation')}, "
+        f"{_count(summary['individuals'], 'individual')}{stop}",
+        "time": clock_time(summary["seconds"]),
+    }
+    if champion := summary["champion"]:
+        lines["champion"] = (
+            f"individual {champion['individual']}, born in generation {champion['born']}, "
+            f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"
+            + "".join(f"\n{'':10}{line}" for line in _layout(champion["spec"]))
+        )
+    if model := summary["model"]:
+        epochs = _count(model["epochs"], "epoch")
+        lines["model"] = f"individual {model['individual']}, trained for {epochs}"
+        for split in ("valid", "test"):
+            lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
+    click.echo(plain("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text)))
+
+
+def print_sweep(summary: Row) -> None:
+    metric, better = summary["metric"], "higher" if summary["direction"] == "maximize" else "lower"
+    seeds = _count(len(summary["seeds"]), "seed")
+    _echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
+    rows = [
+        {
+            "rank": trial["rank"] or trial["status"],
+            "trial": trial["trial"],
+            "settings": trial["settings"],
+            metric: None if trial["mean"] is None else f"{trial['mean']:#.4g}",
+            "± sd": None if trial["spread"] is None else f"{trial['spread']:#.2g}",
+            "params": trial["params"] and round(trial["params"]),
+            "seconds": trial["seconds"] and round(trial["seconds"]),
+        }
+        for trial in summary["trials"]
+    ]
+    print_rows(with_setting_columns(rows), as_json=False)
+    _echo("")
+    if shares := summary["importance"]:
+        _echo("Importance: " + ", ".join(f"{axis} {share:.0%}" for axis, share in shares.items()))
+    if best := summary["best"]:
+        test = "" if best["test"] is None else f" Its mean test {metric} is {best['test']:#.4g}."
+        _echo(f"Best: trial {best['trial']}, whose best run is {best['run']}.{test}")
+    for trial in summary["trials"]:
+        if trial["error"]:
+            _echo(f"Trial {trial['trial']} failed at {trial['error']}")
+
+
+def with_setting_columns(rows: Sequence[Row]) -> list[Row]:
+    """The rows with a column for each setting in place of `settings`."""
+    names = list({name: None for row in rows for name in row["settings"]})
+
+    def cells(row: Row, column: str) -> dict[str, Any]:
+        if column != "settings":
+            return {column: row[column]}
+        return {name: "auto" if (v := row[column].get(name, "")) is None else v for name in names}
+
+    return [{k: v for column in row for k, v in cells(row, column).items()} for row in rows]
+
+
+def _print_tendency(summary: Row, found: Row) -> None:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{value:.2f}"
+
+    _echo(f"Tendency study {summary['name']} ({summary['status']}) on {summary['data']}\n")
+    rows = [
+        {key: row[key] for key in ("length", "networks", "failed", "m")}
+        | {
+            "v_m": figure(row["v_m"]),
+            "rho(t_1, v_1)": figure(row["rho_t1_v1"]),
+            "rho(t_1, v_m)": figure(row["rho_t1_vm"]),
+            "rho(v_1, v_m)": figure(row["rho_v1_vm"]),
+            "95% interval": row["low"] and f"{row['low']:.2f} to {row['high']:.2f}",
+            "enough epochs": row["suggested_epochs"],
+        }
+        for row in found["lengths"]
+    ]
+    print_rows(rows, as_json=False)
+    _echo(
+        "\nt_n and v_n are the training and validation losses after n epochs, and m is the epoch\n"
+        "with the lowest mean validation loss."
+    )
+    if epochs := found["suggested_epochs"]:
+        level = summary["settings"]["enough_correlation"]
+        _echo(f"Suggested: --set candidate_epochs={epochs}. From there rho(v_n, v_m) >= {level}.")
+    if any(row["m"] == summary["settings"]["epochs"] for row in found["lengths"]):
+        _echo("The loss was still falling at the last epoch. For the true m, raise --epochs.")
+    _echo(f"Plots: {found['plot']}")
+
+
+def _echo(text: str) -> None:
+    click.echo(plain(text))
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+
+
+def _layout(spec: Row) -> list[str]:
+    if "genes" in spec:
+        genes = [f"{position:>3}  {_gene(gene)}" for position, gene in enumerate(spec["genes"])]
+        return genes if spec.get("global_pool", True) else [*genes, "     no global pooling"]
+    counts = {"input": spec["inputs"], "hidden node": len(spec["nodes"]) - spec["outputs"]}
+    return [
+        ", ".join(_count(n, noun) for noun, n in (counts | {"output": spec["outputs"]}).items())
+    ]
+
+
+def _gene(gene: Row) -> str:
+    sizes = "".join(f", {k} {value}" for k, value in gene.items() if k not in ("op", "inputs"))
+    inputs = ", ".join("input" if source == -1 else str(source) for source in gene["inputs"])
+    return f"{gene['op']}({inputs}){sizes}"

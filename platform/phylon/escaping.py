@@ -1,0 +1,17 @@
+"""Keeping users' text as text, in a terminal and in a spreadsheet."""
+
+import re
+
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+FORMULA = re.compile(r"(?![+-]?[\d.]*$)[=+\-@\t\r].", re.DOTALL)
+
+
+def plain(text: str) -> str:
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def inert(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula; a leading quote makes it text."""
+    if not isinstance(value, str):
+        return value
+    return "'" + plain(value) if FORMULA.match(value) else plain(value)

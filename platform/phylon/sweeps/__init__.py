@@ -1,0 +1,1 @@
+"""Sweeps: the file, its points, and what Optuna makes of their scores."""

@@ -1,0 +1,102 @@
+"""A sweep's file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from phylon.errors import InputError, check_name, unknown
+from phylon.plan import PathLike, on_disk, read_toml
+from phylon.reference import describe_settings
+from phylon.settings import Settings
+
+MOST_POINTS = 10_000
+LONGEST_NAME = 60  # its runs' names add a trial and a seed
+SHORTHAND = ["target", "strategy"]
+MISPLACED = {
+    "seed": "List the seeds in `seeds`, above the first table.",
+    "workers": "Give it as --workers.",
+    "workspace": "Give it as --workspace.",
+}
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Definition(Settings):
+    name: str
+    data: str
+    sampler: Literal["grid", "tpe", "random"] = "grid"
+    trials: int | None = Field(None, ge=1, le=MOST_POINTS, description="Most points to try.")
+    seeds: tuple[Seed, ...] = Field((0,), min_length=1, description="As in [0, 1, 2].")
+    metric: str | None = None
+    pruner: Literal["median"] | None = None
+    pruner_generations: int = Field(2, ge=1, description="Generations that every trial gets.")
+    pruner_trials: int = Field(3, ge=1, description="Complete trials needed before any is pruned.")
+    settings: dict[str, Any] = Field({}, description="A table of fixed values.")
+    space: dict[str, Any] = Field({}, description="A table of the values to try.")
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(seeds))
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.sampler != "grid" and self.trials is None:
+            raise ValueError(f"the sampler {self.sampler} needs `trials`, as in trials = 20")
+        return self
+
+    @classmethod
+    def read(cls, source: PathLike | Mapping[str, Any], workspace: Path) -> Self:
+        """`target` and `strategy` join the fixed settings, and paths become absolute."""
+        if isinstance(source, Mapping):
+            values, folder = dict(source), Path()
+        else:
+            path = Path(source).expanduser()
+            values, folder = {"name": path.stem} | read_toml(path, "a sweep"), path.parent
+        shorthand = {key: values.pop(key) for key in SHORTHAND if key in values}
+        _check_keys(values, shorthand)
+        check_name("sweep", values["name"], LONGEST_NAME)
+
+        def place(data: Any) -> str:
+            beside = isinstance(data, str) and data and (folder / data).exists()
+            return on_disk(folder / data if beside else data, workspace)
+
+        def placed(key: str, value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {name: placed(name, each) for name, each in value.items()}
+            if isinstance(value, list | tuple | range):
+                return [placed(key, each) for each in value]
+            return place(value) if key in ("data", "valid", "test") else value
+
+        found = cls.pick(placed("", values) | {"data": place(values["data"])})
+        for key, value in shorthand.items():
+            if found.settings.setdefault(key, placed(key, value)) != placed(key, value):
+                raise InputError(f"{key!r} is given twice: at the top, and in [settings].")
+        for key in [*found.settings, *found.space]:
+            check_setting_name(key)
+        return found
+
+
+def check_setting_name(key: str) -> None:
+    if key in MISPLACED:
+        raise InputError(f"{key!r} cannot be in a sweep's tables. {MISPLACED[key]}")
+    if key in Definition.model_fields:
+        raise InputError(f"{key!r} is inside a table. Move it above the first [table] line.")
+
+
+def _check_keys(values: Mapping[str, Any], shorthand: Mapping[str, Any]) -> None:
+    for key in sorted(values.keys() - Definition.model_fields.keys()):
+        if key in MISPLACED:
+            raise InputError(f"A sweep has no key {key!r}. {MISPLACED[key]}")
+        if key in {row["setting"] for row in describe_settings()}:
+            raise InputError(f"{key!r} is a setting. Move it under [settings], or [space].")
+        raise unknown("key of a sweep", key, [*Definition.model_fields, *SHORTHAND])
+    for key, example in (("name", "first-try"), ("data", "digits")):
+        if key not in values:
+            raise InputError(f'A sweep needs {key!r}, as in {key} = "{example}".')
+    if not isinstance(shorthand.get("strategy", ""), str):
+        raise InputError("Expected one name for `strategy`. To try several, list them in [space].")
+    if not isinstance(seeds := values.get("seeds", []), list | tuple | range):
+        raise InputError(f"Expected a list for `seeds`, as in seeds = [0, 1, 2], found {seeds!r}.")

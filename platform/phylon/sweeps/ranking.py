@@ -1,0 +1,64 @@
+"""A sweep's result."""
+
+from phylon.engine.trainer import Row
+from phylon.store.models import TrialRow
+from phylon.store.sweeps import Ledger
+from phylon.sweeps import studies
+from phylon.sweeps.definition import Definition
+from phylon.sweeps.space import Space
+
+
+def summary(ledger: Ledger) -> Row:
+    """Complete trials come first, best first, and the smaller network wins a tie.
+
+    Only the best has its test score here, so that nothing is chosen by one.
+    """
+    sweep, trials = ledger.sweep(), ledger.trials()
+    space = Space(Definition(**sweep.definition), sweep.trainer)
+    seeds, sign = space.definition.seeds, -1 if sweep.direction == "maximize" else 1
+    params, runs = ledger.params(), ledger.runs()
+
+    def scores(trial: TrialRow) -> list[Row]:
+        return [trial.scores[str(seed)] for seed in seeds if str(seed) in trial.scores]
+
+    def mean(trial: TrialRow, name: str) -> float | None:
+        found = [score[name] for score in scores(trial) if score[name] is not None]
+        return sum(found) / len(found) if found else None
+
+    complete = sorted(
+        (trial for trial in trials if trial.status == "complete"),
+        key=lambda trial: (sign * round(trial.value or 0, 12), mean(trial, "params") or 0),
+    )
+    rest = [trial for trial in trials if trial.status != "complete"]
+    rows = [
+        {
+            "rank": place if trial.status == "complete" else None,
+            "trial": trial.number,
+            "status": trial.status,
+            "settings": params[trial.id],
+            "mean": trial.value,
+            "spread": trial.spread,
+            "scores": [score["value"] for score in scores(trial)],
+            "params": mean(trial, "params"),
+            "seconds": mean(trial, "seconds"),
+            "runs": [runs[trial.id, seed].name for seed in seeds if (trial.id, seed) in runs],
+            "error": trial.error,
+        }
+        for place, trial in enumerate(complete + rest, 1)
+    ]
+    best = None
+    if complete:
+        run = min(scores(complete[0]), key=lambda score: sign * score["value"])["run"]
+        best = {"trial": complete[0].number, "run": run, "test": mean(complete[0], "test")}
+    return {
+        "name": sweep.name,
+        "data": space.definition.data,
+        "sampler": space.definition.sampler,
+        "seeds": list(seeds),
+        "metric": sweep.metric,
+        "direction": sweep.direction,
+        "trials": rows,
+        "best": best,
+        "importance": studies.importance(space, sweep.direction, trials),
+        "mlflow_run_id": sweep.mlflow_run_id,
+    }

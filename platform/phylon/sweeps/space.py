@@ -1,0 +1,146 @@
+"""The points of a sweep, and the settings of each."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, get_args
+
+from phylon import plugins
+from phylon.engine.run_settings import RunSettings
+from phylon.errors import InputError
+from phylon.genomes.base import digest
+from phylon.plan import check
+from phylon.sweeps.axes import Axis, Choice, Listed, Range, label
+from phylon.sweeps.definition import MOST_POINTS, Definition, check_setting_name
+
+Choices = Mapping[str, Choice]
+
+
+@dataclass(frozen=True)
+class Point:
+    """An axis that does not apply to the point's strategy is in neither mapping."""
+
+    choices: Choices  # by axis
+    params: Mapping[str, Any]  # by setting, each as a run stores it
+
+    @property
+    def key(self) -> str:
+        return digest(self.params)
+
+    def __str__(self) -> str:
+        return str(label(self.params))
+
+
+class Space:
+    def __init__(self, definition: Definition, trainer: str) -> None:
+        self.definition, self.trainer = definition, trainer
+        trainer_type = plugins.trainer_named(trainer)
+        self._shared = RunSettings.model_fields | trainer_type.settings_type.model_fields
+        self._strategy = definition.settings.get("strategy", trainer_type.default_strategy)
+        self.axes = {name: self._axis(name, entry) for name, entry in definition.space.items()}
+        self.size = math.prod(axis.count for axis in self.axes.values())
+        self._check_axes()
+
+    def point(self, choices: Choices) -> Point:
+        """Raises InputError if its settings are not valid together."""
+        by_axis = {name: self.axes[name].settings(choice) for name, choice in choices.items()}
+        swept = {name: value for each in by_axis.values() for name, value in each.items()}
+        given = self.settings(swept)
+        try:
+            groups = check(self.trainer, given)
+        except InputError as error:
+            raise InputError(f"At {label(swept)}: {error}" if swept else error) from None
+        stored = {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
+        return Point(
+            {a: choices[a] for a, own in by_axis.items() if not own or own.keys() & given.keys()},
+            {name: stored[name] for name in swept if name in given},
+        )
+
+    def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """With the fixed ones, and less those that only another of the sweep's strategies has."""
+        given = self.definition.settings | dict(params)
+        own = plugins.strategy_named(str(given.get("strategy", self._strategy))).model_fields
+        foreign = self._strategy_settings - own.keys() - self._shared.keys()
+        return {name: value for name, value in given.items() if name not in foreign}
+
+    def holds(self, choices: Choices, key: str) -> bool:
+        """Whether a trial from an earlier version of the file is still wanted."""
+        if self.size <= MOST_POINTS:
+            return key in self.grid
+        return all(self.axes[name].holds(choice) for name, choice in choices.items())
+
+    @cached_property
+    def grid(self) -> dict[str, Point]:
+        """Every distinct point, by key. The last axis changes fastest."""
+        points = self._points(product(*(axis.choices() for axis in self.axes.values())))
+        distinct: dict[str, Point] = {}
+        for point in points:
+            distinct.setdefault(point.key, point)
+        return distinct
+
+    def probes(self) -> Iterable[Point]:
+        """The points to check: all, or else the corners, or else each axis on its own."""
+        if self.size <= MOST_POINTS:
+            return self.grid.values()
+        values = [axis.probes() for axis in self.axes.values()]
+        if math.prod(map(len, values)) <= MOST_POINTS:
+            return self._points(product(*values))
+        first = [each[0] for each in values]
+        return self._points(
+            [*first[:at], value, *first[at + 1 :]] for at, own in enumerate(values) for value in own
+        )
+
+    def _points(self, rows: Iterable[Iterable[Choice]]) -> Iterator[Point]:
+        return (self.point(dict(zip(self.axes, row, strict=True))) for row in rows)
+
+    @cached_property
+    def _strategy_settings(self) -> set[str]:
+        lists = [axis for axis in self.axes.values() if isinstance(axis, Listed)]
+        options = [option for axis in lists for option in axis.options.values()]
+        names = {str(option["strategy"]) for option in options if "strategy" in option}
+        if any(
+            "strategy" not in o for a in lists if "strategy" in a.names for o in a.options.values()
+        ):
+            names.add(self._strategy)
+        return {field for name in names for field in plugins.strategy_named(name).model_fields}
+
+    def _axis(self, name: str, entry: Any) -> Axis:
+        try:
+            if isinstance(entry, Mapping):
+                return Range.read(name, entry, self._is_whole(name))
+            if isinstance(entry, list):
+                return Listed.read(name, entry)
+            raise InputError(
+                f"expected a list or a range, found {entry!r}. A fixed value goes under [settings]"
+            )
+        except InputError as error:
+            raise InputError(f"Bad axis {name!r}: {str(error).rstrip('.')}.") from None
+
+    def _is_whole(self, name: str) -> bool:
+        """By the setting's type: `{ low = 0, high = 1 }` for a share is not two values."""
+        for fields in (self._shared, *(s.model_fields for s in plugins.strategies().values())):
+            if field := fields.get(name):
+                return int in (field.annotation, *get_args(field.annotation))
+        return False
+
+    def _check_axes(self) -> None:
+        seen = set(self.definition.settings)
+        for name, axis in self.axes.items():
+            for setting in sorted(axis.names):
+                check_setting_name(setting)
+                if setting in seen:
+                    raise InputError(
+                        f"{setting!r} is given twice. Fix it, or sweep it on one axis."
+                    )
+            seen |= axis.names
+            if self.definition.sampler == "grid" and axis.count == math.inf:
+                raise InputError(
+                    f'Bad axis {name!r}: a grid needs a list or a `step`. Or use sampler = "tpe".'
+                )
+        if self.definition.sampler == "grid" and self.size > MOST_POINTS:
+            raise InputError(
+                f"The grid has {self.size:,} points, and the limit is {MOST_POINTS:,}. Take fewer "
+                'values, or use sampler = "tpe".'
+            )

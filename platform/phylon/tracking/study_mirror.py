@@ -1,0 +1,121 @@
+"""Copies a sweep from SQL to an Optuna study in `optuna.db`, for optuna-dashboard and scripts.
+
+Optuna lets nobody change a finished trial or add to a list of choices. When a sweep's file does
+that, the study is made again.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import optuna
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from phylon.errors import first_line
+from phylon.store.sweeps import Ledger
+from phylon.sweeps import studies
+from phylon.sweeps.space import Space
+from phylon.tracking.client import sqlite_uri
+
+log = logging.getLogger("phylon")
+
+
+class StudyMirror:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._warned = ledger, False
+
+    def sync(self, space: Space) -> None:
+        store = self._ledger.store
+        try:
+            with store.lock("optuna", -1):
+                storage = _open(store.folder / "optuna.db")
+                try:
+                    self._copy(storage, space)
+                finally:
+                    storage.remove_session()
+                    storage.engine.dispose()
+        except Exception as error:
+            if not self._warned:
+                log.warning(
+                    "optuna.db is behind: %s. The sweep is safe in SQL. Delete that file, and "
+                    "`phylon sweep` builds it again.",
+                    first_line(error),
+                )
+            self._warned = True
+
+    def _copy(self, storage: RDBStorage, space: Space) -> None:
+        sweep, wanted = self._ledger.sweep(), self._wanted(space)
+
+        def open_study() -> optuna.Study:
+            named = {"storage": storage, "study_name": sweep.name}
+            return studies.create(sweep.direction, load_if_exists=True, **named)
+
+        study = open_study()
+        found = study.get_trials(deepcopy=False)
+        if not _can_follow(found, wanted):
+            optuna.delete_study(study_name=sweep.name, storage=storage)
+            study, found = open_study(), []
+        about = {"data": sweep.definition["data"], "objective": f"validation {sweep.metric}"}
+        for key in about.keys() - study.user_attrs.keys():
+            study.set_user_attr(key, about[key])
+        study_id = storage.get_study_id_from_name(sweep.name)
+        for old, new in zip(found, wanted, strict=False):
+            if old.state != new.state:
+                trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, old.number)
+                for step, value in new.intermediate_values.items():
+                    storage.set_trial_intermediate_value(trial_id, step, value)
+                for key, attribute in new.user_attrs.items():
+                    storage.set_trial_user_attr(trial_id, key, attribute)
+                storage.set_trial_state_values(trial_id, new.state, new.values)
+        study.add_trials(wanted[len(found) :])
+
+    def _wanted(self, space: Space) -> list[FrozenTrial]:
+        ledger, metric = self._ledger, self._ledger.sweep().metric
+        trials, runs = ledger.trials(), ledger.runs()
+        axes, wanted = studies.distributions(space, trials), []
+        for trial in trials:
+            own = [run for (trial_id, _), run in runs.items() if trial_id == trial.id]
+            notes = {
+                "runs": [run.name for run in own],
+                "spread": trial.spread,
+                "error": trial.error,
+            }
+            each = studies.frozen(trial, axes)
+            each.datetime_start = _local(trial.started_at)
+            if trial.finished_at:
+                each.datetime_complete, each.user_attrs = _local(trial.finished_at), notes
+                if space.definition.pruner and own:
+                    each.intermediate_values = ledger.curve(min(own, key=lambda r: r.id), metric)
+            wanted.append(each)
+        return wanted
+
+
+def _can_follow(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> bool:
+    return len(found) <= len(wanted) and all(
+        (old.params, old.distributions) == (new.params, new.distributions)
+        and (old.state == TrialState.RUNNING or (old.state, old.value) == (new.state, new.value))
+        for old, new in zip(found, wanted, strict=False)
+    )
+
+
+def _open(file: Path) -> RDBStorage:
+    """A kill while Optuna makes its tables would leave them unusable, so it makes them aside."""
+    if not file.exists():
+        for leftover in [*file.parent.glob("optuna.partial*"), *file.parent.glob("optuna.db-*")]:
+            leftover.unlink()
+        partial = file.with_name(f"optuna.partial-{os.urandom(4).hex()}")
+        storage = RDBStorage(sqlite_uri(partial))
+        storage.remove_session()
+        with storage.engine.connect() as connection:  # so that a reader holds no writer up
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        storage.engine.dispose()
+        partial.replace(file)
+    return RDBStorage(sqlite_uri(file))
+
+
+def _local(time: datetime) -> datetime:
+    """Optuna's times are local, and have no zone."""
+    return time.replace(tzinfo=UTC).astimezone().replace(tzinfo=None)

@@ -1,0 +1,92 @@
+"""A sweep in MLflow: the parent under which its runs nest."""
+
+import csv
+import io
+import logging
+from typing import TYPE_CHECKING
+
+from phylon.errors import first_line
+from phylon.escaping import inert
+from phylon.store.models import now
+from phylon.store.sweeps import Ledger
+from phylon.tracking.client import as_text, connect, find_or_create, log_points, millis
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+log = logging.getLogger("phylon")
+
+COLUMNS = ("rank", "trial", "status", "mean", "spread", "params", "seconds", "error")
+
+
+def parent_run(client: "MlflowClient", experiment: str, ledger: Ledger) -> "Run":
+    with ledger.lock("mlflow"):
+        sweep = ledger.sweep()
+        parent = find_or_create(client, experiment, sweep.uid, sweep.name, sweep.started_at, dict)
+        if sweep.mlflow_run_id != parent.info.run_id:
+            ledger.set_mlflow_run(parent.info.run_id)
+        return parent
+
+
+class SweepMirror:
+    def __init__(self, ledger: Ledger, is_on: bool = True) -> None:
+        self._ledger, self._is_on, self._failed = ledger, is_on, False
+
+    def sync(self, is_over: bool) -> None:
+        """After one failure it waits for the end, so that a server that is down stalls nothing."""
+        if not self._is_on or (self._failed and not is_over):
+            return
+        try:
+            client, experiment = connect(self._ledger.store.folder)
+            parent = parent_run(client, experiment, self._ledger)
+            if parent.info.lifecycle_stage == "active":
+                with self._ledger.lock("mlflow"):
+                    self._copy(client, parent, is_over)
+        except Exception as error:
+            if not self._failed:
+                log.warning("MLflow is behind on %s: %s.", self._ledger.name, first_line(error))
+            self._failed = True
+
+    def _copy(self, client: "MlflowClient", parent: "Run", is_over: bool) -> None:
+        from mlflow.entities import Param, RunTag
+
+        sweep, trials, run_id = self._ledger.sweep(), self._ledger.trials(), parent.info.run_id
+        file = dict(sweep.definition)
+        fixed = {"data": file.pop("data"), "metric": sweep.metric, **file.pop("settings")}
+        # A param can never change, so what a file may change goes into tags.
+        tags = {key: file[key] for key in ("sampler", "trials", "seeds", "pruner", "space")}
+        client.log_batch(
+            run_id,
+            params=[Param(k, as_text(v)) for k, v in fixed.items() if k not in parent.data.params],
+            tags=[RunTag(f"sweep.{key}", as_text(value)[:5000]) for key, value in tags.items()],
+        )
+        points = [
+            (f"{name}_{sweep.metric}", value, trial.finished_at, trial.number)
+            for trial in trials
+            for name, value in (("trial_mean", trial.value), ("trial_spread", trial.spread))
+            if value is not None and trial.finished_at
+        ]
+        log_points(client, run_id, points)
+        if not is_over:
+            client.update_run(run_id, "RUNNING")
+            return
+        self._copy_ranking(client, run_id)
+        end = max((trial.finished_at or trial.started_at for trial in trials), default=now())
+        is_cut_off = any(trial.status == "running" for trial in trials)
+        client.set_terminated(run_id, "KILLED" if is_cut_off else "FINISHED", millis(end))
+
+    def _copy_ranking(self, client: "MlflowClient", run_id: str) -> None:
+        from phylon.sweeps import ranking  # late, since it imports Optuna
+
+        summary, text = ranking.summary(self._ledger), io.StringIO()
+        swept = list({name: None for trial in summary["trials"] for name in trial["settings"]})
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow([*COLUMNS, *swept])
+        for trial in summary["trials"]:
+            cells = [*(trial[name] for name in COLUMNS), *map(trial["settings"].get, swept)]
+            writer.writerow(map(inert, cells))
+        client.log_text(run_id, text.getvalue(), "ranking.csv")
+        client.log_dict(run_id, summary, "summary.json")
+        if summary["best"]:
+            client.set_tag(run_id, "sweep.best_run", summary["best"]["run"])
