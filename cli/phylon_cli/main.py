@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and the exit status of each way to end."""
 
+import atexit
+import gc
 import signal
 from typing import Any
 
@@ -39,4 +41,5 @@ for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS):
 def main() -> None:
     # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # collecting the objects of torch and MLflow would add seconds
     cli(prog_name="phylon")

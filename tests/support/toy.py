@@ -85,14 +85,15 @@ class ToyRunner(Runner):
         loss = 1.0 if settings.flat else loss + Random(task.key).random() / 10
         loss = math.nan if fault == "nan" else loss
         params = self.space.measure(genome).params
-        return Outcome(task.key, 0.0, -loss, params, {"loss": loss, "loss_std": loss / 2})
+        metrics = {"loss": loss, "loss_std": loss / 2, "accuracy": 1 / (1 + loss)}
+        return Outcome(task.key, 0.0, -loss, params, metrics)
 
     def final(self, task):
         time.sleep(self.settings.epoch_seconds * task.job.options["epochs"])
         return Outcome(
             task.key,
             fitness=-0.5,
-            metrics={"loss": 0.5},
+            metrics={"loss": 0.5, "accuracy": Random(task.job.genome.hash).random()},
             test={"accuracy": Random(task.key).random()},
             curve=[{"epoch": 1, "valid_loss": 0.5}],
             artifact=task.key.encode(),

@@ -61,6 +61,8 @@ class Coordinator:
         self._ancestors = self._checkpoints.ancestors(trainer.space)
         self._paced: tuple[Genome, float] | None = None
         closing = SCORING_SECONDS + trainer.export_seconds * settings.mlflow
+        # A short budget is better a little late than spent on nothing but the export.
+        closing = min(closing, (settings.time or math.inf) / 3)
         self._schedule = Schedule(settings, closing, *journal.earlier_finals(), self._epoch_seconds)
         self._step_seconds: float | None = None
         self._beat, self._logged = clock.seconds, -math.inf

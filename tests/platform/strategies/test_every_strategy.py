@@ -1,4 +1,4 @@
-"""The suite that every registered strategy must pass."""
+"""The suite that every registered search must pass."""
 
 from random import Random
 
@@ -16,9 +16,11 @@ def is_general(strategy):
     return plugins.strategy_named(strategy).space_type is Space
 
 
-every = pytest.mark.parametrize("strategy", list(plugins.strategies()))
+# test_retraining.py and test_tendency.py kill and resume the two that are no searches.
+SEARCHES = [name for name, each in plugins.strategies().items() if each.command == "evolve"]
+every = pytest.mark.parametrize("strategy", SEARCHES)
 # These need the toy's faults. test_greedy.py has their counterparts on node graphs.
-general = pytest.mark.parametrize("strategy", list(filter(is_general, plugins.strategies())))
+general = pytest.mark.parametrize("strategy", list(filter(is_general, SEARCHES)))
 
 
 def evolve(workspace, strategy, data="toy", **settings):

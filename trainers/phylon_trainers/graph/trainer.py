@@ -55,7 +55,7 @@ class GraphTrainer(Trainer):
     reads = sources.READS
     reading_settings = (*TableSettings.model_fields, "max_params")
     default_workers = 1
-    export_seconds = 9.0  # most of it to import torch
+    export_seconds = 12.0  # most of it to import torch
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
         table = dataset.read(given, settings)
