@@ -11,6 +11,7 @@ import pytest
 
 import phylon
 from helpers import ROOT, query
+from sweep_files import toy_sweep, write
 
 DOCS = ROOT / "docs"
 SQL_PAGE = (DOCS / "sql.md").read_text()
@@ -75,6 +76,19 @@ def test_age(folder):
 def test_failures(folder):
     failed = rows(folder, "status", "evaluations").count(("failed",))
     assert [row[:2] for row in recipe(folder, "Why candidates failed")] == [("diverged", failed)]
+
+
+def test_a_sweeps_runs(workspace):
+    file = toy_sweep({"elitism": [0.1, 0.5]}, {"final_epochs": 1}, name="first-try", seeds=[0, 1])
+    trials = phylon.sweep(file, workspace=workspace).summary()["trials"]
+    expected = sorted((trial["settings"]["elitism"], 2, trial["mean"]) for trial in trials)
+    assert recipe(workspace, "A sweep's runs by one setting") == [*map(pytest.approx, expected)]
+
+
+def test_the_sweeps_page_has_valid_files():
+    whole, axes = re.findall(r"```toml\n(.*?)```", (DOCS / "sweeps.md").read_text(), re.DOTALL)
+    assert len(phylon.plan_sweep(write(whole))) == 8
+    assert len(phylon.plan_sweep(write(f'data = "digits"\nsampler = "tpe"\ntrials = 5\n{axes}'))) == 5
 
 
 def test_the_schema_page_lists_every_view_and_column(folder):
