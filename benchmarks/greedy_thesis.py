@@ -43,6 +43,9 @@ CHANGES = {
     "Adam": {"optimiser": "adam", "learning_rate": 0.01, "anneal": True},
     "weight decay": {"weight_decay": 0.01},
     "no pruning": {"pruning": False},
+    "no growth: the first perceptron": {"phases": 0},
+    "fitness on validation rows": {"fitness_data": "valid"},
+    "longer trials": {"sample_rows": 2048},
 }
 
 
@@ -105,7 +108,7 @@ def fixed(folder: Path, table: str, layers: int, seed: int) -> tuple[float, int]
     models = [
         fit_quietly(
             kind(
-                [TABLES[table][3]] * layers,
+                hidden_layer_sizes=[TABLES[table][3]] * layers,
                 learning_rate_init=rate,
                 max_iter=epochs,
                 random_state=seed,
@@ -133,12 +136,12 @@ def tables(folder: Path) -> None:
 
 
 def classes(folder: Path) -> None:
-    """Why the thesis's settings fail at classification: the preset, with one change at a time."""
+    """Why the thesis's settings fail at classification: the preset, with changes."""
     rows = []
     for name, change in CHANGES.items():
         cases = [(folder, "balance classes", {"preset": "thesis"} | change, s) for s in range(20)]
-        errors = [error for error, _ in on_every_core(evolved, cases)]
-        rows.append({"change": name, "median % wrong": f"{np.median(errors):.1f}"})
+        error, params = np.median(on_every_core(evolved, cases), axis=0)
+        rows.append({"change": name, "% wrong": f"{error:.1f}", "params": f"{params:.0f}"})
     show(rows)
 
 

@@ -54,7 +54,7 @@ def test_losses_and_gradients(output, seed):
     expected = plain_loss(module, output, data, ROWS)
     expected.backward()
     # After one step of SGD, the momentum is the gradient.
-    fitting = Fitting(pack([wiring]), Recipe(optimiser="sgd", batch_size=70))
+    fitting = Fitting(pack([wiring]), Recipe(optimiser="sgd", batch_size=70, weight_decay=0.1))
     assert fitting.train(data, ROWS, np.zeros(1, np.float32)) == pytest.approx(
         [expected.item()], rel=1e-5
     )
@@ -90,9 +90,9 @@ def test_a_network_trains_alike_alone_and_among_others():
         [grown(seed, outputs=3, steps=seed) for seed in range(7)],
         problem("linear", 0)[1],
     )
-    together = Fitting(pack(wirings), Recipe())
+    together = Fitting(pack(wirings), Recipe(weight_decay=0.1))
     losses = together.trial(data, data, seed=1)
     for wiring, loss, weights in zip(wirings, losses, together.weights(), strict=True):
-        alone = Fitting(pack([wiring]), Recipe())
+        alone = Fitting(pack([wiring]), Recipe(weight_decay=0.1))
         assert alone.trial(data, data, seed=1) == [loss]
         assert alone.networks.weights.tobytes() == weights.tobytes()

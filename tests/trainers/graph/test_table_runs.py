@@ -111,3 +111,13 @@ def test_a_large_tables_final_training_runs_in_a_worker(workspace, monkeypatch):
     monkeypatch.setattr("phylon_trainers.graph.trainer.WORKER_ROWS", 0)
     assert not Plan.make("graph", "wine", {}).trainer.final.in_process
     assert phylon.evolve("wine", workspace=workspace, **QUICK).summary()["test"] == here
+
+
+@pytest.mark.parametrize(
+    ("data", "given", "decay"),
+    [("iris", {}, 75 / 102), ("diabetes", {}, 0.1), ("iris", {"weight_decay": 0}, 0)],
+)
+def test_few_rows_of_classes_get_a_stronger_weight_decay(data, given, decay):
+    assert Plan.make("graph", data, given).values()["weight_decay"] == pytest.approx(
+        decay, abs=0.01
+    )

@@ -17,12 +17,19 @@ from phylon_trainers.graph.kernel import Descent, Examples, Floats, Indices, Net
 # A round of learning is an epoch, but long enough for a steady mean and short enough to stay quick.
 ROUND_ROWS = (2000, 20_000)
 RATE_CUT = 0.3
+# A few rows can always be told apart by their classes, and one growing phase would memorise them.
+DECAY, DECAY_ROWS = 0.1, 75
 
 
 class Recipe(Settings):
     optimiser: Literal["adam", "sgd"] = Field("adam", description="`sgd` has momentum 0.9.")
     learning_rate: float = Field(0.01, gt=0, description="The optimiser's rate.")
-    weight_decay: float = Field(0.1, ge=0, description="Decoupled, and not on biases.")
+    weight_decay: float | None = Field(
+        None,
+        ge=0,
+        description=f"Decoupled, and not on biases. Unset: {DECAY}, or for classes {DECAY_ROWS} "
+        "over the training rows if that is more.",
+    )
     batch_size: int = Field(32, ge=1, le=65_536, description="Rows in a batch.")
     anneal: bool = Field(
         True,
@@ -58,6 +65,7 @@ class Fitting:
     def train(self, data: Examples, rows: Indices, rates: Floats, novel: int = 0) -> list[float]:
         recipe = self.recipe
         is_adam = recipe.optimiser == "adam"
+        assert recipe.weight_decay is not None
         descent = Descent(rates, recipe.batch_size, self.steps, novel, is_adam, recipe.weight_decay)
         self.steps += len(rates)
         losses: list[float] = kernel.run(self.networks, data, rows, descent).tolist()

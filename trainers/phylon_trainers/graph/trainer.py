@@ -8,7 +8,7 @@ from phylon.engine.trainer import Dataset, Sources, Trainer
 from phylon.errors import InputError
 from phylon.genomes.base import digest
 from phylon.genomes.node_space import NodeChoices, NodeSpace
-from phylon_trainers.graph.fitting import Recipe
+from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import READINGS, GraphModel
 from phylon_trainers.graph.runners import FinalRunner, PaceRunner, SearchRunner, fingerprint
@@ -68,7 +68,12 @@ class GraphTrainer(Trainer):
             raise InputError(
                 f"The first perceptron has {perceptron:,} connections, over max_params = {most:,}."
             )
-        self.settings = settings = settings.model_copy(update={"max_params": most})
+        decay = settings.weight_decay
+        if decay is None:
+            rows = len(table.splits["train"][0])
+            decay = max(DECAY, round(DECAY_ROWS / rows, 3)) if schema.classes else DECAY
+        resolved = {"max_params": most, "weight_decay": decay}
+        self.settings = settings = settings.model_copy(update=resolved)
 
         output = ("softmax" if outputs > 1 else "binary") if schema.classes else settings.output
         data = {split: Examples(*pair, READINGS[output]) for split, pair in table.splits.items()}
