@@ -1,10 +1,12 @@
 """Run the experiments of the SDAG thesis. Run it again to continue them.
 
 python experiments/run.py exp02 --scale cpu
-python experiments/run.py --scale tiny --data digits
+python experiments/run.py all --scale tiny --data digits
 """
 
 import argparse
+import os
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -20,48 +22,56 @@ NAMES = ["tendency", *sorted(path.stem for path in FOLDER.glob("exp*.toml"))]
 
 
 def load(name: str, scale: str = "thesis", data: str | None = None) -> dict[str, Any]:
-    """An experiment's file, at a scale. Each scale has runs of its own."""
+    """An experiment's file, at a scale. Each scale and each data has runs of its own."""
     found = tomllib.loads((FOLDER / f"{name}.toml").read_text())
     kind = "sweep" if "space" in found else "retrain" if "retrain" in found else "tendency"
     found["settings"] |= SCALES[scale].get("all", {}) | SCALES[scale].get(kind, {})
-    found["name"] = name if scale == "thesis" else f"{name}-{scale}"
+    stem = data and re.sub(r"\W+", "-", Path(data).resolve().stem)[:30]
+    found["name"] = "-".join(part for part in (name, scale != "thesis" and scale, stem) if part)
     return found | ({"data": data} if data else {})
 
 
-def earlier(name: str) -> phylon.Run | None:
+def earlier(name: str, workers: int | None = None) -> phylon.Run | None:
     """The run of this name, taken to its end, if it has been started."""
     is_started = any(run["name"] == name for run in phylon.Workspace(create=True).runs())
-    return phylon.resume(name) if is_started else None
+    return phylon.resume(name, workers=workers) if is_started else None
 
 
-def perform(name: str, scale: str, data: str | None) -> None:
+def perform(
+    name: str, scale: str, data: str | None, workers: int | None = None, retry: bool = False
+) -> None:
+    def sweep(name: str) -> dict[str, Any]:
+        return phylon.sweep(load(name, scale, data), workers=workers, retry=retry).summary()
+
     experiment = load(name, scale, data)
-    own, settings = experiment["name"], experiment["settings"]
+    own, settings = experiment["name"], experiment["settings"] | {"workers": workers}
     if "space" in experiment:
-        print_sweep(phylon.sweep(experiment).summary())
+        print_sweep(sweep(name))
     elif "retrain" in experiment:
         for source in experiment["retrain"]:
-            best = phylon.sweep(load(source, scale, data)).summary()["best"]
-            if best is None:
+            if (best := sweep(source)["best"]) is None:
                 raise phylon.PhylonError(f"No trial of {source} is complete.")
             new = f"{own}-{source}"
-            print_run(earlier(new) or phylon.train(best["run"], name=new, **settings))
+            print_run(earlier(new, workers) or phylon.train(best["run"], name=new, **settings))
     else:
-        print_run(earlier(own) or phylon.evolve(experiment["data"], name=own, **settings))
+        print_run(earlier(own, workers) or phylon.evolve(experiment["data"], name=own, **settings))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help="tendency, or exp01 to exp12. Default: all.")
-    parser.add_argument("--scale", choices=SCALES, default="thesis")
+    parser.add_argument("names", nargs="+", choices=["all", *NAMES], help="The experiments to run.")
+    parser.add_argument("--scale", choices=SCALES, default="thesis", help="Default: thesis.")
     parser.add_argument("--data", help="Images to use in place of CIFAR-10.")
-    arguments = parser.parse_args()
-    for name in set(arguments.names) - set(NAMES):
-        parser.error(f"there is no experiment {name!r}: expected one of {', '.join(NAMES)}")
+    parser.add_argument("--workers", type=int, help="Default: one for each core.")
+    parser.add_argument("--workspace", help="Default: PHYLON_WORKSPACE, or .phylon.")
+    parser.add_argument("--retry", action="store_true", help="Try the failed trials again.")
+    given = parser.parse_args()
+    if given.workspace:
+        os.environ["PHYLON_WORKSPACE"] = given.workspace
     show_log()
     try:
-        for name in arguments.names or NAMES:
-            perform(name, arguments.scale, arguments.data)
+        for name in NAMES if "all" in given.names else given.names:
+            perform(name, given.scale, given.data, given.workers, given.retry)
     except phylon.PhylonError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

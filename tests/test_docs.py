@@ -88,7 +88,9 @@ def test_a_sweeps_runs(workspace):
 def test_the_sweeps_page_has_valid_files():
     whole, axes = re.findall(r"```toml\n(.*?)```", (DOCS / "sweeps.md").read_text(), re.DOTALL)
     assert len(phylon.plan_sweep(write(whole))) == 8
-    assert len(phylon.plan_sweep(write(f'data = "digits"\nsampler = "tpe"\ntrials = 5\n{axes}'))) == 5
+    assert (
+        len(phylon.plan_sweep(write(f'data = "digits"\nsampler = "tpe"\ntrials = 5\n{axes}'))) == 5
+    )
 
 
 def test_the_schema_page_lists_every_view_and_column(folder):

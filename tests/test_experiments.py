@@ -37,7 +37,7 @@ def test_a_retraining_runs_its_sweeps_first_and_nothing_twice(tmp_path):
         RUNNER["perform"]("exp12", "tiny", "digits")
     sources = "SELECT run, sweep FROM lineage JOIN runs ON name = parent_run WHERE run != name"
     assert query(tmp_path / ".phylon", sources) == [
-        (f"exp12-tiny-{name}", f"{name}-tiny") for name in ("exp06", "exp07", "exp11")
+        (f"exp12-tiny-digits-{name}", f"{name}-tiny-digits") for name in ("exp06", "exp07", "exp11")
     ]
     statuses = "SELECT status, count(*) FROM runs GROUP BY 1"
     assert query(tmp_path / ".phylon", statuses) == [("finished", 8 + 8 + 3 + 3)]

@@ -26,6 +26,9 @@ def print_run(run: "phylon.Run") -> None:
         f"{_count(summary['individuals'], 'individual')}{stop}",
         "time": clock_time(summary["seconds"]),
     }
+    if summary["strategy"] == "retrain":
+        lines["search"] = f"none: it trains {_count(summary['individuals'], 'individual')} of "
+        lines["search"] += ", ".join(summary["parent_runs"])
     if champion := summary["champion"]:
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "
@@ -56,8 +59,12 @@ def print_sweep(summary: Row) -> None:
         }
         for trial in summary["trials"]
     ]
+    if len(summary["seeds"]) == 1:
+        rows = [{column: row[column] for column in row if column != "± sd"} for row in rows]
     print_rows(with_setting_columns(rows), as_json=False)
     _echo("")
+    if len(summary["seeds"]) == 1:
+        _echo("With one seed, the order may be luck. For error bars, add seeds = [0, 1, 2].")
     if shares := summary["importance"]:
         _echo("Importance: " + ", ".join(f"{axis} {share:.0%}" for axis, share in shares.items()))
     if best := summary["best"]:
@@ -104,7 +111,12 @@ def _print_tendency(summary: Row, found: Row) -> None:
     )
     if epochs := found["suggested_epochs"]:
         level = summary["settings"]["enough_correlation"]
-        _echo(f"Suggested: --set candidate_epochs={epochs}. From there rho(v_n, v_m) >= {level}.")
+        _echo(
+            f"Suggested: --set candidate_epochs={epochs}. From there up to m, "
+            f"rho(v_n, v_m) >= {level}."
+        )
+    if any(row["low"] is not None and row["high"] - row["low"] > 0.5 for row in found["lengths"]):
+        _echo("An interval is wide, so this is a rough guide. For a better one, raise --networks.")
     if any(row["m"] == summary["settings"]["epochs"] for row in found["lengths"]):
         _echo("The loss was still falling at the last epoch. For the true m, raise --epochs.")
     _echo(f"Plots: {found['plot']}")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from phylon.errors import InputError, unknown
 
+UNSET = ("auto", "none")
 EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\d+")
 
 
@@ -34,7 +35,7 @@ class Settings(BaseModel):
                 return [part.strip(" '\"") for part in value.strip("[]").split(",")]
             return [value] if isinstance(value, int | float) else value
         may_be_unset = type(None) in get_args(annotation)
-        if may_be_unset and isinstance(value, str) and value.lower() in ("auto", "none"):
+        if may_be_unset and isinstance(value, str) and value.lower() in UNSET:
             return None
         if int in (annotation, *get_args(annotation)) and EXPONENT.fullmatch(str(value)):
             return float(value)
@@ -51,7 +52,7 @@ class Settings(BaseModel):
 
 def expand(values: Mapping[str, Any], groups: Sequence[type[Settings]]) -> dict[str, Any]:
     """Lay `values` over the presets that they name, to each of which each group adds its part."""
-    if values.get("preset") is None:
+    if str(values.get("preset")).lower() in UNSET:
         return dict(values)
     presets = {name for group in groups for name in group.presets}
     expanded: dict[str, Any] = {}

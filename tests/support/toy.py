@@ -25,7 +25,7 @@ from phylon.genomes.block_space import BlockSpace
 class ToySettings(BlockChoices):
     job_seconds: float = 0.0
     epoch_seconds: float = 0.0
-    fault: Literal["nan", "die", "die_once", "memory", "raise"] | None = None
+    fault: Literal["nan", "die", "die_once", "memory", "raise", "bug"] | None = None
     fault_share: float = 0.3
     flat: bool = False
 
@@ -76,8 +76,8 @@ class ToyRunner(Runner):
             fault = "die" if starts(task.key) == 1 else None
         if fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
-        if fault == "raise" and not os.environ.get("TOY_MENDED"):
-            raise OSError("No space left on device")
+        if fault in ("raise", "bug") and not os.environ.get("TOY_MENDED"):
+            raise OSError("No space left on device") if fault == "raise" else ZeroDivisionError
         if fault == "memory":
             return Outcome(task.key, failure=Failure.OUT_OF_MEMORY, error="out of memory")
         # The ideal genome has eight blocks, all of them convolutions.

@@ -51,8 +51,8 @@ class RunSettings(Budget):
     )
     preset: str | None = Field(
         None,
-        description="Named values, under those that you give: `thesis`, `sdag-a` to `sdag-f`, or "
-        "several, as in `thesis,sdag-b`.",
+        description="Named values, under those that you give: `thesis`, `sdag`, `sdag-a` to "
+        "`sdag-f`, or several, as in `thesis,sdag-b`.",
     )
     valid: str | None = Field(None, description="Validation data. Unset: the data's, or split off.")
     test: str | None = Field(None, description="Test data. Unset: the data's, or split off.")

@@ -38,7 +38,12 @@ def report(session: Session, run: RunRow) -> Row:
         lengths.append({"length": length} | row)
         epochs += [{"length": length} | epoch for epoch in own]
     suggested = [row["suggested_epochs"] for row in lengths if row["suggested_epochs"]]
-    return {"lengths": lengths, "epochs": epochs, "suggested_epochs": max(suggested, default=None)}
+    return {
+        "lengths": lengths,
+        "epochs": epochs,
+        "enough_correlation": run.settings["enough_correlation"],
+        "suggested_epochs": max(suggested, default=None),
+    }
 
 
 def analyse(curves: Sequence[Sequence[Row]], enough: float) -> tuple[Row, list[Row]]:
@@ -97,8 +102,14 @@ def plot(found: Row) -> bytes:
         panel.set(title=title, xlabel="epoch n")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.grid(alpha=0.3)
+    for name in names[3:]:
+        panels[name].sharey(panels[names[2]])
+    panel.autoscale(axis="y")
+    panel.axhline(found["enough_correlation"], color="grey", linestyle="--", label="enough")
     panels["key"].axis("off")
-    panels["key"].legend(*panel.get_legend_handles_labels(), loc="center", frameon=False)
+    panels["key"].legend(
+        *panel.get_legend_handles_labels(), loc="center", frameon=False, title="A dot marks m"
+    )
     file = BytesIO()
     figure.savefig(file, format="png", dpi=90)
     return file.getvalue()

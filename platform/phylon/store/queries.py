@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from phylon.engine.trainer import Row
 from phylon.store.checkpoints import last_generation
 from phylon.store.models import (
+    AncestorRow,
     DatasetRow,
     EvaluationRow,
     FinalRow,
@@ -28,6 +29,8 @@ def summary(session: Session, run: RunRow) -> Row:
     last = last_generation(session, run.id)
     finals = finished_finals(session, run.id)
     final, result = finals[-1] if finals else (None, None)
+    parents = select(RunRow.name).join(AncestorRow, AncestorRow.source_run_id == RunRow.id)
+    parents = parents.distinct().order_by(RunRow.name)
     return {
         "name": run.name,
         "status": run.status,
@@ -37,6 +40,7 @@ def summary(session: Session, run: RunRow) -> Row:
         "data_description": session.scalar(
             select(DatasetRow.description).where(DatasetRow.fingerprint == run.dataset)
         ),
+        "parent_runs": list(session.scalars(parents.where(AncestorRow.run_id == run.id))),
         "generations": last.number + 1 if last else 0,
         "individuals": last.individuals if last else 0,
         "seconds": round(run.seconds, 1),

@@ -14,7 +14,7 @@ from phylon.store import schema
 from phylon.store.database import Database, database_file
 from phylon.store.files import Artifacts, Snapshots, try_lock
 from phylon.store.journal import Journal
-from phylon.store.models import AncestorRow, DatasetRow, RunRow
+from phylon.store.models import AncestorRow, DatasetRow, RunRow, SweepRow
 
 
 class Store:
@@ -70,6 +70,11 @@ class Store:
     def run(self, name: str) -> RunRow:
         with self.database.read() as session:
             run = session.scalar(select(RunRow).where(RunRow.name == str(name)))
+            if run is None and session.scalar(select(SweepRow.id).filter_by(name=str(name))):
+                raise InputError(
+                    f"{name!r} is a sweep, and no run. `phylon sweep FILE.toml` continues it, and "
+                    "`phylon show` names its best run."
+                )
             if run is None:
                 raise unknown("run", str(name), _names(session))
             return run

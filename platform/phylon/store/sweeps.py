@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from phylon.engine.trainer import Row
 from phylon.store import queries
@@ -55,19 +55,20 @@ class Ledger:
             return session.get_one(TrialRow, trial_id)
 
     def params(self) -> dict[int, Row]:
-        """By the trial's id."""
+        """By the trial's number."""
         found: dict[int, Row] = defaultdict(dict)
-        own = select(TrialParamRow).join(TrialRow).where(TrialRow.sweep_id == self.id)
+        own = select(TrialRow.number, TrialParamRow).join(TrialParamRow)
+        own = own.where(TrialRow.sweep_id == self.id).order_by(TrialParamRow.position)
         with self.store.database.read() as session:
-            for row in session.scalars(own.order_by(TrialParamRow.position)):
-                found[row.trial_id][row.setting] = row.exact
+            for number, row in session.execute(own):
+                found[number][row.setting] = row.exact
         return found
 
-    def runs(self) -> dict[tuple[int | None, int], RunRow]:
-        """By the trial's id and the seed."""
-        own = select(RunRow).join(TrialRow).where(TrialRow.sweep_id == self.id)
+    def runs(self) -> dict[tuple[int, int], RunRow]:
+        """By the trial's number and the seed."""
+        own = select(TrialRow.number, RunRow).join(RunRow).where(TrialRow.sweep_id == self.id)
         with self.store.database.read() as session:
-            return {(run.trial_id, run.seed): run for run in session.scalars(own)}
+            return {(number, run.seed): run for number, run in session.execute(own)}
 
     def curve(self, run: RunRow, metric: str) -> dict[int, float]:
         """The score of the champion so far, by generation."""
@@ -81,10 +82,29 @@ class Ledger:
             row = session.get_one(SweepRow, self.id)
             row.definition, row.datasets = new.definition, row.datasets | new.datasets
             for trial in session.scalars(select(TrialRow).where(TrialRow.sweep_id == self.id)):
-                if trial.status != "pruned" and (retry or trial.status != "failed"):
-                    _settle(trial, new.definition["seeds"])
-                    if trial.status == "running" and not is_wanted(trial):
-                        trial.status, trial.finished_at = "dropped", now()
+                stays_failed = trial.status == "failed" and not retry and is_wanted(trial)
+                if trial.status == "pruned" or stays_failed:
+                    continue
+                _settle(trial, new.definition["seeds"])
+                if trial.status == "running" and not is_wanted(trial):
+                    trial.status, trial.finished_at = "dropped", now()
+
+    def is_blank(self) -> bool:
+        """Whether nothing has been scored, and no process is at work on a trial."""
+        for trial in self.trials():
+            with self.lock(trial.number, 0) as is_free:
+                if trial.scores or not is_free:
+                    return False
+        return True
+
+    def discard(self) -> None:
+        """Its runs stay, as ordinary ones."""
+        own = select(TrialRow.id).where(TrialRow.sweep_id == self.id)
+        with self.store.database.write() as session:
+            session.execute(update(RunRow).where(RunRow.trial_id.in_(own)).values(trial_id=None))
+            session.execute(delete(TrialParamRow).where(TrialParamRow.trial_id.in_(own)))
+            session.execute(delete(TrialRow).where(TrialRow.sweep_id == self.id))
+            session.execute(delete(SweepRow).where(SweepRow.id == self.id))
 
     def add_trial(self, number: int, key: str, choices: Any, params: Mapping[str, Any]) -> TrialRow:
         trial = TrialRow(
@@ -125,6 +145,7 @@ class Ledger:
 
 
 def _settle(trial: TrialRow, seeds: Sequence[int]) -> None:
+    """A trial is complete if it has a score for each seed, and running if not."""
     values = [trial.scores[str(seed)]["value"] for seed in seeds if str(seed) in trial.scores]
     trial.status, trial.error, trial.value, trial.spread = "running", None, None, None
     if len(values) < len(seeds):

@@ -25,6 +25,7 @@ from phylon.engine.protocols import (
 class Sdag(Strategy[None]):
     presets = {
         "thesis": {"population": 100, "generations": 100},
+        "sdag": {},  # to stand beside its variants in a sweep
         "sdag-e": {"ageism": 1},
         "sdag-f": {"ageism": 0.5},
     }

@@ -1,6 +1,8 @@
 """Checking a whole sweep, against its data and its earlier self, before anything is stored."""
 
 import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 from uuid import uuid4
 
 from phylon import plugins
@@ -9,25 +11,19 @@ from phylon.genomes.base import digest
 from phylon.plan import Plan
 from phylon.store.models import SweepRow
 from phylon.sweeps.axes import label
+from phylon.sweeps.definition import Definition
 from phylon.sweeps.space import Space
 
 log = logging.getLogger("phylon")
 
 ANEW = "Put it back, or give the sweep a new name: runs that are the same come from the cache."
+HARMLESS = ("mlflow", "snapshot_seconds", "preset")  # a preset shows in the values that it gives
 
 
 def checked(space: Space) -> SweepRow:
     """Every point's settings are checked, and the data is read once for each way to read it."""
-    definition = space.definition
-    reading = ("valid", "test", *plugins.trainer_named(space.trainer).reading_settings)
-    cases = {}
-    for point in space.probes():
-        way = digest({name: value for name, value in point.params.items() if name in reading})
-        cases[way, point.params.get("strategy")] = space.settings(point.params)
-
     datasets, objectives, held_out = {}, [], set()
-    for (way, _), settings in cases.items():
-        plan = Plan.make(space.trainer, definition.data, settings)
+    for way, plan in _plans(space):
         if plan.strategy.command != "evolve":
             raise InputError(f"{plan.settings.strategy} is no search, so it cannot be swept.")
         datasets[way] = plan.trainer.dataset.fingerprint
@@ -37,6 +33,8 @@ def checked(space: Space) -> SweepRow:
         raise InputError("Some points classify and some regress, so no one score can rank them.")
     if len(held_out) > 1:
         log.warning("The points have different validation data, so their scores compare poorly.")
+    _warn_of_slips(space)
+    definition = space.definition
     metric = definition.metric or next(iter(objectives[0]))
     if metric not in objectives[0]:
         raise unknown("metric for this data:", metric, objectives[0])
@@ -51,23 +49,70 @@ def checked(space: Space) -> SweepRow:
     )
 
 
-def refuse_changes(then: SweepRow, now: SweepRow) -> None:
+def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, Any]]) -> None:
     """Values, seeds and the sampler may change. Anything else would make old scores mislead."""
 
-    def fixed(row: SweepRow) -> dict[str, object]:
+    def outline(row: SweepRow) -> dict[str, Any]:
         axes = ", ".join(sorted(row.definition["space"])) or "none"
-        own = {"data": row.definition["data"], "metric": row.metric, "the axes": axes}
-        return {**own, **row.definition["settings"]}
+        return {"data": row.definition["data"], "metric": row.metric, "the axes": axes}
 
-    old, new = fixed(then), fixed(now)
-    for key in old | new:
-        if old.get(key) != new.get(key):
-            was, found = (label(each.get(key, "unset")) for each in (old, new))
-            raise InputError(
-                f"The sweep {then.name!r} has trials with {key} = {was}, and the file now has "
-                f"{found}. {ANEW}"
-            )
-    if any(now.datasets.get(way, found) != found for way, found in then.datasets.items()):
+    def compare(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        for key in {**old, **new}:
+            if key not in HARMLESS and old.get(key) != new.get(key):
+                was, found = (label(each.get(key)) for each in (old, new))
+                raise InputError(
+                    f"The sweep {then.name!r} has trials with {key} = "
+                    f"{'auto' if was is None else was}, and the file now has "
+                    f"{'auto' if found is None else found}. {ANEW}"
+                )
+
+    compare(outline(then), outline(now))
+    old, new = (row.definition["settings"] for row in (then, now))
+    if old != new:
+        try:
+            spaces = [
+                Space(Definition(**then.definition | {"settings": fixed}), then.trainer)
+                for fixed in (old, new)
+            ]
+            pairs = [[space.resolved(params) for space in spaces] for params in tried]
+        except InputError:  # an old point is not even valid now
+            pairs = [[old, new]]
+        for pair in pairs:
+            compare(*pair)
+    _refuse_other_data(then, now.datasets)
+
+
+def check_data(sweep: SweepRow, space: Space) -> None:
+    """Raises InputError if the data is gone, or is not what the sweep began with."""
+    _refuse_other_data(sweep, {way: p.trainer.dataset.fingerprint for way, p in _plans(space)})
+
+
+def _refuse_other_data(sweep: SweepRow, datasets: Mapping[str, str]) -> None:
+    if any(datasets.get(way, found) != found for way, found in sweep.datasets.items()):
         raise InputError(
-            f"The data of the sweep {then.name!r} has changed: {then.definition['data']}. {ANEW}"
+            f"The data of the sweep {sweep.name!r} has changed: {sweep.definition['data']}. {ANEW}"
         )
+
+
+def _plans(space: Space) -> Iterator[tuple[str, Plan]]:
+    """One for each strategy, and each way to read the data."""
+    reading = ("valid", "test", *plugins.trainer_named(space.trainer).reading_settings)
+    cases = {}
+    for point in space.probes():
+        way = digest({name: value for name, value in point.params.items() if name in reading})
+        cases[way, point.params.get("strategy")] = space.settings(point.params)
+    for (way, _), settings in cases.items():
+        yield way, Plan.make(space.trainer, space.definition.data, settings)
+
+
+def _warn_of_slips(space: Space) -> None:
+    sampler, trials = space.definition.sampler, space.definition.trials
+    if sampler == "grid" and trials and trials < len(space.grid):
+        log.warning("`trials` stops the grid after %d of its %d points.", trials, len(space.grid))
+    if sampler != "grid" and trials and trials > space.size:
+        log.warning(
+            "The space has only %d points. [1, 9] is two values; { low = 1, high = 9 } is a range.",
+            len(space.grid),
+        )
+    if len({point.params.get("final_epochs") == 0 for point in space.probes()}) > 1:
+        log.warning("Points with final_epochs = 0 are scored in the search, and compare poorly.")

@@ -55,24 +55,14 @@ class Definition(Settings):
         else:
             path = Path(source).expanduser()
             values, folder = {"name": path.stem} | read_toml(path, "a sweep"), path.parent
-        shorthand = {key: values.pop(key) for key in SHORTHAND if key in values}
-        _check_keys(values, shorthand)
+        _check_keys(values)
         check_name("sweep", values["name"], LONGEST_NAME)
-
-        def place(data: Any) -> str:
-            beside = isinstance(data, str) and data and (folder / data).exists()
-            return on_disk(folder / data if beside else data, workspace)
-
-        def placed(key: str, value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {name: placed(name, each) for name, each in value.items()}
-            if isinstance(value, list | tuple | range):
-                return [placed(key, each) for each in value]
-            return place(value) if key in ("data", "valid", "test") else value
-
-        found = cls.pick(placed("", values) | {"data": place(values["data"])})
-        for key, value in shorthand.items():
-            if found.settings.setdefault(key, placed(key, value)) != placed(key, value):
+        values = {key: _stored(key, value, folder, workspace) for key, value in values.items()}
+        if not isinstance(seeds := values.get("seeds", []), list):
+            raise InputError(f"Expected a list for `seeds`, as in [0, 1, 2], found {seeds!r}.")
+        found = cls.pick(values)
+        for key in SHORTHAND:
+            if key in values and found.settings.setdefault(key, values[key]) != values[key]:
                 raise InputError(f"{key!r} is given twice: at the top, and in [settings].")
         for key in [*found.settings, *found.space]:
             check_setting_name(key)
@@ -86,17 +76,28 @@ def check_setting_name(key: str) -> None:
         raise InputError(f"{key!r} is inside a table. Move it above the first [table] line.")
 
 
-def _check_keys(values: Mapping[str, Any], shorthand: Mapping[str, Any]) -> None:
-    for key in sorted(values.keys() - Definition.model_fields.keys()):
+def _stored(key: str, value: Any, folder: Path, workspace: Path) -> Any:
+    """As JSON holds it. Data is looked for beside the file, and data in memory is written out."""
+    if isinstance(value, Mapping):
+        return {name: _stored(name, each, folder, workspace) for name, each in value.items()}
+    if key in ("data", "valid", "test") and value is not None and not isinstance(value, list):
+        is_beside = isinstance(value, str) and value and (folder / value).exists()
+        return on_disk(folder / value if is_beside else value, workspace)
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers
+    if isinstance(value, list | tuple | range):
+        return [_stored(key, each, folder, workspace) for each in value]
+    return value
+
+
+def _check_keys(values: Mapping[str, Any]) -> None:
+    for key in sorted(values.keys() - Definition.model_fields.keys() - {*SHORTHAND}):
         if key in MISPLACED:
             raise InputError(f"A sweep has no key {key!r}. {MISPLACED[key]}")
         if key in {row["setting"] for row in describe_settings()}:
             raise InputError(f"{key!r} is a setting. Move it under [settings], or [space].")
         raise unknown("key of a sweep", key, [*Definition.model_fields, *SHORTHAND])
     for key, example in (("name", "first-try"), ("data", "digits")):
-        if key not in values:
-            raise InputError(f'A sweep needs {key!r}, as in {key} = "{example}".')
-    if not isinstance(shorthand.get("strategy", ""), str):
+        if values.get(key) is None:
+            raise InputError(f'A sweep needs {key!r} above its tables, as in {key} = "{example}".')
+    if not isinstance(values.get("strategy", ""), str):
         raise InputError("Expected one name for `strategy`. To try several, list them in [space].")
-    if not isinstance(seeds := values.get("seeds", []), list | tuple | range):
-        raise InputError(f"Expected a list for `seeds`, as in seeds = [0, 1, 2], found {seeds!r}.")

@@ -35,13 +35,13 @@ def summary(ledger: Ledger) -> Row:
             "rank": place if trial.status == "complete" else None,
             "trial": trial.number,
             "status": trial.status,
-            "settings": params[trial.id],
+            "settings": params[trial.number],
             "mean": trial.value,
             "spread": trial.spread,
             "scores": [score["value"] for score in scores(trial)],
             "params": mean(trial, "params"),
             "seconds": mean(trial, "seconds"),
-            "runs": [runs[trial.id, seed].name for seed in seeds if (trial.id, seed) in runs],
+            "runs": [run.name for seed in seeds if (run := runs.get((trial.number, seed)))],
             "error": trial.error,
         }
         for place, trial in enumerate(complete + rest, 1)

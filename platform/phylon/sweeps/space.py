@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from phylon import plugins
 from phylon.engine.run_settings import RunSettings
-from phylon.errors import InputError
+from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
 from phylon.plan import check
 from phylon.sweeps.axes import Axis, Choice, Listed, Range, label
@@ -49,10 +49,9 @@ class Space:
         swept = {name: value for each in by_axis.values() for name, value in each.items()}
         given = self.settings(swept)
         try:
-            groups = check(self.trainer, given)
+            stored = self.resolved(swept)
         except InputError as error:
             raise InputError(f"At {label(swept)}: {error}" if swept else error) from None
-        stored = {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
         return Point(
             {a: choices[a] for a, own in by_axis.items() if not own or own.keys() & given.keys()},
             {name: stored[name] for name in swept if name in given},
@@ -64,6 +63,11 @@ class Space:
         own = plugins.strategy_named(str(given.get("strategy", self._strategy))).model_fields
         foreign = self._strategy_settings - own.keys() - self._shared.keys()
         return {name: value for name, value in given.items() if name not in foreign}
+
+    def resolved(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Every setting of a run at this point, defaults too."""
+        groups = check(self.trainer, self.settings(params))
+        return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
 
     def holds(self, choices: Choices, key: str) -> bool:
         """Whether a trial from an earlier version of the file is still wanted."""
@@ -120,10 +124,14 @@ class Space:
 
     def _is_whole(self, name: str) -> bool:
         """By the setting's type: `{ low = 0, high = 1 }` for a share is not two values."""
-        for fields in (self._shared, *(s.model_fields for s in plugins.strategies().values())):
-            if field := fields.get(name):
-                return int in (field.annotation, *get_args(field.annotation))
-        return False
+        strategies = plugins.strategies().values()
+        fields = {k: v for s in strategies for k, v in s.model_fields.items()} | self._shared
+        if name not in fields:
+            raise InputError(
+                f"{unknown('setting', name, fields, listing=False)} A range is of one setting; "
+                "several that move together are a list of tables"
+            )
+        return int in (fields[name].annotation, *get_args(fields[name].annotation))
 
     def _check_axes(self) -> None:
         seen = set(self.definition.settings)

@@ -55,10 +55,14 @@ class StudyMirror:
 
         study = open_study()
         found = study.get_trials(deepcopy=False)
-        if not _can_follow(found, wanted):
+        about = {
+            "data": sweep.definition["data"],
+            "objective": f"validation {sweep.metric}",
+            "sweep": sweep.uid,
+        }
+        if study.user_attrs.get("sweep", sweep.uid) != sweep.uid or not _can_follow(found, wanted):
             optuna.delete_study(study_name=sweep.name, storage=storage)
             study, found = open_study(), []
-        about = {"data": sweep.definition["data"], "objective": f"validation {sweep.metric}"}
         for key in about.keys() - study.user_attrs.keys():
             study.set_user_attr(key, about[key])
         study_id = storage.get_study_id_from_name(sweep.name)
@@ -77,7 +81,7 @@ class StudyMirror:
         trials, runs = ledger.trials(), ledger.runs()
         axes, wanted = studies.distributions(space, trials), []
         for trial in trials:
-            own = [run for (trial_id, _), run in runs.items() if trial_id == trial.id]
+            own = [run for (number, _), run in runs.items() if number == trial.number]
             notes = {
                 "runs": [run.name for run in own],
                 "spread": trial.spread,

@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import phylon
+from helpers import query
 from sweep_files import GRID, write
 
 
@@ -31,6 +33,8 @@ BAD = {
     "'grid', 'tpe' or 'random'": changed("seeds = [0, 1]", 'sampler = "bayes"'),
     "metric": changed("seeds = [0, 1]", 'metric = "f1"'),
     "'elitism'": axis("elitsm = [0.2]"),
+    "Did you mean 'elitism'": axis("elitsm = { low = 0, high = 1 }"),
+    "a list of tables": GRID + "[space.slacks]\nmean_slack = [0.1]",
     "At elitism=1.5": axis("elitism = [0.2, 1.5]"),
     "A fixed value goes under": axis("elitism = 0.2"),
     "expected a list of values": axis("elitism = []"),
@@ -86,3 +90,29 @@ def test_data_is_found_beside_the_file_and_refused_once_changed(tmp_path):
     (folder / "rows.csv").write_text("\n".join(["a,b,y", *rows[1:]]))
     with pytest.raises(phylon.InputError, match="has changed"):
         phylon.sweep(file)
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_data_that_changes_meanwhile_stops_the_sweep_until_it_is_back(workspace, is_gone):
+    rows, data = ["a,y", *(f"{x % 17},{2 * x + 0.5}" for x in range(100))], Path("rows.csv")
+    data.write_text("\n".join(rows))
+    settings = {"target": "y", "mlflow": False, "generations": 1}
+    file = {"name": "s", "data": data, "settings": settings, "space": {"population": [3, 5]}}
+
+    def spoil(progress):
+        data.unlink(missing_ok=True) if is_gone else data.write_text("\n".join(rows[:-9]))
+
+    with pytest.raises(phylon.InputError, match=r"rows\.csv"):
+        phylon.sweep(file, workspace=workspace, progress=spoil)
+    assert query(workspace, "SELECT status FROM trials") == [("complete",), ("running",)]
+    data.write_text("\n".join(rows))
+    assert [t["rank"] for t in phylon.sweep(file, workspace=workspace).summary()["trials"]] == [
+        1,
+        2,
+    ]
+
+
+def test_data_may_be_arrays():
+    x = np.random.default_rng(0).random((60, 2))
+    file = {"name": "s", "data": (x, x.sum(1)), "settings": {"valid": (x[:9] / 2, x[:9, 0])}}
+    assert [row["run"] for row in phylon.plan_sweep(file)] == ["s-t0-s0"]

@@ -3,6 +3,7 @@
 import json
 from statistics import mean, stdev
 
+import numpy as np
 import pytest
 
 import phylon
@@ -120,10 +121,10 @@ def test_a_change_that_would_make_old_scores_mislead_is_refused(workspace, chang
 
 
 def test_a_failed_point_stops_nothing_and_is_retried_only_if_asked(workspace, monkeypatch):
-    arguments = ({"fault": ["none", "raise"], "elitism": [0.2, 0.5]}, {"fault_share": 1})
+    arguments = ({"fault": ["none", "bug"], "elitism": [0.2, 0.5]}, {"fault_share": 1})
     summary = run(workspace, *arguments)
     assert statuses(workspace) == ["complete", "complete", "failed", "failed"]
-    assert "No space left" in summary["trials"][-1]["error"]
+    assert "ZeroDivisionError" in summary["trials"][-1]["error"]
     assert [trial[1] for trial in optuna_trials(workspace, "s")].count("FAIL") == 2
 
     monkeypatch.setenv("TOY_MENDED", "1")
@@ -131,6 +132,72 @@ def test_a_failed_point_stops_nothing_and_is_retried_only_if_asked(workspace, mo
     run(workspace, *arguments, retry=True)
     assert (statuses(workspace), count(workspace, "runs")) == (["complete"] * 4, 4)
     assert [trial[1] for trial in optuna_trials(workspace, "s")] == ["COMPLETE"] * 4
+
+
+def test_a_full_disk_stops_the_sweep_and_fails_no_trial(workspace, monkeypatch):
+    arguments = ({"elitism": [0.2, 0.5]}, {"fault": "raise", "fault_share": 1})
+    with pytest.raises(OSError, match="No space left"):
+        run(workspace, *arguments)
+    assert statuses(workspace) == ["running"]
+    monkeypatch.setenv("TOY_MENDED", "1")
+    run(workspace, *arguments)
+    assert (statuses(workspace), count(workspace, "runs")) == (["complete"] * 2, 2)
+
+
+def test_a_failed_value_that_is_removed_is_dropped(workspace):
+    run(workspace, {"fault": ["none", "nan"]}, {"fault_share": 1})
+    run(workspace, {"fault": ["none"]}, {"fault_share": 1})
+    assert statuses(workspace) == ["complete", "dropped"]
+
+
+def test_a_sweep_with_no_score_starts_over_with_a_changed_file(workspace):
+    run(workspace, {"elitism": [0.2, 0.5]}, {"fault": "nan", "fault_share": 1})
+    assert statuses(workspace) == ["failed"] * 2
+    summary = run(workspace, {"ageism": [0, 1]}, metric="loss")
+    assert (points(summary), statuses(workspace)) == (
+        [{"ageism": 0}, {"ageism": 1}],
+        ["complete"] * 2,
+    )
+    owners = "SELECT sweep, status, count(*) FROM runs GROUP BY 1, 2"
+    assert query(workspace, owners) == [(None, "failed", 2), ("s", "finished", 2)]
+    assert study(workspace, "s").best_value == summary["trials"][0]["mean"]
+
+
+def test_a_change_that_alters_no_run_is_accepted(workspace):
+    before = run(workspace, {"elitism": [0.2]})
+    same = {"snapshot_seconds": 5, "strategy": "sdag", "ageism": 0, "population": "4"}
+    assert run(workspace, {"elitism": [0.2]}, same) == before
+
+
+def test_numpys_values_and_the_base_preset_are_points(workspace):
+    space = {
+        "preset": ["sdag", "sdag-f"],
+        "population": np.arange(3, 5),
+        "elitism": [np.float32(0.5)],
+    }
+    summary = run(workspace, space, seeds=np.arange(1))
+    assert [(p["preset"], p["population"]) for p in points(summary)] == [
+        (preset, population) for preset in ("sdag", "sdag-f") for population in (3, 4)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "warning"),
+    [
+        (toy_sweep({"elitism": [0.1, 0.9]}, sampler="tpe", trials=20), "only 2 points"),
+        (toy_sweep({"elitism": [0.1, 0.9]}, trials=1), "after 1 of its 2 points"),
+        (toy_sweep({"final_epochs": [0, 5]}), "compare poorly"),
+    ],
+)
+def test_a_likely_slip_gets_a_warning(sweep, warning, caplog):
+    phylon.plan_sweep(sweep)
+    assert warning in caplog.text
+
+
+def test_a_sweeps_name_is_no_runs(workspace):
+    run(workspace, {"elitism": [0.2]})
+    with pytest.raises(phylon.InputError, match="is a sweep"):
+        phylon.resume("s", workspace=workspace)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])

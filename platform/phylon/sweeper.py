@@ -1,0 +1,157 @@
+"""One process's work on a sweep: it takes a trial, runs its seeds, and goes on to the next."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from phylon.driver import Driver, Pruner
+from phylon.engine.budget import PRUNING
+from phylon.engine.run_settings import RunSettings
+from phylon.engine.trainer import Row
+from phylon.errors import InputError, PhylonError
+from phylon.plan import Plan
+from phylon.store import queries
+from phylon.store.models import RunRow, TrialRow
+from phylon.store.sweeps import Ledger
+from phylon.sweeps import studies
+from phylon.sweeps.axes import label
+from phylon.sweeps.checking import check_data
+from phylon.sweeps.definition import Definition
+from phylon.sweeps.space import Space
+from phylon.tracking.study_mirror import StudyMirror
+from phylon.tracking.sweep_mirror import SweepMirror
+
+log = logging.getLogger("phylon")
+
+POLL_SECONDS = 0.5
+
+
+class Sweeper:
+    def __init__(self, ledger: Ledger, space: Space, driver: Driver) -> None:
+        self._ledger, self._space, self._driver = ledger, space, driver
+        self._sweep, self._is_waiting = ledger.sweep(), False
+        self._study = StudyMirror(ledger)
+        self._parent = SweepMirror(ledger, RunSettings.pick(space.definition.settings).mlflow)
+
+    def work(self) -> None:
+        """It stays until no trial is running, and so takes over from a process that dies."""
+        try:
+            while self._take_a_trial() or self._wait_for_others():
+                pass
+        finally:
+            self._sync(is_over=True)
+
+    def _take_a_trial(self) -> bool:
+        with ExitStack() as held:
+            if trial := self._claim(held):
+                self._is_waiting = False
+                self._sync(is_over=False)
+                self._run_trial(trial)
+        return trial is not None
+
+    def _wait_for_others(self) -> bool:
+        if all(trial.status != "running" for trial in self._ledger.trials()):
+            return False
+        if not self._is_waiting:
+            log.info("Waiting for the trials of other processes. Ctrl-C leaves them be.")
+        self._is_waiting = True
+        time.sleep(POLL_SECONDS)
+        return True
+
+    def _claim(self, held: ExitStack) -> TrialRow | None:
+        """A trial that nobody holds, or else a new one. Its lock goes into `held`."""
+        ledger = self._ledger
+        with ledger.lock("claim"):
+            self._follow_the_file()
+            trials = ledger.trials()
+            for trial in trials:
+                if trial.status == "running" and held.enter_context(ledger.lock(trial.number, 0)):
+                    return trial
+            if point := studies.next_point(self._space, self._sweep.direction, trials):
+                held.enter_context(ledger.lock(len(trials)))
+                return ledger.add_trial(len(trials), point.key, point.choices, point.params)
+        return None
+
+    def _follow_the_file(self) -> None:
+        """Another process may have been started with a newer version of it."""
+        definition = Definition(**self._ledger.sweep().definition)
+        if definition != self._space.definition:
+            self._space = Space(definition, self._space.trainer)
+
+    def _run_trial(self, trial: TrialRow) -> None:
+        params = self._ledger.params()[trial.number]
+        while (trial := self._ledger.trial(trial.id)).status == "running":
+            self._follow_the_file()
+            seeds = self._space.definition.seeds
+            if (seed := next((s for s in seeds if str(s) not in trial.scores), None)) is None:
+                return
+            log.info("\nTrial %d, seed %d: %s", trial.number, seed, label(params))
+            try:
+                run = self._run_seed(trial, params, seed)
+            except (OSError, SQLAlchemyError):
+                raise  # the machine's trouble, which would fail every point
+            except Exception as error:
+                if isinstance(error, InputError):  # and so would data that is gone
+                    check_data(self._ledger.sweep(), self._space)
+                reason = str(error) if isinstance(error, PhylonError) else repr(error)
+                self._ledger.end_trial(trial.id, "failed", f"seed {seed}: {reason}")
+                log.warning("Trial %d failed: %s", trial.number, reason)
+                return
+            if run.stop_reason == PRUNING:
+                self._ledger.end_trial(trial.id, "pruned")
+            else:
+                score = self._score(run)
+                self._ledger.add_score(trial.id, seed, score)
+                log.info("Validation %s: %.4g", self._sweep.metric, score["value"])
+
+    def _run_seed(self, trial: TrialRow, params: Row, seed: int) -> RunRow:
+        began, store, space = time.monotonic(), self._ledger.store, self._space
+        runs = self._ledger.runs()
+        pruner = None if trial.scores else self._pruner(seed, runs)
+        if run := runs.get((trial.number, seed)):
+            with store.lock(run.uid, -1):  # `phylon resume` may have it
+                self._driver.go_on(store.run(run.name), time.monotonic(), pruner=pruner)
+        else:
+            settings = space.settings(params) | {"seed": seed}
+            plan = Plan.make(space.trainer, space.definition.data, settings)
+            if plan.trainer.dataset.fingerprint not in self._sweep.datasets.values():
+                check_data(self._ledger.sweep(), space)
+            stem = run_name(self._sweep.name, trial.number, seed)
+            name = None if store.has_run(stem) else stem
+            run = self._driver.start(plan, name, began, stem=stem, trial_id=trial.id, pruner=pruner)
+        return store.run(run.name)
+
+    def _pruner(self, seed: int, runs: Mapping[tuple[int, int], RunRow]) -> Pruner | None:
+        """A trial is judged on its first run, against the complete trials' runs of that seed."""
+        if self._space.definition.pruner is None:
+            return None
+        ledger, metric, direction = self._ledger, self._sweep.metric, self._sweep.direction
+        keys = [(trial.number, seed) for trial in ledger.trials() if trial.status == "complete"]
+        complete = [ledger.curve(runs[key], metric) for key in keys if key in runs]
+        return lambda run: studies.should_prune(
+            self._space, direction, ledger.curve(run, metric), complete
+        )
+
+    def _score(self, run: RunRow) -> Row:
+        """The trained model's, or with no final training the champion's from the search."""
+        with self._ledger.store.database.read() as session:
+            summary = queries.summary(session, run)
+            valid = summary["valid"] or [*queries.champion_metrics(session, run.id).values()][-1]
+        return {
+            "run": run.name,
+            "value": valid[self._sweep.metric],
+            "test": (summary["test"] or {}).get(self._sweep.metric),
+            "params": summary["champion"]["params"],
+            "seconds": summary["seconds"],
+        }
+
+    def _sync(self, is_over: bool) -> None:
+        self._study.sync(self._space)
+        self._parent.sync(is_over)
+
+
+def run_name(sweep: str, trial: int, seed: int) -> str:
+    return f"{sweep}-t{trial}-s{seed}"
