@@ -64,7 +64,10 @@ class RunSettings(Budget):
         f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit, up to {MOST_FINAL_EPOCHS}.",
     )
     final_share: float = Field(
-        0.35, gt=0, lt=1, description="Most of `time` to keep for an unset `final_epochs`."
+        0.35,
+        gt=0,
+        lt=1,
+        description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     snapshot_seconds: float = Field(

@@ -33,6 +33,7 @@ class State(BaseModel, frozen=True):
 class Greedy(Strategy[State]):
     space_type = NodeSpace
     default_generations = None
+    implies = {"final_share": 0.1}  # the search has trained the champion already
     presets = {
         "thesis": {"population": 21, "crossover_probability": 1, "phases": 10, "stale_phases": 10}
     }

@@ -121,3 +121,8 @@ def test_few_rows_of_classes_get_a_stronger_weight_decay(data, given, decay):
     assert Plan.make("graph", data, given).values()["weight_decay"] == pytest.approx(
         decay, abs=0.01
     )
+
+
+@pytest.mark.parametrize(("given", "share"), [({}, 0.1), ({"final_share": 0.5}, 0.5)])
+def test_greedy_keeps_little_of_its_time_for_the_final_training(given, share):
+    assert Plan.make("graph", "iris", given).settings.final_share == share
