@@ -76,15 +76,19 @@ def recorded(curve: str, **settings: object) -> list[dict]:
         )
 
 
+def individuals_a_second(curve: str, **settings: object) -> float:
+    generations = recorded(curve, phases=40, stale_phases=40, **settings)
+    return sum(row["born"] for row in generations[1:]) / generations[-1]["seconds"]
+
+
 def rate() -> None:
-    """Individuals a second from generation 1 on, with SQL and MLflow both recording."""
+    """From generation 1 on, with SQL and MLflow recording: the median and range of five seeds."""
     rows = []
     for name, settings in (("preset", {"preset": "thesis"}), ("defaults", {})):
         rows.append({"settings": name})
         for curve in CURVES:
-            generations = recorded(curve, phases=40, stale_phases=40, **settings)
-            born = sum(row["born"] for row in generations[1:])
-            rows[-1][curve] = f"{born / generations[-1]['seconds']:,.0f}"
+            rates = sorted(individuals_a_second(curve, seed=seed, **settings) for seed in range(5))
+            rows[-1][curve] = f"{rates[2]:,.0f} ({rates[0]:,.0f} to {rates[-1]:,.0f})"
     show(rows)
 
 
