@@ -3,6 +3,7 @@
 import click
 
 import phylon
+from phylon.names import composed
 from phylon_cli import options
 from phylon_cli.output import print_csv, print_json, print_rows
 from phylon_cli.summaries import print_run, print_sweep
@@ -31,7 +32,7 @@ def show(run: str, as_json: bool, workspace: str | None) -> None:
     """
     opened = phylon.Workspace(workspace)
     only_sweeps = opened.sql("SELECT name FROM sweeps EXCEPT SELECT name FROM runs")
-    if {"name": run} in only_sweeps:
+    if {"name": composed(run)} in only_sweeps:
         (print_json if as_json else print_sweep)(opened.sweep(run).summary())
         return
     found = opened.run(run)

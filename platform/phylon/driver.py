@@ -1,7 +1,6 @@
 """Takes runs to their ends. Every command that computes goes through here."""
 
 import logging
-import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
@@ -16,6 +15,7 @@ from phylon.engine.pool import Pool
 from phylon.engine.progress import Progress
 from phylon.engine.run_settings import Budget
 from phylon.errors import InputError
+from phylon.names import stem_of
 from phylon.plan import Plan
 from phylon.store.database import workspace_folder
 from phylon.store.evaluations import EvaluationLog
@@ -76,7 +76,7 @@ class Driver:
             status="running",
             trial_id=trial_id,
         )
-        stem = stem or re.sub(r"\W+", "-", Path(plan.data).stem).strip("-") or "run"
+        stem = stem or stem_of(Path(plan.data).stem)
         with self._store.lock(row.uid):
             self._store.add_run(row, plan.trainer.dataset, stem[:90], ancestors)
             log.info("Run %s: %s", row.name, plan.trainer.dataset.description)

@@ -1,7 +1,6 @@
 """The errors that Phylon raises on purpose."""
 
 import difflib
-import re
 from collections.abc import Iterable
 
 
@@ -24,16 +23,6 @@ def unknown(what: str, name: str, known: Iterable[str], listing: bool = True) ->
     else:
         advice = ""
     return InputError(f"Unknown {what} {name!r}. {advice}".strip())
-
-
-def check_name(what: str, name: object, longest: int = 100) -> None:
-    """Names go into file names and commands."""
-    pattern = rf"\w[\w .+=@-]{{0,{longest - 1}}}"
-    if name is not None and not (isinstance(name, str) and re.fullmatch(pattern, name)):
-        raise InputError(
-            f"Bad {what} name {name!r}: expected up to {longest} letters, digits, spaces and "
-            ". _ - + = @, with a letter or digit first."
-        )
 
 
 def first_line(error: Exception) -> str:

@@ -8,7 +8,8 @@ from phylon import plugins
 from phylon.driver import Driver, Watcher, check_workers
 from phylon.engine.budget import CONVERGENCE, PRUNING, revise
 from phylon.engine.run_settings import Budget
-from phylon.errors import InputError, check_name
+from phylon.errors import InputError
+from phylon.names import checked_name
 from phylon.plan import PathLike, Plan, given_settings, on_disk
 from phylon.store import queries
 from phylon.store.database import workspace_folder
@@ -42,7 +43,7 @@ def evolve(
     """
     began = monotonic()
     check_workers(workers)
-    check_name("run", name)
+    name = None if name is None else checked_name("run", name)
     folder = workspace_folder(workspace)
     source = on_disk(data, folder)
     given = given_settings(config, settings, folder)

@@ -7,7 +7,8 @@ from typing import Any
 from phylon import plugins
 from phylon.driver import Driver, Watcher, check_workers
 from phylon.engine.run_settings import DEFAULT_FINAL_EPOCHS, Budget
-from phylon.errors import InputError, check_name
+from phylon.errors import InputError
+from phylon.names import checked_name
 from phylon.plan import PathLike, Plan, given_settings, on_disk
 from phylon.store import queries
 from phylon.store.database import workspace_folder
@@ -38,7 +39,7 @@ def train(
     """
     began = monotonic()
     check_workers(workers)
-    check_name("run", name)
+    name = None if name is None else checked_name("run", name)
     if isinstance(run, Run):
         workspace, run = run.workspace, run.name
     store = Store(workspace_folder(workspace), create=False)

@@ -10,6 +10,7 @@ from phylon import plugins
 from phylon.engine.budget import PRUNING
 from phylon.engine.trainer import Model, Row
 from phylon.errors import InputError, unknown
+from phylon.names import composed
 from phylon.plan import PathLike, locate
 from phylon.reports import tendency
 from phylon.store import queries
@@ -139,7 +140,7 @@ class Workspace:
         return Run(self._store, self._store.run(name).name)
 
     def sweep(self, name: str) -> Sweep:
-        ledgers = Ledger.all(self._store)
+        name, ledgers = composed(name), Ledger.all(self._store)
         if name not in ledgers:
             raise unknown("sweep", name, ledgers)
         return Sweep(ledgers[name])

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Dataset
 from phylon.errors import InputError, unknown
+from phylon.names import composed
 from phylon.store import schema
 from phylon.store.database import Database, database_file
 from phylon.store.files import Artifacts, Snapshots, try_lock
@@ -68,15 +69,16 @@ class Store:
             session.add_all(ancestors)
 
     def run(self, name: str) -> RunRow:
+        name = composed(name)
         with self.database.read() as session:
-            run = session.scalar(select(RunRow).where(RunRow.name == str(name)))
-            if run is None and session.scalar(select(SweepRow.id).filter_by(name=str(name))):
+            run = session.scalar(select(RunRow).where(RunRow.name == name))
+            if run is None and session.scalar(select(SweepRow.id).filter_by(name=name)):
                 raise InputError(
                     f"{name!r} is a sweep, and no run. `phylon sweep FILE.toml` continues it, and "
                     "`phylon show` names its best run."
                 )
             if run is None:
-                raise unknown("run", str(name), _names(session))
+                raise unknown("run", name, _names(session))
             return run
 
     def has_run(self, name: str) -> bool:

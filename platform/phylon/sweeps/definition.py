@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from phylon.errors import InputError, check_name, unknown
+from phylon.errors import InputError, unknown
+from phylon.names import checked_name
 from phylon.plan import PathLike, on_disk, read_toml
 from phylon.reference import describe_settings
 from phylon.settings import Settings
@@ -56,7 +57,7 @@ class Definition(Settings):
             path = Path(source).expanduser()
             values, folder = {"name": path.stem} | read_toml(path, "a sweep"), path.parent
         _check_keys(values)
-        check_name("sweep", values["name"], LONGEST_NAME)
+        values["name"] = checked_name("sweep", values["name"], LONGEST_NAME)
         values = {key: _stored(key, value, folder, workspace) for key, value in values.items()}
         if not isinstance(seeds := values.get("seeds", []), list):
             raise InputError(f"Expected a list for `seeds`, as in [0, 1, 2], found {seeds!r}.")

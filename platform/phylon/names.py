@@ -1,0 +1,33 @@
+"""The names of runs and sweeps, which go into file names and commands."""
+
+import re
+import unicodedata
+
+from phylon.errors import InputError
+
+
+def composed(name: object) -> str:
+    """An accent typed with its letter or after it, as in macOS's file names, gives one name."""
+    return unicodedata.normalize("NFC", str(name))
+
+
+def checked_name(what: str, name: object, longest: int = 100) -> str:
+    pattern = rf"\w[\w .+=@-]{{0,{longest - 1}}}"
+    if not (isinstance(name, str) and re.fullmatch(pattern, _as_letters(composed(name)))):
+        raise InputError(
+            f"Bad {what} name {name!r}: expected up to {longest} letters, digits, spaces and "
+            ". _ - + = @, with a letter or digit first."
+        )
+    return composed(name)
+
+
+def stem_of(text: str) -> str:
+    """The start of a name: the words of `text`, joined by hyphens."""
+    text = composed(text)
+    words = re.finditer(r"\w+", _as_letters(text))
+    return "-".join(text[word.start() : word.end()] for word in words) or "run"
+
+
+def _as_letters(text: str) -> str:
+    """Hindi and Thai write vowels as marks, which `re` does not count as part of a word."""
+    return "".join("a" if unicodedata.category(each)[0] == "M" else each for each in text)
