@@ -77,7 +77,7 @@ def test_aging_drops_the_oldest_and_mutates_the_best_of_its_sample(workspace):
     assert query(workspace, "SELECT count(*), max(step) FROM mutations") == [(10, 0)]
 
 
-@pytest.mark.parametrize(("strategy", "generations"), [("sdag", 15), ("aging", 29)])
+@pytest.mark.parametrize(("strategy", "generations"), [("sdag", 30), ("aging", 59)])
 def test_evolution_beats_random_search_at_an_equal_budget(workspace, strategy, generations):
     def best(strategy, generations):
         runs = [
@@ -85,4 +85,4 @@ def test_evolution_beats_random_search_at_an_equal_budget(workspace, strategy, g
         ]
         return mean(run.summary()["champion"]["fitness"] for run in runs)
 
-    assert best(strategy, generations) > best("random", 15) + 1
+    assert best(strategy, generations) > best("random", 30) + 1
