@@ -49,13 +49,13 @@ def test_too_few_networks_or_equal_ones_give_no_correlation():
 
 def test_a_killed_study_reports_as_an_unbroken_one(new_workspace, command):
     unbroken, broken = new_workspace(), new_workspace()
-    done = command(*STUDY, "--workspace", unbroken)
+    done = command(*STUDY, "--workspace", unbroken, "--workers", 1)
     assert done.exit_code == 0, done.stderr
     process = start(broken, *STUDY)
     wait_until(lambda: count(broken, "evaluations") >= 6, process)
     kill(process)
     assert count(broken, "generations") == 1
-    output = complete(broken, "resume")
+    output = complete(broken, "resume", "--workers", 1)
 
     assert output.replace(str(broken), "") == done.stdout.replace(str(unbroken), "")
     assert history(broken) == history(unbroken)

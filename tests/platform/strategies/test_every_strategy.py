@@ -24,7 +24,7 @@ general = pytest.mark.parametrize("strategy", list(filter(is_general, SEARCHES))
 
 
 def evolve(workspace, strategy, data="toy", **settings):
-    options = {"population": 8, "generations": 6, "name": "run"} | settings
+    options = {"population": 8, "generations": 6, "name": "run", "mlflow": False} | settings
     return phylon.evolve(data, strategy=strategy, workspace=workspace, **options)
 
 
@@ -39,6 +39,7 @@ def evolve_any(workspace, strategy, **settings):
 def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy, new_workspace):
     unbroken, broken = new_workspace(), new_workspace()
     settings = {"population": 8, "generations": 10, "job_seconds": 0.05, "fault": "nan"}
+    settings["mlflow"] = False  # seconds for each start; test_kill.py has the kills with it on
     evolve(unbroken, strategy, "pooled-toy", workers=1, **settings)
     total = count(unbroken, "evaluations")
 
