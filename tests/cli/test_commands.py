@@ -192,7 +192,7 @@ def test_bad_input_about_a_run(command, trained, arguments, message):
 
 
 def test_a_run_without_a_final_training_says_why_it_cannot_predict(workspace):
-    with pytest.raises(phylon.InputError, match="no final training. `phylon train`"):
+    with pytest.raises(phylon.InputError, match=r"no final training\. `phylon train`"):
         phylon.evolve("toy", final_epochs=0, workspace=workspace).predict("digits")
 
 
