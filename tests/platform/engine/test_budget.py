@@ -52,8 +52,8 @@ def test_what_is_not_a_duration_is_refused(text):
     ("settings", "fewest", "most"),
     [
         ({"epoch_seconds": 10}, 21, 22.5),  # its share of the time, and what the search left over
-        # So quick that the search gets most of that share. Its last job may run 1.5 s over.
-        ({"epoch_seconds": 0.5}, 97, 100),
+        # So quick that the search gets most of that share. Its last job ends 0.1 s late.
+        ({"epoch_seconds": 0.5}, 99.8, 99.8),
         ({"epoch_seconds": 10, "final_epochs": 40}, 40, 40),
     ],
 )
