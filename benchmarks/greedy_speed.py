@@ -40,7 +40,8 @@ def kernel() -> None:
     features, targets = torch.tensor(data.features), torch.tensor(data.targets)
 
     def compiled() -> None:
-        Fitting(pack(wirings), Recipe(sample_rows=100, weight_decay=0.1)).trial(data, data, 0)
+        fitting = Fitting(pack(wirings), Recipe(sample_rows=100, weight_decay=0.1))
+        fitting.losses(*fitting.trial(data, data, 0))
 
     def plain() -> None:
         for module in map(GraphModule, wirings):

@@ -13,15 +13,19 @@ from phylon_cli.summaries import print_run
 
 
 @click.command()
-@click.argument("data")
+@click.argument("data", required=False)
 @click.option("--target", metavar="COLUMN", multiple=True, help="The table's column to predict.")
 @click.option(
     "--task", metavar="classification|regression", help="Default: judged from the target."
 )
 @click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out.")
 @click.option(
-    "--strategy", metavar="NAME", help="For images sdag, aging or random; for tables greedy."
+    "--strategy", metavar="NAME", help="sdag, aging, random, for tables greedy, or FILE.py:Class."
 )
+@click.option("--fitness", metavar="NAME", help="A metric, or FILE.py:function. Default: loss.")
+@click.option("--from", "from_run", metavar="RUN", help="Start from this run's champion.")
+@click.option("--from-individual", type=int, metavar="N", help="Or from another individual of it.")
+@click.option("--from-generation", metavar="N|last", help="Or from a whole generation of it.")
 @options.valid
 @options.test
 @click.option("--population", type=int, metavar="N", help="Individuals in each generation.")
@@ -36,12 +40,13 @@ from phylon_cli.summaries import print_run
 @options.config
 @options.pairs
 @options.workspace
-def evolve(data: str, pairs: tuple[str, ...], **given: Any) -> None:
+def evolve(data: str | None, pairs: tuple[str, ...], **given: Any) -> None:
     """Evolve a network for DATA, train it and test it.
 
     DATA is a table (CSV, text, Parquet, Excel), a folder of class folders, an .npz file, or a
     built-in name: iris, wine, diabetes, piecewise, rectified-sine, sine-cosine, digits, mnist,
-    fashion-mnist, cifar10 or cifar100.
+    fashion-mnist, cifar10 or cifar100. With --from, DATA and the settings are by default
+    that run's.
 
     Example: phylon evolve houses.csv --target price
     """
@@ -100,6 +105,7 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
     name = shlex.quote(run.name)
     where = f" --workspace {shlex.quote(workspace)}" if workspace else ""
     steps = {
+        f"report {name}": "the whole run on one page",
         f"lineage {name}": "the champion's ancestors",
         "ui": "curves and artifacts in MLflow",
         'sql "SELECT * FROM population LIMIT 5"': "everything that was tried",
@@ -107,7 +113,10 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
     if summary["stop_reason"] in ("generations", "time", "patience"):
         steps[f"resume {name} {_raised_limit(summary)}"] = "evolve further"
     if summary["model"]:
-        steps = {f"predict {name} INPUT": "predictions for new data"} | steps
+        steps = {
+            f"predict {name} INPUT": "predictions for new data",
+            f"export {name} --format python": "the model, to use without Phylon",
+        } | steps
     width = max(map(len, steps)) + len(where)
     say("\nTry next:")
     for step, purpose in steps.items():

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import phylon
-from phylon_cli import evolving, reading, studying
+from phylon_cli import evolving, keeping, reading, studying
 from phylon_cli.output import say, show_log
 
 
@@ -34,7 +34,7 @@ def cli(workspace: str | None) -> None:
     show_log()
 
 
-for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS):
+for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS, *keeping.COMMANDS):
     cli.add_command(command)
 
 

@@ -4,8 +4,8 @@ import click
 
 import phylon
 from phylon.names import composed
-from phylon_cli import options
-from phylon_cli.output import print_csv, print_json, print_rows
+from phylon_cli import ancestry, options
+from phylon_cli.output import print_csv, print_json, print_rows, say
 from phylon_cli.summaries import print_run, print_sweep
 
 
@@ -47,21 +47,31 @@ def show(run: str, as_json: bool, workspace: str | None) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("individual", type=int, required=False)
+@click.option("--format", type=click.Choice(["tree", "dot", "csv"]), default="tree")
+@click.option(
+    "--depth", type=click.IntRange(0, 100), default=1, metavar="N", help="Levels of side branches."
+)
 @options.as_json
 @options.workspace
-def lineage(run: str, individual: int | None, as_json: bool, workspace: str | None) -> None:
-    """List the champion, or another individual, and its ancestors.
+def lineage(
+    run: str, individual: int | None, format: str, depth: int, as_json: bool, workspace: str | None
+) -> None:
+    """Show the ancestors of the champion or another individual, with each change and its gain.
 
-    Example: phylon lineage digits-1
+    Example: phylon lineage digits-1 --format dot | dot -Tsvg > lineage.svg
     """
     rows = phylon.Workspace(workspace).run(run).lineage(individual)
-    if not as_json:
-        for row in rows:
-            kinds = [each["kind"] for each in row["mutations"] if each["kind"] != row["operator"]]
-            elsewhere = f" of {other}" if (other := row.pop("parent_run")) else ""
-            row["parents"] = " ".join(map(str, row["parents"].values())) + elsewhere
-            row["mutations"], row["genome"] = " ".join(kinds), row["genome"][:8]
-    print_rows(rows, as_json)
+    if as_json:
+        print_json(rows)
+    elif format == "csv":
+        print_csv(ancestry.flat(rows))
+    elif format == "dot":
+        click.echo(ancestry.dot(rows))
+    else:
+        printed, left_out = ancestry.tree(rows, depth)
+        print_rows(printed, as_json=False)
+        if left_out:
+            say(f"{left_out:,} more ancestors are on deeper branches: raise --depth.")
 
 
 @click.command()

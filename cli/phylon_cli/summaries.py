@@ -29,6 +29,8 @@ def print_run(run: "phylon.Run") -> None:
     if summary["strategy"] == "retrain":
         lines["search"] = f"none: it trains {_count(summary['individuals'], 'individual')} of "
         lines["search"] += ", ".join(summary["parent_runs"])
+    elif summary["parent_runs"]:
+        lines["from"] = ", ".join(summary["parent_runs"])
     if champion := summary["champion"]:
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "

@@ -1,6 +1,7 @@
 """Evolve neural networks, with lineage in SQL, runs in MLflow and exact resume.
 
-The names here are the public API. They load on first use, so that `phylon --help` is quick.
+The names here and in `phylon.extending` are the public API. They load on first use, so that
+`phylon --help` is quick.
 """
 
 from importlib import import_module
@@ -10,15 +11,19 @@ from phylon.errors import InputError, PhylonError
 
 if TYPE_CHECKING:
     from phylon.engine.progress import Progress
+    from phylon.estimators import PhylonClassifier, PhylonRegressor
     from phylon.evolution import evolve, resume
     from phylon.reference import describe_settings
     from phylon.retraining import train
+    from phylon.run import Run
     from phylon.sweeping import plan_sweep, sweep
-    from phylon.workspace import Run, Sweep, Workspace
+    from phylon.workspace import Sweep, Workspace
 
 __all__ = [
     "InputError",
+    "PhylonClassifier",
     "PhylonError",
+    "PhylonRegressor",
     "Progress",
     "Run",
     "Sweep",
@@ -32,8 +37,10 @@ __all__ = [
 ]
 
 _HOMES = {
+    "PhylonClassifier": "phylon.estimators",
+    "PhylonRegressor": "phylon.estimators",
     "Progress": "phylon.engine.progress",
-    "Run": "phylon.workspace",
+    "Run": "phylon.run",
     "Sweep": "phylon.workspace",
     "Workspace": "phylon.workspace",
     "describe_settings": "phylon.reference",

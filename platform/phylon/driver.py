@@ -12,12 +12,11 @@ from phylon.engine.budget import Clock
 from phylon.engine.coordinator import Coordinator
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.pool import Pool
-from phylon.engine.progress import Progress
+from phylon.engine.progress import Callback, Progress, Watcher
 from phylon.engine.run_settings import Budget
 from phylon.errors import InputError
 from phylon.names import stem_of
 from phylon.plan import Plan
-from phylon.store.database import workspace_folder
 from phylon.store.evaluations import EvaluationLog
 from phylon.store.models import AncestorRow, RunRow
 from phylon.store.store import Store
@@ -25,16 +24,26 @@ from phylon.tracking.mirror import Mirror
 
 log = logging.getLogger("phylon")
 
-Watcher = Callable[[Progress], None]
 Pruner = Callable[[RunRow], bool]
+
+CHANGES = {
+    "jobs": "The trainer or torch has another version",
+    "code": "Your strategy or fitness function has other code",
+}
 
 
 class Driver:
     """Its runs share one pool of workers. `command` continues them, if `resume` does not."""
 
     def __init__(
-        self, store: Store, workers: int | None, watch: Watcher | None, command: Sequence[str] = ()
+        self,
+        store: Store,
+        workers: int | None,
+        watch: Watcher | None,
+        command: Sequence[str] = (),
+        callbacks: Sequence[Callback] = (),
     ) -> None:
+        self._callbacks = callbacks
         self._store, self._workers, self._watch = store, workers, watch
         self._pool, self._command = Pool(), command
         self._resuming: Sequence[str] = ()
@@ -45,11 +54,8 @@ class Driver:
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
         self._pool.close()
         if kind is KeyboardInterrupt and (command := self._command or self._resuming):
-            folder = self._store.folder
-            elsewhere = [] if folder == workspace_folder() else ["--workspace", str(folder)]
-            log.warning(
-                "Interrupted. To continue: %s", shlex.join(["phylon", *command, *elsewhere])
-            )
+            words = ["phylon", *command, *self._store.option]
+            log.warning("Interrupted. To continue: %s", shlex.join(words))
 
     def start(
         self,
@@ -90,10 +96,10 @@ class Driver:
         if row.status == "finished" and budget is None:
             Mirror(self._store, row, row.settings["mlflow"]).sync()
             return
-        values = row.settings | (budget.model_dump() if budget else {})
-        plan = self._plan_again(row, values)
+        limits = budget.model_dump() if budget else {}
+        plan = self._plan_again(row, limits)
         if budget:
-            self._store.journal(row).reopen(values)
+            self._store.journal(row).reopen(row.settings | limits)
         self._drive(row, plan, Clock(row.seconds, began), pruner)
 
     def _drive(self, row: RunRow, plan: Plan, clock: Clock, pruner: Pruner | None) -> None:
@@ -116,9 +122,10 @@ class Driver:
             workers = self._workers or plan.trainer.default_workers
             self._pool.begin_run(workers, settings.snapshot_seconds)
             evaluations = EvaluationLog(store.database, store.artifacts, row.id)
-            evaluator = Evaluator(evaluations, snapshots, self._pool)
+            evaluator = Evaluator(evaluations, snapshots, self._pool, row.uid)
             parts = (settings, plan.strategy, plan.trainer)
-            Coordinator(journal, evaluator, *parts, clock, on_progress, is_hopeless).run()
+            hooks = (on_progress, is_hopeless, self._callbacks)
+            Coordinator(journal, evaluator, *parts, clock, *hooks).run()
             snapshots.clear()
             mirror.sync()  # before `finished`, so that a kill in here leaves a run to resume
             journal.beat(clock.seconds)
@@ -133,27 +140,31 @@ class Driver:
         finally:
             mirror.sync_status()
 
-    def _plan_again(self, row: RunRow, values: Mapping[str, Any]) -> Plan:
+    def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
+        values = self._store.inputs_of(row) | dict(limits)
         try:
-            plan = Plan.make(row.trainer, row.data, values)
+            plan = Plan.make(row.trainer, values.pop("data"), values)
         except InputError as error:
             raise InputError(
-                f"Run {row.name!r} needs its data and device where they were when it started. "
-                f"{error}"
+                f"Run {row.name!r} needs the data, code and device with which it started. {error}"
             ) from None
         self._refuse_changed_data(row, plan)
-        if plan.environment()["jobs"] != row.environment["jobs"]:
-            log.warning(
-                "The trainer or torch has another version than when this run started. What was "
-                "stored stays, but from here on the run may differ from an unbroken one."
-            )
+        now = plan.environment()
+        for part, what in CHANGES.items():
+            if now[part] != row.environment[part]:
+                log.warning(
+                    "%s than when this run started. What was stored stays, but from here on the "
+                    "run may differ from an unbroken one.",
+                    what,
+                )
         return plan
 
     def _refuse_changed_data(self, row: RunRow, plan: Plan) -> None:
         then, now = self._store.dataset(row), plan.trainer.dataset
         changed = [s for s, found in now.fingerprints.items() if then.fingerprints.get(s) != found]
         if changed:
-            places = dict.fromkeys(row.settings.get(split) or row.data for split in changed)
+            inputs = self._store.inputs_of(row)
+            places = dict.fromkeys(inputs.get(split) or inputs["data"] for split in changed)
             raise InputError(
                 f"The data of run {row.name!r} has changed: the {', '.join(changed)} split of "
                 f"{' and '.join(places)}. Expected {then.description}. Found {now.description}"
@@ -165,3 +176,10 @@ class Driver:
 def check_workers(workers: int | None) -> None:
     if workers is not None and (not isinstance(workers, Integral) or workers < 1):
         raise InputError(f"Bad number of workers: expected 1 or more, found {workers!r}.")
+
+
+def checked_callbacks(given: Callback | Sequence[Callback]) -> list[Callback]:
+    callbacks = list(given) if isinstance(given, Sequence) else [given]
+    if not all(map(callable, callbacks)):
+        raise InputError(f"Bad callbacks: expected a list of functions, found {given!r}.")
+    return callbacks

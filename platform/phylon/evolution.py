@@ -1,58 +1,80 @@
 """Starting a run and resuming one."""
 
 import logging
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
 from phylon import plugins
-from phylon.driver import Driver, Watcher, check_workers
-from phylon.engine.budget import CONVERGENCE, PRUNING, revise
+from phylon.descent import Origin
+from phylon.driver import Driver, check_workers, checked_callbacks
+from phylon.engine.budget import CALLBACK, CONVERGENCE, PRUNING, revise
+from phylon.engine.progress import Callback, Watcher
 from phylon.engine.run_settings import Budget
 from phylon.errors import InputError
 from phylon.names import checked_name
 from phylon.plan import PathLike, Plan, given_settings, on_disk
+from phylon.run import Run, located
 from phylon.store import queries
 from phylon.store.database import workspace_folder
 from phylon.store.models import RunRow
 from phylon.store.store import Store
-from phylon.workspace import Run
 
 log = logging.getLogger("phylon")
 
 # Another command may hold a free run's lock for a moment, to see that it is free.
 LOCK_SECONDS = 2
 ENDINGS = {
+    CALLBACK: "A callback stopped it. To reopen it, give a limit such as generations.",
     CONVERGENCE: "Its strategy came to an end, so a larger budget would change nothing.",
     PRUNING: "Its sweep pruned it. A new run with its settings finds the search in the cache.",
 }
 
 
 def evolve(
-    data: Any,
+    data: Any = None,
     *,
     name: str | None = None,
+    from_run: Run | str | None = None,
+    from_individual: int | None = None,
+    from_generation: int | str | None = None,
     workspace: PathLike | None = None,
     workers: int | None = None,
     config: PathLike | None = None,
     progress: Watcher | None = None,
+    callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> Run:
     """Evolve a network for `data`, train the champion, and score it once on the test split.
 
-    `settings` override those in the TOML file `config`. `progress` is called a few times a second.
+    `settings` override those in the TOML file `config`. With `from_run`, the search starts from
+    that run's champion, individual or generation, and by default has its data and settings.
+    `progress` is called a few times a second, and `callbacks` after each generation; one that
+    returns True stops the search.
     """
     began = monotonic()
     check_workers(workers)
+    callbacks = checked_callbacks(callbacks)
     name = None if name is None else checked_name("run", name)
+    workspace, from_run = located(from_run, workspace)
     folder = workspace_folder(workspace)
-    source = on_disk(data, folder)
-    given = given_settings(config, settings, folder)
-    plan = Plan.make(plugins.trainer_for(source), source, given)
+    given, ancestors = given_settings(config, settings, folder), []
+    if from_run is not None:
+        store = Store(folder, create=False)
+        origin = Origin.choose(store, from_run, from_individual, from_generation)
+        plan = origin.plan(data, given, is_search=True)
+        ancestors = origin.ancestors(plan)
+    elif data is None or from_individual is not None or from_generation is not None:
+        wanted = "DATA, or a run to start from" if data is None else "the run to start from"
+        raise InputError(f"Expected {wanted}, as in --from photos-1.")
+    else:
+        source = on_disk(data, folder)
+        plan = Plan.make(plugins.trainer_for(source), source, given)
     if plan.strategy.command == "train":
         raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
     store = Store(folder, create=True)
-    with Driver(store, workers, progress) as driver:
-        return Run(store, driver.start(plan, name, began).name)
+    with Driver(store, workers, progress, callbacks=callbacks) as driver:
+        return Run(store, driver.start(plan, name, began, ancestors=ancestors).name)
 
 
 def resume(
@@ -64,6 +86,7 @@ def resume(
     workspace: PathLike | None = None,
     workers: int | None = None,
     progress: Watcher | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Run:
     """Continue a run from its checkpoint; by default the newest interrupted one, or the newest.
 
@@ -72,8 +95,8 @@ def resume(
     began = monotonic()
     check_workers(workers)
     asked = Budget.pick({"generations": generations, "time": time, "patience": patience})
-    if isinstance(run, Run):
-        workspace, run = run.workspace, run.name
+    callbacks = checked_callbacks(callbacks)
+    workspace, run = located(run, workspace)
     store = Store(workspace_folder(workspace), create=False)
     store.mark_killed_runs()
     row = store.run(run) if run is not None else _newest(store)
@@ -101,7 +124,7 @@ def resume(
                     "The search has stopped, and these limits do not reopen it: they are unused."
                 )
             log.info("Resuming %s; generations done: %d.", row.name, done)
-        with Driver(store, workers, progress) as driver:
+        with Driver(store, workers, progress, callbacks=callbacks) as driver:
             driver.go_on(row, began, budget)
     return Run(store, row.name)
 

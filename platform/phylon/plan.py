@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import psutil
 
-from phylon import plugins
+from phylon import plugins, user_code
 from phylon.engine.protocols import Strategy
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.trainer import Sources, Trainer
@@ -23,6 +23,10 @@ from phylon.settings import Settings, expand
 from phylon.store.files import write_whole
 
 PathLike = str | os.PathLike[str]
+Values = Mapping[str, Any]
+
+NOTHING: Values = {}
+RENAMED = {"metric": "fitness", "scoring": "fitness"}  # what other tools call them
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,9 @@ class Plan:
     given: Sequence[str]  # the settings that were not left to their defaults
 
     @classmethod
-    def make(cls, trainer_name: str, data: str, given: Mapping[str, Any]) -> Self:
+    def make(cls, trainer_name: str, data: str, given: Values, inherited: Values = NOTHING) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
-        settings, strategy, trainer_settings = check(trainer_name, given)
+        settings, strategy, trainer_settings = check(trainer_name, given, inherited)
         sources = Sources(data, settings.valid, settings.test)
         trainer = plugins.trainer_named(trainer_name)(sources, trainer_settings)
         if not isinstance(trainer.space, strategy.space_type):
@@ -51,7 +55,7 @@ class Plan:
                 f"Expected one of: {', '.join(fitting)}."
             )
         names = expand(given, [type(strategy), type(trainer_settings)])
-        return cls(settings, strategy, trainer, trainer_name, data, sorted(names))
+        return cls(settings, strategy, trainer, trainer_name, data, sorted({*names, *inherited}))
 
     def values(self) -> dict[str, Any]:
         """Every setting as resolved, from which `make` gives the same plan again."""
@@ -69,23 +73,33 @@ class Plan:
             **self.trainer.hardware,
             "jobs": digest(self.trainer.candidates.identity()),
             "interface": self.trainer.interface,
+            "code": {
+                name: user_code.fingerprint(value)
+                for name, value in self.values().items()
+                if name in user_code.SETTINGS and user_code.is_reference(value)
+            },
             "packages": _packages(),
         }
 
 
 def check(
-    trainer_name: str, given: Mapping[str, Any]
+    trainer_name: str, given: Values, inherited: Values = NOTHING
 ) -> tuple[RunSettings, Strategy[Any], Settings]:
     """The settings of the run, the strategy and the trainer. No data is read."""
     trainer_type = plugins.trainer_named(trainer_name)
-    asked = given.get("strategy")
+    asked = given.get("strategy", inherited.get("strategy"))
     strategy_name = trainer_type.default_strategy if asked is None else str(asked)
     strategy_type = plugins.strategy_named(strategy_name)
     groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
     for name in given:
         if not any(name in group.model_fields for group in groups):
             raise _unknown_setting(name, strategy_name, groups)
-    values = {**strategy_type.implies, **expand(given, groups), "strategy": strategy_name}
+    values = {
+        **strategy_type.implies,
+        **inherited,
+        **expand(given, groups),
+        "strategy": strategy_name,
+    }
     return RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
 
 
@@ -93,11 +107,14 @@ def given_settings(
     config: PathLike | None, settings: Mapping[str, Any], workspace: Path
 ) -> dict[str, Any]:
     given = (read_toml(config, "settings") if config else {}) | dict(settings)
+    given |= {n: user_code.reference_to(given[n]) for n in user_code.SETTINGS if n in given}
     held_out = [split for split in ("valid", "test") if given.get(split) is not None]
     return given | {split: on_disk(given[split], workspace) for split in held_out}
 
 
 def _unknown_setting(name: str, strategy: str, groups: Sequence[type[Settings]]) -> InputError:
+    if name in RENAMED:
+        return InputError(f"Unknown setting {name!r}. Did you mean {RENAMED[name]!r}?")
     for other, other_type in plugins.strategies().items():
         if name in other_type.model_fields and other_type.command == "evolve":
             return InputError(
@@ -121,7 +138,8 @@ def on_disk(data: Any, workspace: Path) -> str:
             write_whole(path, content)
             return str(path)
     raise InputError(
-        f"Expected a name, a path, a DataFrame or a pair (X, y), found {type(data).__name__}."
+        "Expected a name, a path, a DataFrame, a pair (X, y) or a torch Dataset, found "
+        f"{type(data).__name__}."
     )
 
 

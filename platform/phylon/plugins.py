@@ -1,10 +1,12 @@
 """Strategies and trainers are found through entry points, the built-in ones like any other."""
 
+import inspect
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from phylon import user_code
 from phylon.engine.protocols import Strategy
 from phylon.engine.trainer import Trainer
 from phylon.errors import InputError, unknown
@@ -13,8 +15,14 @@ STRATEGIES, TRAINERS = "phylon.strategies", "phylon.trainers"
 
 
 def strategy_named(name: str) -> type[Strategy[Any]]:
-    strategy: type[Strategy[Any]] = _load("strategy", STRATEGIES, name)
-    return strategy
+    """An installed one, or a user's own by its reference."""
+    is_own = user_code.is_reference(name)
+    found = user_code.load(name) if is_own else _load("strategy", STRATEGIES, name)
+    if not (isinstance(found, type) and issubclass(found, Strategy)) or inspect.isabstract(found):
+        raise InputError(
+            f"{name}: expected a subclass of phylon.extending.Strategy, with a method `step`."
+        )
+    return found
 
 
 def strategies() -> dict[str, type[Strategy[Any]]]:

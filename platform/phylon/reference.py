@@ -21,7 +21,7 @@ def describe_settings() -> list[Row]:
         {
             "of": owner,
             "setting": name,
-            "default": "" if field["default"] is None else json.dumps(field["default"]),
+            "default": "" if field.get("default") is None else json.dumps(field["default"]),
             "values": _values(field),
             "meaning": field.get("description", ""),
         }
@@ -38,4 +38,4 @@ def _values(field: Mapping[str, Any]) -> str:
     if "enum" in field:
         return ", ".join(field["enum"])
     bounds = ", ".join(f"{sign} {field[key]}" for key, sign in BOUNDS.items() if key in field)
-    return f"{field['type']} {bounds}".strip()
+    return f"{field.get('type', '')} {bounds}".strip()

@@ -136,10 +136,9 @@ class Sweeper:
         )
 
     def _score(self, run: RunRow) -> Row:
-        """The trained model's, or with no final training the champion's from the search."""
         with self._ledger.store.database.read() as session:
             summary = queries.summary(session, run)
-            valid = summary["valid"] or [*queries.champion_metrics(session, run.id).values()][-1]
+            valid = queries.valid_metrics(session, run.id)
         return {
             "run": run.name,
             "value": valid[self._sweep.metric],

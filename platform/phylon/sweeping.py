@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from phylon import plugins
-from phylon.driver import Driver, Watcher, check_workers
+from phylon.driver import Driver, check_workers
+from phylon.engine.progress import Watcher
 from phylon.engine.trainer import Row
 from phylon.errors import InputError
 from phylon.plan import PathLike
 from phylon.store.database import database_file, workspace_folder
 from phylon.store.models import RunRow, SweepRow, TrialRow
+from phylon.store.places import relocated
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
 from phylon.sweeper import Sweeper, run_name
@@ -45,7 +47,8 @@ def sweep(
     with store.lock("sweeps", -1):
         if (old := Ledger.all(store).get(new.name)) and not _continues(old, new):
             log.info("The file has changed and nothing was scored, so the sweep starts over.")
-            old.discard()
+            with store.database.write() as session:
+                old.discard(session)
         ledger = Ledger.open(store, new)
         with ledger.lock("claim"):
             ledger.revise(new, lambda trial: space.holds(trial.choices, trial.key), retry)
@@ -92,9 +95,10 @@ def plan_sweep(file: Source, *, workspace: PathLike | None = None) -> list[Row]:
 
 def _continues(ledger: Ledger, new: SweepRow) -> bool:
     """False if the sweep can start over with its changed file. Raises if it cannot."""
-    params = ledger.params()
+    params, old = ledger.params(), ledger.sweep()
+    old.definition = relocated(old.definition, old.home, ledger.store.folder)
     try:
-        refuse_changes(ledger.sweep(), new, [params[t.number] for t in ledger.trials()] or [{}])
+        refuse_changes(old, new, [params[t.number] for t in ledger.trials()] or [{}])
     except InputError:
         if ledger.is_blank():
             return False

@@ -106,6 +106,7 @@ TABLES = (
     "core_trial_params",
     "core_runs",
     "core_evaluations",
+    "core_weights",
     "core_individuals",
     "core_ancestors",
     "core_finals",
@@ -119,6 +120,10 @@ TABLES = (
 
 def upgrade() -> None:
     create_tables()
+    for table in ("core_weights", "core_ancestors", "core_finals", "core_members"):
+        op.create_index(f"ix_{table}_evaluation_id", table, ["evaluation_id"])
+    column = "champion_evaluation_id"
+    op.create_index(f"ix_core_generations_{column}", "core_generations", [column])
     for name, query in (VIEWS | {"genes": GENES[op.get_bind().dialect.name]}).items():
         op.execute(f"CREATE VIEW {name} AS {query}")
 
@@ -152,6 +157,7 @@ def create_tables() -> None:
         sa.Column("uid", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("trainer", sa.Text(), nullable=False),
+        sa.Column("home", sa.Text(), nullable=False),
         sa.Column("definition", sa.Text(), nullable=False),
         sa.Column("datasets", sa.Text(), nullable=False),
         sa.Column("metric", sa.Text(), nullable=False),
@@ -189,11 +195,13 @@ def create_tables() -> None:
         sa.Column("strategy", sa.Text(), nullable=False),
         sa.Column("trainer", sa.Text(), nullable=False),
         sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("home", sa.Text(), nullable=False),
         sa.Column("dataset", sa.Text(), nullable=False),
         sa.Column("seed", sa.BigInteger(), nullable=False),
         sa.Column("settings", sa.Text(), nullable=False),
         sa.Column("given", sa.Text(), nullable=False),
         sa.Column("environment", sa.Text(), nullable=False),
+        sa.Column("terminals", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("stop_reason", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
@@ -240,7 +248,8 @@ def create_tables() -> None:
         sa.Column("metrics", sa.Text(), nullable=False),
         sa.Column("test", sa.Text(), nullable=False),
         sa.Column("curve", sa.Text(), nullable=False),
-        sa.Column("weights", sa.LargeBinary(), nullable=True),
+        sa.Column("answers", sa.Text(), nullable=False),
+        sa.Column("has_weights", sa.Boolean(), nullable=False),
         sa.Column("artifact", sa.Text(), nullable=True),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.DateTime(), nullable=False),
@@ -253,6 +262,17 @@ def create_tables() -> None:
     op.create_index("ix_core_evaluations_genome", "core_evaluations", ["genome"])
     op.create_index("ix_core_evaluations_key", "core_evaluations", ["key"])
     op.create_index("ix_core_evaluations_run_id", "core_evaluations", ["run_id"])
+    op.create_table(
+        "core_weights",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("evaluation_id", sa.Integer(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["evaluation_id"], ["core_evaluations.id"], name="fk_core_weights_evaluation_id"
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["core_runs.id"], name="fk_core_weights_run_id"),
+        sa.PrimaryKeyConstraint("run_id", "evaluation_id", name="pk_core_weights"),
+    )
     op.create_table(
         "core_individuals",
         sa.Column("run_id", sa.Integer(), nullable=False),

@@ -13,6 +13,7 @@ from phylon.engine.run_settings import (
 )
 
 CONVERGENCE, PRUNING = "convergence", "pruning"  # the reasons to stop that no budget undoes
+CALLBACK = "callback"
 
 
 class Clock:
@@ -107,6 +108,8 @@ def revise(
     raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}
     if stop_reason == "patience":
         return old.model_copy(update=limits) if "patience" in raised else None
+    if stop_reason == CALLBACK:  # no limit was reached, so naming one is enough
+        return old.model_copy(update=limits) if limits else None
     if stop_reason in raised or (stop_reason not in limits and raised.keys() - {"patience"}):
         return old.model_copy(update={stop_reason: None} | limits)
     return None

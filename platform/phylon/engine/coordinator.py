@@ -7,9 +7,13 @@ separate path for resuming.
 import logging
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from phylon.engine.budget import (
+    CALLBACK,
     CONVERGENCE,
     PRUNING,
     Clock,
@@ -18,7 +22,7 @@ from phylon.engine.budget import (
     generation_limit,
 )
 from phylon.engine.evaluator import Evaluator
-from phylon.engine.progress import Phase, Progress, best_in_words, clock_time
+from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, Job, Strategy
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.step import Step
@@ -32,6 +36,7 @@ log = logging.getLogger("phylon")
 
 HEARTBEAT_SECONDS = 1.0
 SCORING_SECONDS = 1.0  # kept back for the test split
+MIRROR_SECONDS = 2.0  # and for the model and the report in MLflow
 LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 # A search in which nothing has worked by then has a bad setting, and is not worth its budget.
 BARREN_GENERATIONS = 10
@@ -52,15 +57,18 @@ class Coordinator:
         clock: Clock,
         watch: Callable[[Progress], None],
         is_hopeless: Callable[[], bool] | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
-        self._is_hopeless = is_hopeless
+        self._is_hopeless, self._callbacks = is_hopeless, callbacks
         self._journal, self._evaluator, self._clock, self._watch = journal, evaluator, clock, watch
         self._settings, self._strategy, self._trainer = settings, strategy, trainer
-        self._checkpoints = Checkpoints(journal.database, journal.run_id)
+        self._checkpoints = Checkpoints(
+            journal.database, journal.run_id, settings.spare_weights * 1e6
+        )
         self._last = self._checkpoints.latest(trainer.space)
         self._ancestors = self._checkpoints.ancestors(trainer.space)
         self._paced: tuple[Genome, float] | None = None
-        closing = SCORING_SECONDS + trainer.export_seconds * settings.mlflow
+        closing = SCORING_SECONDS + MIRROR_SECONDS * settings.mlflow
         # A short budget is better a little late than spent on nothing but the export.
         closing = min(closing, (settings.time or math.inf) / 3)
         self._schedule = Schedule(settings, closing, *journal.earlier_finals(), self._epoch_seconds)
@@ -92,7 +100,16 @@ class Coordinator:
             if self._clock.seconds - self._logged >= LOG_SECONDS:
                 self._log_generation()
             self._tick("search", 0.0, self._search_seconds_left(0.0))
+            if self._callbacks_stop() and self._last.champion and not self._last.is_last:
+                return CALLBACK
         return reason
+
+    def _callbacks_stop(self) -> bool:
+        now = self._progress("search", 1.0, self._search_seconds_left(0.0))
+        done = replace(now, generation=now.generation - 1)
+        answers = [callback(done) for callback in self._callbacks]
+        # A callback that only logs may return anything, such as the count of bytes written.
+        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
     def _reason_to_stop(self) -> str | None:
         champion, generations = self._last.champion, self._last.generations
@@ -152,7 +169,7 @@ class Coordinator:
         champion = self._last.champion
         assert champion
         if champion.evaluation.has_model:
-            self._journal.finish_final(champion.evaluation.id, self._clock.seconds)
+            self._journal.finish_final(champion.evaluation, self._clock.seconds)
             return
         log.info("Final training of individual %d; epochs: %g.", champion.individual.number, epochs)
         first: list[tuple[float, float]] = []
@@ -174,7 +191,7 @@ class Coordinator:
                 f"The final training failed: {evaluation.error}. A new run with other `final_` "
                 "settings finds this search's evaluations in the cache."
             )
-        self._journal.finish_final(evaluation.id, self._clock.seconds)
+        self._journal.finish_final(evaluation, self._clock.seconds)
 
     def _champion_job(self, **options: float) -> Job:
         assert self._last.champion

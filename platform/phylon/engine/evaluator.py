@@ -19,11 +19,14 @@ OnTick = Callable[[float], None]
 
 
 class Evaluator:
-    def __init__(self, log: EvaluationLog, snapshots: Snapshots, executor: Executor) -> None:
+    def __init__(
+        self, log: EvaluationLog, snapshots: Snapshots, executor: Executor, run_uid: str
+    ) -> None:
         self._log, self._snapshots, self._executor = log, snapshots, executor
+        self._run_uid = run_uid
 
     def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
-        identity = digest(runner.identity())
+        identity = digest(runner.identity()) + (self._run_uid if runner.is_private else "")
         keys = [_key(identity, job) for job in jobs]
         found = self._log.cached(keys)
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}

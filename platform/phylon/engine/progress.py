@@ -1,6 +1,6 @@
 """Where a run stands, for whoever is watching."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,7 @@ Phase = Literal["search", "final"]
 class Progress:
     run: str
     phase: Phase
-    generation: int  # the one being made; in the final phase, how many there are
+    generation: int  # being made, or for a callback just made; in the final phase, their count
     fraction: float  # of this generation's jobs, or of the final training
     seconds: float
     seconds_left: float | None  # under `time` for the run, otherwise an estimate for this phase
@@ -19,6 +19,10 @@ class Progress:
     fitness: float | None
     params: int | None
     metrics: Mapping[str, float]
+
+
+Watcher = Callable[[Progress], None]
+Callback = Callable[[Progress], object]  # called after each generation; True stops the search
 
 
 def best_in_words(now: Progress) -> str:

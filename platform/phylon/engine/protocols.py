@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import cycle, islice
 from random import Random
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -143,7 +144,18 @@ class Strategy(Settings, Generic[State]):
 
 
 def founders(search: Search, count: int) -> list[Individual]:
-    return [search.birth(search.space.sample(search.rng), "random") for _ in range(count)]
+    """Random individuals, but in generation 0 of a run that starts from another.
+
+    There they are copies of its best, and where those are too few, mutants of them.
+    """
+    if search.generation or not search.ancestors:
+        return [search.birth(search.space.sample(search.rng), "random") for _ in range(count)]
+    best = [each.individual for each in sorted(search.ancestors, key=lambda each: -each.rank)]
+    born = [search.birth(each.genome, "copy", {"parent": each}) for each in best[:count]]
+    for parent in islice(cycle(best), count - len(born)):
+        genome, changes = search.space.mutate(parent.genome, search.rng)
+        born.append(search.birth(genome, "mutation", {"parent": parent}, changes))
+    return born
 
 
 def scored(search: Search, individuals: Sequence[Individual]) -> list[Member]:

@@ -47,7 +47,9 @@ class Budget(Settings):
 
 class RunSettings(Budget):
     strategy: str | None = Field(
-        None, description="The search method. Unset: `sdag` for images, `greedy` for tables."
+        None,
+        description="The search method: a name, or your own as `file.py:Class`. Unset: `sdag` for "
+        "images, `greedy` for tables.",
     )
     preset: str | None = Field(
         None,
@@ -70,6 +72,12 @@ class RunSettings(Budget):
         description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
+    spare_weights: float = Field(
+        16,
+        ge=0,
+        description="Megabytes of its latest candidates' weights that a run keeps besides those "
+        "it needs, for export and for the cache. Only tables have such weights.",
+    )
     snapshot_seconds: float = Field(
         30, gt=0, le=60, description="How often a long job saves a snapshot to resume from."
     )

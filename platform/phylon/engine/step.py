@@ -1,5 +1,6 @@
 """One step of a strategy: from one checkpoint to the next, with nothing stored in between."""
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from random import Random
@@ -7,7 +8,8 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
-from phylon.engine.protocols import Birth, Evaluation, Individual, Job, Member, Strategy
+from phylon.engine.protocols import Birth, Evaluation, Generation, Individual, Job, Member, Strategy
+from phylon.errors import PhylonError, first_line
 from phylon.genomes.base import Change, Genome, Loader, Space
 from phylon.store.checkpoints import Checkpoint
 
@@ -49,13 +51,14 @@ class Step:
         # run cannot see anything that an unbroken one does not.
         codec = _state_codec(type(strategy))
         generation = strategy.step(codec.validate_json(self._last.state), self)
+        self._check(generation, type(strategy).__name__)
         new = generation.members if generation.contenders is None else generation.contenders
         contenders = [self._last.champion, *new]
         return Checkpoint(
             generations=self.generation + 1,
             individuals=self._last.individuals + len(self.births),
             members=tuple(generation.members),
-            state=codec.dump_json(generation.state).decode(),
+            state=_state_json(codec, generation.state),
             phase=generation.phase,
             is_last=generation.is_last,
             champion=max(
@@ -65,7 +68,35 @@ class Step:
             ),
         )
 
+    def _check(self, generation: object, name: str) -> None:
+        """The slips of a user's strategy, which would otherwise surface as errors of SQL."""
+        members = list(generation.members) if isinstance(generation, Generation) else []
+        if not members or not all(isinstance(member, Member) for member in members):
+            raise PhylonError(
+                f"{name}.step must return Generation(members, state), with at least one member, "
+                f"as `scored` gives them. Found {reprlib.repr(generation)}."
+            )
+        if any(member.individual.run_id for member in members):
+            raise PhylonError(
+                f"{name}.step returned an individual of another run. Give it a child in this one "
+                "with search.birth, as `founders` does."
+            )
+
+
+def _state_json(codec: TypeAdapter[Any], state: object) -> str:
+    """A state that cannot be read back must not become the checkpoint."""
+    try:
+        text = codec.dump_json(state, warnings="error")
+        codec.validate_json(text)
+    except ValueError as error:
+        raise PhylonError(
+            "A strategy's state must go to JSON and back, as the type that `step` declares for "
+            f"it. Found {reprlib.repr(state)}: {first_line(error)}."
+        ) from None
+    return text.decode()
+
 
 @cache
 def _state_codec(strategy: type[Strategy[Any]]) -> TypeAdapter[Any]:
-    return TypeAdapter(get_type_hints(strategy.step).get("state", Any))
+    declared = get_type_hints(strategy.step).get("state", Any)
+    return TypeAdapter(declared | None)  # there is none before the first step

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from phylon.engine.protocols import Failure, Job
 from phylon.genomes.base import Loader, digest
 from phylon.settings import Settings
@@ -29,6 +32,7 @@ class Dataset:
     description: str
     fingerprints: Mapping[str, str]
     split: Mapping[str, Sequence[int | str]]
+    terminals: Mapping[str, Sequence[str]] = field(default_factory=dict)  # `inputs` and `outputs`
 
     @property
     def fingerprint(self) -> str:
@@ -55,6 +59,7 @@ class Outcome:
     metrics: Mapping[str, float] = field(default_factory=dict)
     test: Mapping[str, float] = field(default_factory=dict)
     curve: Sequence[Mapping[str, float]] = ()
+    answers: Mapping[str, Any] = field(default_factory=dict)  # a final training's, for the report
     weights: bytes | None = None  # small, kept in the database, and handed to the strategy
     artifact: bytes | None = None
     failure: Failure | None = None
@@ -80,6 +85,8 @@ class Runner(ABC):
 
     # Jobs that take microseconds would spend longer in a pipe than at work.
     in_process: bool = False
+    # It calls a user's code, whose meaning no key can cover. So only its own run reuses a result.
+    is_private: bool = False
 
     @abstractmethod
     def identity(self) -> Mapping[str, Any]:
@@ -99,7 +106,16 @@ class Model(Protocol):
 
     def predict(self, source: Any) -> list[Row]: ...
 
+    def outputs(self, source: Any) -> NDArray[np.float64]:
+        """A row for each input: the probabilities of the classes, or the targets."""
+
     def score(self, source: Any) -> dict[str, float]: ...
+
+    def with_weights(self, weights: bytes) -> "Model":
+        """Another individual of the same run, from the `weights` of its evaluation."""
+
+    def export(self, format: str, stem: str) -> dict[str, bytes]:
+        """The files of an export, by name. The first is the main one."""
 
     def save_for_mlflow(self, folder: Path) -> None: ...
 
@@ -116,7 +132,6 @@ class Trainer(ABC):
     dataset: Dataset
     space: Loader
     default_workers: int
-    export_seconds = 3.0  # for saving its model in MLflow, which follows the last epoch
     hardware: Mapping[str, str] = {}  # recorded with the run
     interface: str | None = None  # weights carry over only between data with the same one
     # Validation metrics that can be compared across settings, and whether higher is better.

@@ -55,6 +55,9 @@ class Loader(Protocol):
     def load(self, spec: Mapping[str, Any]) -> Genome:
         """The genome that has this spec."""
 
+    def excess(self, genome: Any) -> str | None:
+        """Why the genome is too large, if it is."""
+
 
 @runtime_checkable
 class Space(Loader, Protocol[G]):

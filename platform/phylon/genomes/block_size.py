@@ -34,6 +34,12 @@ def envelope(shapes: Sequence[Shape]) -> Shape:
     return Shape(*(max(sides) for sides in zip(*shapes, strict=True)))
 
 
+def margins(found: Sequence[int], wanted: Sequence[int]) -> tuple[int, ...]:
+    """The zeros that centre the last sides of `found` in `wanted`, the last side's first."""
+    gaps = [side - own for side, own in zip(reversed(wanted), reversed(found), strict=False)]
+    return tuple(margin for gap in gaps for margin in (gap // 2, gap - gap // 2))
+
+
 def pool_window(shape: Shape) -> tuple[int, int]:
     """Pooling halves each side, and leaves a side of 1 alone."""
     return min(2, shape.height), min(2, shape.width)

@@ -55,6 +55,14 @@ class NodeGraph(Genome):
     def spec(self) -> dict[str, Any]:
         return {"inputs": self.inputs, "outputs": self.outputs, "nodes": self.nodes}
 
+    @property
+    def hidden(self) -> int:
+        return len(self.nodes) - self.outputs
+
+    @property
+    def connections(self) -> int:
+        return sum(map(len, self.nodes))
+
 
 class Edges(NamedTuple):
     """The active connections in the genome's numbering, in the order of evaluation."""

@@ -13,6 +13,7 @@ from phylon.genomes.node_graph import (
     FIRST_HIDDEN,
     FIRST_OUTPUT,
     LINK,
+    NodeGraph,
     Wiring,
     ends,
     innovation,
@@ -33,6 +34,22 @@ def perceptron(inputs: int, outputs: int, bias: float, rng: Random) -> Wiring:
         for source in range(inputs + 1)
     }
     return _edit(Wiring(inputs, outputs, np.empty(0, LINK)), weights)
+
+
+def untrained(genome: NodeGraph, room: int, bias: float, rng: Random) -> Wiring:
+    """The genome with random weights. With equal `room`, the nth hidden nodes of two are one."""
+    gap = (FIRST_OUTPUT - FIRST_HIDDEN) // (room + 1)
+    ids = [
+        *range(genome.inputs + 1),
+        *(FIRST_HIDDEN + gap * (node + 1) for node in range(genome.hidden)),
+        *range(FIRST_OUTPUT, FIRST_OUTPUT + genome.outputs),
+    ]
+    weights = {
+        innovation(ids[source], target): bias if source == BIAS else rng.gauss(0, len(own) ** -0.5)
+        for target, own in zip(ids[genome.inputs + 1 :], genome.nodes, strict=True)
+        for source in own
+    }
+    return _edit(Wiring(genome.inputs, genome.outputs, np.empty(0, LINK)), weights)
 
 
 def aged(wiring: Wiring) -> Wiring:

@@ -14,6 +14,9 @@ from phylon.genomes.node_graph import LINK, NodeGraph, Wiring
 from phylon.genomes.node_operators import Mutant
 from phylon.settings import Settings
 
+FOUNDER_GROWTH = (2, 12)  # the fewest and most growing mutations of a random genome
+GROWING_SHARE = 0.7
+
 
 class NodeChoices(Settings):
     node_mutation: Literal["silent", "split"] = Field(
@@ -63,6 +66,20 @@ class NodeSpace:
     def perceptron(self, rng: Random) -> Wiring:
         return operators.perceptron(self.inputs, self.outputs, self.output_bias, rng)
 
+    def inherited(self, genome: NodeGraph, weights: bytes | None, rng: Random) -> Wiring:
+        """With these weights, or with random ones if there are none."""
+        if weights is None:
+            return operators.untrained(genome, genome.hidden, self.output_bias, rng)
+        return self.wiring(weights)
+
+    def excess(self, genome: NodeGraph) -> str | None:
+        assert self.choices.max_params
+        if genome.hidden > self.choices.max_nodes:
+            return f"{genome.hidden:,} nodes, over max_nodes = {self.choices.max_nodes:,}"
+        if genome.connections > self.choices.max_params:
+            return f"{genome.connections:,} params, over max_params = {self.choices.max_params:,}"
+        return None
+
     def fits(self, wiring: Wiring) -> bool:
         return len(wiring.hidden) <= self.choices.max_nodes and self._room(wiring) >= 0
 
@@ -95,6 +112,38 @@ class NodeSpace:
         count = max(1, int(self.choices.prune_fraction * len(wiring.active)))
         return operators.prune(wiring, count, self.choices.prune_among, rng)
 
+    # The rest serves strategies that know only topologies, and train each from scratch.
+
+    def sample(self, rng: Random) -> NodeGraph:
+        wiring = self.perceptron(rng)
+        for _ in range(rng.randint(*FOUNDER_GROWTH)):
+            wiring, _ = self.grow(wiring, rng)
+        return wiring.genome()
+
+    def mutate(self, genome: NodeGraph, rng: Random) -> tuple[NodeGraph, list[Change]]:
+        wiring = self.inherited(genome, None, rng)
+        grows = self.can_grow(wiring) and rng.random() < GROWING_SHARE
+        return _trimmed(*(self.grow if grows else self.prune)(wiring, rng))
+
+    def mutate_genes(
+        self, genome: NodeGraph, probability: float, rng: Random
+    ) -> tuple[NodeGraph, list[Change]]:
+        """The genes are the nodes. One mutation already grows with the network, so it is enough."""
+        is_hit = rng.random() < 1 - (1 - probability) ** len(genome.nodes)
+        return self.mutate(genome, rng) if is_hit else (genome, [])
+
+    def cross(
+        self, outer: NodeGraph, inner: NodeGraph, rng: Random
+    ) -> tuple[NodeGraph, list[Change]]:
+        room = max(outer.hidden, inner.hidden)
+        first, second = (operators.untrained(each, room, 0.0, rng) for each in (outer, inner))
+        return _trimmed(*operators.cross(first, second, rng))
+
     def _room(self, wiring: Wiring) -> int:
         assert self.choices.max_params
         return self.choices.max_params - len(wiring.active)
+
+
+def _trimmed(wiring: Wiring, changes: list[Change]) -> tuple[NodeGraph, list[Change]]:
+    wiring, dropped = operators.trim(wiring)
+    return wiring.genome(), changes + dropped

@@ -1,5 +1,6 @@
 """Writing a generation in one transaction, and reading the last one back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Birth, Individual, Member
 from phylon.genomes.base import Loader
+from phylon.store import weights
 from phylon.store.database import Database
 from phylon.store.evaluations import add_genomes, evaluation_from
 from phylon.store.models import (
@@ -37,10 +39,14 @@ class Checkpoint:
     is_last: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkpoints:
+    """Besides the weights that the run needs, it keeps about `spare_bytes` of the newest."""
+
     database: Database
     run_id: int
+    spare_bytes: float
+    _untrimmed: float = math.inf
 
     def commit(self, checkpoint: Checkpoint, births: Sequence[Birth], seconds: float) -> None:
         number, champion = checkpoint.generations - 1, checkpoint.champion
@@ -67,6 +73,7 @@ class Checkpoints:
             self._add_births(session, births)
             self._insert(session, GenerationRow, [generation])
             self._insert(session, MemberRow, members)
+            self._keep_weights(session, checkpoint)
 
     def latest(self, space: Loader) -> Checkpoint:
         with self.database.read() as session:
@@ -82,11 +89,12 @@ class Checkpoints:
                 .where(MemberRow.run_id == self.run_id, MemberRow.generation == last.number)
                 .order_by(MemberRow.slot)
             )
-            members = tuple(_member(space, *slot) for slot in slots)
+            members = tuple(_member(session, space, *slot) for slot in slots.all())
             champion = None
             if last.champion is not None:
                 individual = session.get_one(IndividualRow, (self.run_id, last.champion))
                 champion = _member(
+                    session,
                     space,
                     individual,
                     session.get_one(GenomeRow, individual.genome).spec,
@@ -113,7 +121,18 @@ class Checkpoints:
                 .where(AncestorRow.run_id == self.run_id)
                 .order_by(AncestorRow.source_run_id, AncestorRow.individual)
             )
-            return [_member(space, row, spec, result, row.run_id) for row, spec, result in rows]
+            return [_member(session, space, *row, run_id=row[0].run_id) for row in rows.all()]
+
+    def _keep_weights(self, session: Session, checkpoint: Checkpoint) -> None:
+        """A result from the cache has its weights only with another run, which may drop them."""
+        living = [each.evaluation for each in (*checkpoint.members, checkpoint.champion) if each]
+        weights.hold(session, self.run_id, {each.id: each.weights for each in living})
+        self._untrimmed += sum(len(each.weights or b"") for each in living)
+        if self._untrimmed > self.spare_bytes / 8:  # trimming reads every size, so it is rare
+            weights.trim(
+                session, self.run_id, weights.needed(session, self.run_id), self.spare_bytes
+            )
+            self._untrimmed = 0
 
     def _add_births(self, session: Session, births: Sequence[Birth]) -> None:
         individuals, parents, mutations = [], [], []
@@ -153,11 +172,17 @@ class Checkpoints:
 
 
 def _member(
-    space: Loader, row: IndividualRow, spec: Any, result: EvaluationRow, run_id: int | None = None
+    session: Session,
+    space: Loader,
+    row: IndividualRow,
+    spec: Any,
+    result: EvaluationRow,
+    *,
+    run_id: int | None = None,
 ) -> Member:
-    return Member(
-        Individual(row.number, space.load(spec), row.born, run_id), evaluation_from(result)
-    )
+    content = weights.stored(session, [result.id]).get(result.id) if result.has_weights else None
+    individual = Individual(row.number, space.load(spec), row.born, run_id)
+    return Member(individual, evaluation_from(result, content))
 
 
 def last_generation(session: Session, run_id: int) -> GenerationRow | None:

@@ -2,10 +2,10 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event, make_url
@@ -15,6 +15,14 @@ from sqlalchemy.orm import Session
 from phylon.errors import InputError
 
 BUSY_SECONDS = 60
+CHUNK = 500
+
+T = TypeVar("T")
+
+
+def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Databases limit the parameters of one statement."""
+    return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
 
 
 def workspace_folder(given: str | os.PathLike[str] | None = None) -> Path:
@@ -71,6 +79,16 @@ class Database:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
+
+    def compact(self) -> int:
+        """Hand the pages of deleted rows back to the file system, and return their bytes."""
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
+            [(before,)] = connection.execute(size)
+            connection.execute("VACUUM")
+            connection.execute("PRAGMA busy_timeout = 0")  # a reader only puts the rest off
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return int(before - connection.execute(size).fetchone()[0])
 
     def query(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
         """Run a user's statement on a connection that can change nothing."""

@@ -1,6 +1,6 @@
 """Stored evaluations, which are also the workspace's cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,10 @@ from sqlalchemy.orm import Session
 from phylon.engine.protocols import Evaluation, Failure
 from phylon.engine.trainer import Outcome
 from phylon.genomes.base import Genome
-from phylon.store.database import Database
+from phylon.store import weights
+from phylon.store.database import Database, chunks
 from phylon.store.files import Artifacts
 from phylon.store.models import EvaluationRow, GenomeRow
-
-# Databases limit the parameters of one statement.
-CHUNK = 500
 
 # These run for every generation, which may take only milliseconds, so they are built once.
 CACHED = select(EvaluationRow).where(
@@ -36,12 +34,17 @@ class EvaluationLog:
     def cached(self, keys: Sequence[str]) -> dict[str, Evaluation]:
         """The results that any run has stored for these keys, and that can be used again."""
         with self.database.read() as session:
-            return {
-                row.key: evaluation_from(row)
-                for chunk in _chunks(keys)
-                for row in session.connection().execute(CACHED, {"keys": chunk})
-                if row.artifact is None or self.artifacts.is_whole(row.artifact)
-            }
+            connection = session.connection()
+            rows = [
+                row for own in chunks(keys) for row in connection.execute(CACHED, {"keys": own})
+            ]
+            found = weights.stored(session, [row.id for row in rows if row.has_weights])
+        return {
+            row.key: evaluation_from(row, found.get(row.id))
+            for row in rows
+            if row.id in found or not row.has_weights
+            if row.artifact is None or self.artifacts.use(row.artifact)
+        }
 
     def add(self, finished: Sequence[tuple[Genome, Outcome]]) -> dict[str, Evaluation]:
         """Commit these together. Artifacts are written first, so that no row lacks its file."""
@@ -52,6 +55,7 @@ class EvaluationLog:
             add_genomes(session, (genome for genome, _ in finished))
             added = insert(EvaluationRow).returning(EvaluationRow.key, EvaluationRow.id)
             ids = {row.key: row.id for row in session.connection().execute(added, rows)}
+            weights.hold(session, self.run_id, {ids[o.key]: o.weights for _, o in finished})
         return {
             o.key: Evaluation(
                 ids[o.key], o.fitness, o.params, o.metrics, o.error, o.weights, bool(o.artifact)
@@ -74,27 +78,24 @@ class EvaluationLog:
             "metrics": dict(outcome.metrics),
             "test": dict(outcome.test),
             "curve": [dict(epoch) for epoch in outcome.curve],
-            "weights": outcome.weights,
+            "answers": dict(outcome.answers),
+            "has_weights": outcome.weights is not None,
             "artifact": outcome.artifact and self.artifacts.write(outcome.artifact),
             "seconds": outcome.seconds,
         }
 
 
-def evaluation_from(row: EvaluationRow | Row[Any]) -> Evaluation:
+def evaluation_from(row: EvaluationRow | Row[Any], content: bytes | None) -> Evaluation:
     return Evaluation(
-        row.id, row.fitness, row.params, row.metrics, row.error, row.weights, bool(row.artifact)
+        row.id, row.fitness, row.params, row.metrics, row.error, content, bool(row.artifact)
     )
 
 
 def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
     new = {genome.hash: genome for genome in genomes}
-    for chunk in _chunks(list(new)):
+    for chunk in chunks(list(new)):
         for known in session.connection().scalars(KNOWN, {"hashes": chunk}):
             del new[known]
     if new:
         rows = [{"hash": g.hash, "kind": g.kind, "spec": g.spec()} for g in new.values()]
         session.connection().execute(insert(GenomeRow), rows)
-
-
-def _chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (keys[start : start + CHUNK] for start in range(0, len(keys), CHUNK))

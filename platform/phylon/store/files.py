@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -39,6 +39,12 @@ class Artifacts:
 
     def is_whole(self, name: str) -> bool:
         return self._whole(name) is not None
+
+    def use(self, name: str) -> bool:
+        """Whether it is whole. Its new time tells a clean-up that a running run wants it."""
+        with suppress(OSError):
+            os.utime(self.folder / name)
+        return self.is_whole(name)
 
     def read(self, name: str) -> bytes:
         if (content := self._whole(name)) is None:

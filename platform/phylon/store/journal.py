@@ -7,6 +7,8 @@ from typing import Any, Literal
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from phylon.engine.protocols import Evaluation
+from phylon.store import weights
 from phylon.store.database import Database
 from phylon.store.models import EvaluationRow, FinalRow, ResultRow, RunRow, now
 
@@ -67,12 +69,13 @@ class Journal:
             pending = self._pending_final(session)
             return pending.epochs if pending else None
 
-    def finish_final(self, evaluation_id: int, seconds: float) -> None:
+    def finish_final(self, result: Evaluation, seconds: float) -> None:
         with self.database.write() as session:
             final = self._pending_final(session)
             assert final
-            final.evaluation_id, final.seconds, final.finished_at = evaluation_id, seconds, now()
-            evaluation = session.get_one(EvaluationRow, evaluation_id)
+            final.evaluation_id, final.seconds, final.finished_at = result.id, seconds, now()
+            weights.hold(session, self.run_id, {result.id: result.weights})
+            evaluation = session.get_one(EvaluationRow, result.id)
             session.add_all(
                 ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
                 for split, metrics in (("valid", evaluation.metrics), ("test", evaluation.test))

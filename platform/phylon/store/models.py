@@ -58,6 +58,11 @@ def _individual(number: str, run: str = "run_id") -> ForeignKeyConstraint:
     )
 
 
+def _evaluation(primary_key: bool = False) -> Mapped[Any]:
+    """Without the index, deleting a run would scan this table once for each of its evaluations."""
+    return mapped_column(ForeignKey("core_evaluations.id"), index=True, primary_key=primary_key)
+
+
 class DatasetRow(Base):
     __tablename__ = "core_datasets"
 
@@ -74,6 +79,7 @@ class SweepRow(Base):
     uid: Mapped[str] = mapped_column(unique=True)  # names its locks and its MLflow run
     name: Mapped[str] = mapped_column(unique=True)
     trainer: Mapped[str]
+    home: Mapped[str]  # where the workspace was when `definition` was stored
     definition: Mapped[Any] = mapped_column(Json, nullable=False)  # the file, as last run
     datasets: Mapped[Any] = mapped_column(Json, nullable=False)  # one for each way to read the data
     metric: Mapped[str]
@@ -124,11 +130,13 @@ class RunRow(Base):
     strategy: Mapped[str]
     trainer: Mapped[str]
     data: Mapped[str]
+    home: Mapped[str]  # where the workspace was when the run began
     dataset: Mapped[str] = mapped_column(ForeignKey("core_datasets.fingerprint"))
     seed: Mapped[int] = mapped_column(BigInteger)
     settings: Mapped[Any] = mapped_column(Json, nullable=False)
     given: Mapped[Any] = mapped_column(Json, nullable=False)  # the names of those not left to us
     environment: Mapped[Any] = mapped_column(Json, nullable=False)
+    terminals: Mapped[Any] = mapped_column(Json, nullable=False)  # names of inputs and outputs
     status: Mapped[str]
     stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening
     error: Mapped[str | None]
@@ -166,7 +174,7 @@ class AncestorRow(Base):
     run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), primary_key=True)
     source_run_id: Mapped[int] = mapped_column(primary_key=True)
     individual: Mapped[int] = mapped_column(primary_key=True)
-    evaluation_id: Mapped[int] = mapped_column(ForeignKey("core_evaluations.id"))
+    evaluation_id: Mapped[int] = _evaluation()
 
 
 class ParentRow(Base):
@@ -212,10 +220,19 @@ class EvaluationRow(Base):
     metrics: Mapped[Any] = mapped_column(Json, nullable=False)
     test: Mapped[Any] = mapped_column(Json, nullable=False)
     curve: Mapped[Any] = mapped_column(Json, nullable=False)
-    weights: Mapped[bytes | None]
+    answers: Mapped[Any] = mapped_column(Json, nullable=False)
+    has_weights: Mapped[bool]  # it gave some, though they may have been dropped since
     artifact: Mapped[str | None]
     seconds: Mapped[float]
     finished_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class WeightsRow(Base):
+    __tablename__ = "core_weights"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), primary_key=True)
+    evaluation_id: Mapped[int] = _evaluation(primary_key=True)
+    content: Mapped[bytes]
 
 
 class GenerationRow(Base):
@@ -231,7 +248,7 @@ class GenerationRow(Base):
     phase: Mapped[str | None]
     is_last: Mapped[bool]
     champion: Mapped[int | None]
-    champion_evaluation_id: Mapped[int | None] = mapped_column(ForeignKey("core_evaluations.id"))
+    champion_evaluation_id: Mapped[int | None] = _evaluation()
     seconds: Mapped[float]
     finished_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -250,7 +267,7 @@ class MemberRow(Base):
     generation: Mapped[int] = mapped_column(primary_key=True)
     slot: Mapped[int] = mapped_column(primary_key=True)
     individual: Mapped[int]
-    evaluation_id: Mapped[int] = mapped_column(ForeignKey("core_evaluations.id"))
+    evaluation_id: Mapped[int] = _evaluation()
 
 
 class FinalRow(Base):
@@ -263,7 +280,7 @@ class FinalRow(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     individual: Mapped[int]
     epochs: Mapped[float]
-    evaluation_id: Mapped[int | None] = mapped_column(ForeignKey("core_evaluations.id"))
+    evaluation_id: Mapped[int | None] = _evaluation()
     seconds: Mapped[float | None]  # the run's active time when it was done
     finished_at: Mapped[datetime | None]
 

@@ -1,12 +1,11 @@
 """Readings of a run, for commands and mirrors."""
 
-from collections import defaultdict
-from typing import Any
-
-from sqlalchemy import Integer, case, distinct, func, literal, select
+from sqlalchemy import case, distinct, func, select
 from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Row
+from phylon.errors import InputError
+from phylon.store import weights
 from phylon.store.checkpoints import last_generation
 from phylon.store.models import (
     AncestorRow,
@@ -17,8 +16,6 @@ from phylon.store.models import (
     GenomeRow,
     IndividualRow,
     MemberRow,
-    MutationRow,
-    ParentRow,
     RunRow,
     SweepRow,
     TrialRow,
@@ -56,6 +53,20 @@ def summary(session: Session, run: RunRow) -> Row:
     }
 
 
+def checked_individual(summary: Row, individual: int | None) -> int:
+    """The number of an individual that exists, by default the champion."""
+    if individual is None:
+        if summary["champion"] is None:
+            raise InputError(f"Run {summary['name']!r} has no champion yet.")
+        individual = summary["champion"]["individual"]
+    if individual not in range(summary["individuals"]):
+        raise InputError(
+            f"Run {summary['name']!r} has {summary['individuals']} individuals, numbered from 0. "
+            f"There is no individual {individual!r}."
+        )
+    return int(individual)
+
+
 def sweep_of(session: Session, run: RunRow) -> SweepRow | None:
     return session.scalar(select(SweepRow).join(TrialRow).where(TrialRow.id == run.trial_id))
 
@@ -67,15 +78,28 @@ def awaits_score(session: Session, run: RunRow) -> bool:
     return str(run.seed) not in session.get_one(TrialRow, run.trial_id).scores
 
 
-def champion_metrics(session: Session, run_id: int) -> dict[int, Row]:
-    """The validation metrics of the champion so far, for each generation that has one."""
-    rows = session.execute(
-        select(GenerationRow.number, EvaluationRow.metrics)
-        .join(EvaluationRow)
-        .where(GenerationRow.run_id == run_id)
-        .order_by(GenerationRow.number)
-    )
-    return {row.number: row.metrics for row in rows}
+def is_over(session: Session, run: RunRow) -> bool:
+    """Whether its search has stopped, and it has no final training left to do."""
+    pending = select(FinalRow.number).filter_by(run_id=run.id, evaluation_id=None)
+    return run.stop_reason is not None and session.scalar(pending) is None
+
+
+def champion_history(session: Session, run_id: int) -> list[Row]:
+    """The validation `metrics` of the champion so far, for each generation that has one."""
+    steps = (GenerationRow.number, GenerationRow.individuals, GenerationRow.seconds)
+    rows = select(*steps, EvaluationRow.metrics).join(EvaluationRow)
+    rows = rows.where(GenerationRow.run_id == run_id).order_by(GenerationRow.number)
+    return [dict(row) for row in session.execute(rows).mappings()]
+
+
+def valid_metrics(session: Session, run_id: int) -> Row:
+    """The trained model's, or with no final training the champion's from the search."""
+    if finals := finished_finals(session, run_id):
+        return dict(finals[-1][1].metrics)
+    last = last_generation(session, run_id)
+    if last is None or last.champion is None:
+        return {}
+    return dict(session.get_one(EvaluationRow, last.champion_evaluation_id).metrics)
 
 
 def curves(session: Session, run_id: int) -> list[tuple[int, list[Row]]]:
@@ -105,6 +129,14 @@ def living(
     return {number: trained.get(number, result) for number, result in found.items()}
 
 
+def remains(session: Session, run_id: int, number: int) -> tuple[str | None, bytes | None] | None:
+    """An individual's artifact and its weights, where it has them. None if it has no fitness."""
+    if (evaluation := living(session, run_id, individual=number).get(number)) is None:
+        return None
+    artifact = session.get_one(EvaluationRow, evaluation).artifact
+    return artifact, weights.stored(session, [evaluation]).get(evaluation)
+
+
 def champion(session: Session, generation: GenerationRow | None) -> Row | None:
     if generation is None or generation.champion is None:
         return None
@@ -125,66 +157,6 @@ def finished_finals(session: Session, run_id: int) -> list[tuple[FinalRow, Evalu
     return [(final, result) for final, result in session.execute(finals.order_by(FinalRow.number))]
 
 
-def ancestry(session: Session, run_id: int, number: int) -> list[Row]:
-    """An individual and all its ancestors, youngest first."""
-    family = select(literal(number, Integer).label("number")).cte(recursive=True)
-    family = family.union(
-        select(ParentRow.parent).where(
-            ParentRow.run_id == run_id,
-            ParentRow.child == family.c.number,
-            ParentRow.parent_run_id == run_id,
-        )
-    )
-    numbers = select(family.c.number)
-
-    parents: dict[int, dict[str, int]] = defaultdict(dict)
-    parent_runs: dict[int, str] = {}
-    for link, parent_run in session.execute(
-        select(ParentRow, RunRow.name)
-        .join(RunRow, RunRow.id == ParentRow.parent_run_id)
-        .where(ParentRow.run_id == run_id, ParentRow.child.in_(numbers))
-    ):
-        parents[link.child][link.role] = link.parent
-        if link.parent_run_id != run_id:
-            parent_runs[link.child] = parent_run
-
-    changes: dict[int, list[dict[str, Any]]] = defaultdict(list)
-    for change in session.scalars(
-        select(MutationRow)
-        .where(MutationRow.run_id == run_id, MutationRow.individual.in_(numbers))
-        .order_by(MutationRow.individual, MutationRow.step)
-    ):
-        changes[change.individual].append({"kind": change.kind, "detail": change.detail})
-
-    at_birth = (
-        (MemberRow.run_id == run_id)
-        & (MemberRow.individual == IndividualRow.number)
-        & (MemberRow.generation == IndividualRow.born)
-    )
-    rows = session.execute(
-        select(IndividualRow, EvaluationRow.fitness, EvaluationRow.params)
-        .outerjoin(MemberRow, at_birth)
-        .outerjoin(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
-        .where(IndividualRow.run_id == run_id, IndividualRow.number.in_(numbers))
-        .distinct()
-        .order_by(IndividualRow.number.desc())
-    )
-    return [
-        {
-            "individual": individual.number,
-            "born": individual.born,
-            "operator": individual.operator,
-            "parents": parents[individual.number],
-            "parent_run": parent_runs.get(individual.number),
-            "mutations": changes[individual.number],
-            "fitness": fitness,
-            "params": params,
-            "genome": individual.genome,
-        }
-        for individual, fitness, params in rows
-    ]
-
-
 def generation_statistics(session: Session, run_id: int, first: int) -> list[Row]:
     """A row for each generation from `first` on. Diversity is distinct genomes over slots."""
     age = MemberRow.generation - IndividualRow.born
@@ -192,6 +164,8 @@ def generation_statistics(session: Session, run_id: int, first: int) -> list[Row
         select(
             MemberRow.generation,
             func.max(GenerationRow.finished_at).label("finished_at"),
+            func.max(GenerationRow.seconds).label("seconds"),
+            func.max(GenerationRow.phase).label("phase"),
             func.max(EvaluationRow.fitness).label("best_fitness"),
             func.avg(EvaluationRow.fitness).label("mean_fitness"),
             func.max(EvaluationRow.accuracy).label("best_accuracy"),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -11,11 +12,12 @@ from sqlalchemy.orm import Session
 from phylon.engine.trainer import Dataset
 from phylon.errors import InputError, unknown
 from phylon.names import composed
-from phylon.store import schema
-from phylon.store.database import Database, database_file
+from phylon.store import schema, weights
+from phylon.store.database import Database, database_file, workspace_folder
 from phylon.store.files import Artifacts, Snapshots, try_lock
 from phylon.store.journal import Journal
 from phylon.store.models import AncestorRow, DatasetRow, RunRow, SweepRow
+from phylon.store.places import relocated
 
 
 class Store:
@@ -37,6 +39,14 @@ class Store:
     def snapshots(self, run: RunRow) -> Snapshots:
         return Snapshots(self.folder / "snapshots" / run.uid)
 
+    def plot(self, run: RunRow) -> Path:
+        return self.folder / "reports" / f"{run.name}.png"
+
+    @property
+    def option(self) -> list[str]:
+        """What a command needs in order to find this workspace."""
+        return [] if self.folder == workspace_folder() else ["--workspace", str(self.folder)]
+
     def journal(self, run: RunRow) -> Journal:
         return Journal(self.database, run.id, run.name)
 
@@ -44,7 +54,8 @@ class Store:
         self, run: RunRow, dataset: Dataset, stem: str, ancestors: Sequence[AncestorRow] = ()
     ) -> None:
         """A run without a name is given the first free one of `stem-1`, `stem-2` and so on."""
-        run.dataset = dataset.fingerprint
+        run.dataset, run.home = dataset.fingerprint, str(self.folder)
+        run.terminals = dict(dataset.terminals)
         with self.database.write() as session:
             names = _names(session)
             if run.name in names:
@@ -67,12 +78,14 @@ class Store:
             for ancestor in ancestors:
                 ancestor.run_id = run.id
             session.add_all(ancestors)
+            inherited = weights.stored(session, [each.evaluation_id for each in ancestors])
+            weights.hold(session, run.id, inherited)
 
     def run(self, name: str) -> RunRow:
         name = composed(name)
         with self.database.read() as session:
             run = session.scalar(select(RunRow).where(RunRow.name == name))
-            if run is None and session.scalar(select(SweepRow.id).filter_by(name=name)):
+            if run is None and self.has_sweep(name):
                 raise InputError(
                     f"{name!r} is a sweep, and no run. `phylon sweep FILE.toml` continues it, and "
                     "`phylon show` names its best run."
@@ -81,6 +94,10 @@ class Store:
                 raise unknown("run", name, _names(session))
             return run
 
+    def has_sweep(self, name: str) -> bool:
+        with self.database.read() as session:
+            return session.scalar(select(SweepRow.id).filter_by(name=name)) is not None
+
     def has_run(self, name: str) -> bool:
         with self.database.read() as session:
             return session.scalar(select(RunRow.id).where(RunRow.name == name)) is not None
@@ -88,6 +105,10 @@ class Store:
     def runs(self) -> list[RunRow]:
         with self.database.read() as session:
             return list(session.scalars(select(RunRow).order_by(RunRow.id)))
+
+    def inputs_of(self, run: RunRow) -> dict[str, Any]:
+        """Its `data` and settings, with each path as it is now that the workspace is here."""
+        return relocated({"data": run.data, **run.settings}, run.home, self.folder)
 
     def dataset(self, run: RunRow) -> DatasetRow:
         with self.database.read() as session:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Row
 from phylon.store import queries
@@ -35,6 +36,7 @@ class Ledger:
         with store.database.write() as session:
             row = session.scalar(select(SweepRow).where(SweepRow.name == new.name))
             if row is None:
+                new.home = str(store.folder)
                 session.add(row := new)
         return cls(store, row.id, row.uid, row.name)
 
@@ -73,14 +75,15 @@ class Ledger:
     def curve(self, run: RunRow, metric: str) -> dict[int, float]:
         """The score of the champion so far, by generation."""
         with self.store.database.read() as session:
-            found = queries.champion_metrics(session, run.id)
-        return {generation: metrics[metric] for generation, metrics in found.items()}
+            found = queries.champion_history(session, run.id)
+        return {step["number"]: step["metrics"][metric] for step in found}
 
     def revise(self, new: SweepRow, is_wanted: Callable[[TrialRow], bool], retry: bool) -> None:
         """Take the file as it is now, and reopen or drop the trials that this concerns."""
         with self.store.database.write() as session:
             row = session.get_one(SweepRow, self.id)
             row.definition, row.datasets = new.definition, row.datasets | new.datasets
+            row.home = str(self.store.folder)
             for trial in session.scalars(select(TrialRow).where(TrialRow.sweep_id == self.id)):
                 stays_failed = trial.status == "failed" and not retry and is_wanted(trial)
                 if trial.status == "pruned" or stays_failed:
@@ -91,20 +94,22 @@ class Ledger:
 
     def is_blank(self) -> bool:
         """Whether nothing has been scored, and no process is at work on a trial."""
+        return not any(trial.scores for trial in self.trials()) and not self.is_busy()
+
+    def is_busy(self) -> bool:
         for trial in self.trials():
             with self.lock(trial.number, 0) as is_free:
-                if trial.scores or not is_free:
-                    return False
-        return True
+                if not is_free:
+                    return True
+        return False
 
-    def discard(self) -> None:
-        """Its runs stay, as ordinary ones."""
+    def discard(self, session: Session) -> None:
+        """Any runs that it has stay, as ordinary ones."""
         own = select(TrialRow.id).where(TrialRow.sweep_id == self.id)
-        with self.store.database.write() as session:
-            session.execute(update(RunRow).where(RunRow.trial_id.in_(own)).values(trial_id=None))
-            session.execute(delete(TrialParamRow).where(TrialParamRow.trial_id.in_(own)))
-            session.execute(delete(TrialRow).where(TrialRow.sweep_id == self.id))
-            session.execute(delete(SweepRow).where(SweepRow.id == self.id))
+        session.execute(update(RunRow).where(RunRow.trial_id.in_(own)).values(trial_id=None))
+        session.execute(delete(TrialParamRow).where(TrialParamRow.trial_id.in_(own)))
+        session.execute(delete(TrialRow).where(TrialRow.sweep_id == self.id))
+        session.execute(delete(SweepRow).where(SweepRow.id == self.id))
 
     def add_trial(self, number: int, key: str, choices: Any, params: Mapping[str, Any]) -> TrialRow:
         trial = TrialRow(

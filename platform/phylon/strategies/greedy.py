@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
 from phylon.genomes import node_operators as operators
-from phylon.genomes.node_graph import Wiring
+from phylon.genomes.node_graph import NodeGraph, Wiring
 from phylon.genomes.node_space import NodeSpace
 
 Phase = Literal["learning", "growing", "pruning"]
@@ -25,8 +25,8 @@ class State(BaseModel, frozen=True):
     phase: Phase = "learning"  # of the next generation
     step: int = 0  # generations that this growing or pruning phase has had
     phases: int = 0  # growing and pruning phases so far
-    stale: int = 0  # of those, how many in a row gave no better validation loss
-    best_loss: float | None = None
+    stale: int = 0  # of those, how many in a row gave no new champion
+    best_fitness: float | None = None
     losses: tuple[float, float] | None = None  # training and validation, after the last learning
 
 
@@ -59,6 +59,12 @@ class Greedy(Strategy[State]):
 
     def step(self, state: State | None, search: Search) -> Generation[State]:
         space = cast(NodeSpace, search.space)
+        if state is None and search.ancestors:
+            best = max(search.ancestors, key=lambda member: member.rank)
+            genome = cast(NodeGraph, best.individual.genome)
+            wiring = space.inherited(genome, best.evaluation.weights, search.rng)
+            founder = search.birth(genome, "copy", {"parent": best.individual})
+            return self._learn(State(), founder, wiring, space, search)
         if state is None:
             perceptron = space.perceptron(search.rng)
             founder = search.birth(perceptron.genome(), "perceptron")
@@ -83,12 +89,12 @@ class Greedy(Strategy[State]):
         train, valid = evaluation.metrics["train_loss"], evaluation.metrics["loss"]
         overfits = state.losses is not None and train < state.losses[0] and valid >= state.losses[1]
         is_full = not space.can_grow(wiring)
-        is_best = state.best_loss is None or valid < state.best_loss
+        is_best = state.best_fitness is None or evaluation.fitness > state.best_fitness
         state = State(
             phase="pruning" if self.pruning and (overfits or is_full) else "growing",
             phases=state.phases,
             stale=0 if is_best else state.stale + 1,
-            best_loss=valid if is_best else state.best_loss,
+            best_fitness=evaluation.fitness if is_best else state.best_fitness,
             losses=(train, valid),
         )
         is_spent = state.phases >= self.phases or state.stale >= self.stale_phases

@@ -17,7 +17,8 @@ from phylon.sweeps.space import Space
 log = logging.getLogger("phylon")
 
 ANEW = "Put it back, or give the sweep a new name: runs that are the same come from the cache."
-HARMLESS = ("mlflow", "snapshot_seconds", "preset")  # a preset shows in the values that it gives
+# A preset shows in the values that it gives.
+HARMLESS = ("mlflow", "snapshot_seconds", "spare_weights", "preset")
 
 
 def checked(space: Space) -> SweepRow:
@@ -29,15 +30,18 @@ def checked(space: Space) -> SweepRow:
         datasets[way] = plan.trainer.dataset.fingerprint
         objectives.append(plan.trainer.objectives)
         held_out.add(digest(plan.trainer.dataset.split.get("valid")))
-    if any(each != objectives[0] for each in objectives):
+    if len({"accuracy" in each for each in objectives}) > 1:
         raise InputError("Some points classify and some regress, so no one score can rank them.")
     if len(held_out) > 1:
         log.warning("The points have different validation data, so their scores compare poorly.")
     _warn_of_slips(space)
     definition = space.definition
-    metric = definition.metric or next(iter(objectives[0]))
-    if metric not in objectives[0]:
-        raise unknown("metric for this data:", metric, objectives[0])
+    shared = [name for name in objectives[0] if all(name in each for each in objectives)]
+    if len({point.params.get("fitness") for point in space.probes()}) > 1:
+        shared = [name for name in shared if name != "fitness"]  # each point has another
+    metric = definition.metric or shared[0]
+    if metric not in shared:
+        raise unknown("metric for this data:", metric, shared)
     return SweepRow(
         uid=uuid4().hex,
         name=definition.name,
@@ -96,7 +100,7 @@ def _refuse_other_data(sweep: SweepRow, datasets: Mapping[str, str]) -> None:
 
 def _plans(space: Space) -> Iterator[tuple[str, Plan]]:
     """One for each strategy, and each way to read the data."""
-    reading = ("valid", "test", *plugins.trainer_named(space.trainer).reading_settings)
+    reading = ("valid", "test", "fitness", *plugins.trainer_named(space.trainer).reading_settings)
     cases = {}
     for point in space.probes():
         way = digest({name: value for name, value in point.params.items() if name in reading})

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from phylon import user_code
 from phylon.errors import InputError, unknown
 from phylon.names import checked_name
 from phylon.plan import PathLike, on_disk, read_toml
@@ -74,7 +75,8 @@ def check_setting_name(key: str) -> None:
     if key in MISPLACED:
         raise InputError(f"{key!r} cannot be in a sweep's tables. {MISPLACED[key]}")
     if key in Definition.model_fields:
-        raise InputError(f"{key!r} is inside a table. Move it above the first [table] line.")
+        other = " What a search optimises is the setting `fitness`." if key == "metric" else ""
+        raise InputError(f"{key!r} is inside a table. Move it above the first [table] line.{other}")
 
 
 def _stored(key: str, value: Any, folder: Path, workspace: Path) -> Any:
@@ -84,6 +86,8 @@ def _stored(key: str, value: Any, folder: Path, workspace: Path) -> Any:
     if key in ("data", "valid", "test") and value is not None and not isinstance(value, list):
         is_beside = isinstance(value, str) and value and (folder / value).exists()
         return on_disk(folder / value if is_beside else value, workspace)
+    if key in user_code.SETTINGS and not isinstance(value, list | tuple):
+        return user_code.reference_to(value, folder)
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers
     if isinstance(value, list | tuple | range):
         return [_stored(key, each, folder, workspace) for each in value]
@@ -100,5 +104,5 @@ def _check_keys(values: Mapping[str, Any]) -> None:
     for key, example in (("name", "first-try"), ("data", "digits")):
         if values.get(key) is None:
             raise InputError(f'A sweep needs {key!r} above its tables, as in {key} = "{example}".')
-    if not isinstance(values.get("strategy", ""), str):
+    if not isinstance(values.get("strategy", ""), str | type):
         raise InputError("Expected one name for `strategy`. To try several, list them in [space].")

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any, get_args
 
-from phylon import plugins
+from phylon import plugins, user_code
 from phylon.engine.run_settings import RunSettings
 from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
@@ -124,7 +124,10 @@ class Space:
 
     def _is_whole(self, name: str) -> bool:
         """By the setting's type: `{ low = 0, high = 1 }` for a share is not two values."""
-        strategies = plugins.strategies().values()
+        swept = self.definition.space.get("strategy")
+        named = [self._strategy, *(swept if isinstance(swept, list) else ())]
+        own = map(plugins.strategy_named, filter(user_code.is_reference, named))
+        strategies = [*plugins.strategies().values(), *own]
         fields = {k: v for s in strategies for k, v in s.model_fields.items()} | self._shared
         if name not in fields:
             raise InputError(

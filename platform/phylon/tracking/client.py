@@ -3,7 +3,9 @@
 import json
 import logging
 import os
+import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,14 @@ if TYPE_CHECKING:
 EXPERIMENT, UID = "phylon", "phylon.uid"
 
 Point = tuple[str, float, datetime, int]
+
+PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 DEFAULTS = {
     # Nothing leaves the machine unasked.
@@ -50,12 +60,32 @@ def connect(workspace: Path) -> tuple["MlflowClient", str]:
     with FileLock(workspace / "locks" / "mlflow"):
         if not os.environ.get("MLFLOW_TRACKING_URI"):
             _create_store(workspace / "mlflow.db")
+            follow_move(workspace)
         client = MlflowClient(uri)
         if experiment := client.get_experiment_by_name(EXPERIMENT):
             return client, experiment.experiment_id
         artifacts = None if is_server(uri) else (workspace / "mlflow").as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}
         return client, client.create_experiment(EXPERIMENT, artifacts, tags)
+
+
+def follow_move(workspace: Path) -> None:
+    """MLflow stores absolute paths, and has no call that changes them. So its rows are changed."""
+    file, new = workspace / "mlflow.db", (workspace / "mlflow").as_uri()
+    if not file.exists():
+        return
+    # A store that is damaged or read-only must not keep anyone from the workspace.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as db, db:
+        found = db.execute("SELECT artifact_location FROM experiments WHERE name = ?", [EXPERIMENT])
+        old = next(iter(found.fetchall()), [new])[0]
+        if old == new or not old.startswith("file:"):
+            return
+        for table, column in PATHS:
+            db.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                {"old": old, "new": new},
+            )
 
 
 def find_or_create(

@@ -1,6 +1,6 @@
 """Copies one run from SQL to MLflow, in a way that can be repeated and cut off at any point.
 
-The MLflow run is found by a tag, and two more tags say how much of it is there.
+The MLflow run is found by a tag, and more tags say how much of it is there.
 """
 
 import logging
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from phylon import plugins
 from phylon.engine.run_settings import Budget
 from phylon.errors import first_line
-from phylon.reports import tendency
+from phylon.reports import run_report, tendency
 from phylon.store import queries
 from phylon.store.checkpoints import last_generation
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("phylon")
 
-GENERATIONS, FINALS = "phylon.generations", "phylon.finals"
+GENERATIONS, FINALS, REPORT = "phylon.generations", "phylon.finals", "phylon.report"
 STATUS = {"running": "RUNNING", "interrupted": "KILLED", "finished": "FINISHED", "failed": "FAILED"}
 
 SYNC_SECONDS = 2.0
@@ -54,7 +54,11 @@ class Mirror:
     def sync(self) -> bool:
         """Bring all of the run up to date. Returns whether that worked."""
         return not self._is_on or self._attempt(
-            self._copy_settings, self._copy_generations, self._copy_finals, self._copy_status
+            self._copy_settings,
+            self._copy_generations,
+            self._copy_finals,
+            self._copy_report,
+            self._copy_status,
         )
 
     def sync_status(self) -> None:
@@ -127,7 +131,7 @@ class Mirror:
             (name, float(value), row["finished_at"], row["generation"])
             for row in rows
             for name, value in row.items()
-            if name not in ("generation", "finished_at") and value is not None
+            if name not in ("generation", "finished_at", "seconds", "phase") and value is not None
         ]
         run_id = mirrored.info.run_id
         log_points(client, run_id, points)
@@ -159,6 +163,20 @@ class Mirror:
             model.save_for_mlflow(Path(folder) / "model")
             client.log_artifacts(run_id, folder)
         client.set_tag(run_id, FINALS, len(finals))
+
+    def _copy_report(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+        """Only of a run that has ended or was cut off, since a large one takes seconds."""
+        with self._store.database.read() as session:
+            is_over, last = queries.is_over(session, run), last_generation(session, run.id)
+            if last is None or (run.status == "running" and not is_over):
+                return
+            finals = len(queries.finished_finals(session, run.id))
+            stage = f"{last.number + 1} {finals} {'finished' if is_over else run.status}"
+            if mirrored.data.tags.get(REPORT) == stage:
+                return
+            page = run_report.page(session, run)
+        client.log_text(mirrored.info.run_id, page.to_bytes().decode(), "report.html")
+        client.set_tag(mirrored.info.run_id, REPORT, stage)
 
     def _copy_status(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
         status = STATUS[run.status]

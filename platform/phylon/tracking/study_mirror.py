@@ -7,6 +7,7 @@ that, the study is made again.
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from phylon.errors import first_line
+from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
 from phylon.sweeps import studies
 from phylon.sweeps.space import Space
@@ -95,6 +97,14 @@ class StudyMirror:
                     each.intermediate_values = ledger.curve(min(own, key=lambda r: r.id), metric)
             wanted.append(each)
         return wanted
+
+
+def delete(store: Store, names: Sequence[str]) -> None:
+    file = store.folder / "optuna.db"
+    with store.lock("optuna", -1):
+        for name in names if file.exists() else ():
+            with suppress(KeyError):  # it was never mirrored
+                optuna.delete_study(study_name=name, storage=sqlite_uri(file))
 
 
 def _can_follow(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> bool:

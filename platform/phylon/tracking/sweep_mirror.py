@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from phylon.errors import first_line
 from phylon.escaping import inert
+from phylon.reports import comparison
 from phylon.store.models import now
 from phylon.store.sweeps import Ledger
 from phylon.tracking.client import as_text, connect, find_or_create, log_points, millis
@@ -88,5 +89,7 @@ class SweepMirror:
             writer.writerow(map(inert, cells))
         client.log_text(run_id, text.getvalue(), "ranking.csv")
         client.log_dict(run_id, summary, "summary.json")
+        page = comparison.of_sweep(self._ledger, summary)
+        client.log_text(run_id, page.to_bytes().decode(), "report.html")
         if summary["best"]:
             client.set_tag(run_id, "sweep.best_run", summary["best"]["run"])

@@ -91,8 +91,8 @@ def test_a_network_trains_alike_alone_and_among_others():
         problem("linear", 0)[1],
     )
     together = Fitting(pack(wirings), Recipe(weight_decay=0.1))
-    losses = together.trial(data, data, seed=1)
+    losses = together.losses(*together.trial(data, data, seed=1))
     for wiring, loss, weights in zip(wirings, losses, together.weights(), strict=True):
         alone = Fitting(pack([wiring]), Recipe(weight_decay=0.1))
-        assert alone.trial(data, data, seed=1) == [loss]
+        assert alone.losses(*alone.trial(data, data, seed=1)) == [loss]
         assert alone.networks.weights.tobytes() == weights.tobytes()

@@ -7,23 +7,27 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 
 from phylon.engine.trainer import Row
-from phylon.errors import InputError
 from phylon.genomes.block_dag import BlockDag
 from phylon.genomes.block_size import Shape
-from phylon_trainers import mlflow_model, weights_file
+from phylon_trainers import weights_file
+from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.training import logits_of, score
-from phylon_trainers.images import sources
+from phylon_trainers.export import mlflow_model
+from phylon_trainers.export.bundle import Bundle
+from phylon_trainers.export.portable import answer_rows
+from phylon_trainers.images import memory, pixels, portable, sources
 from phylon_trainers.images.dataset import fitted
 from phylon_trainers.images.pictures import ImageSet, Label
-from phylon_trainers.images.pixels import Pixels, with_channels
+from phylon_trainers.images.pixels import Pixels, Sides, with_channels
 
 log = logging.getLogger("phylon")
 
@@ -39,6 +43,10 @@ class Inputs:
     mean: Sequence[float]
     std: Sequence[float]
     brightest: int
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.channels, self.height, self.width)
 
     @classmethod
     def fit(cls, train: ImageSet) -> Self:
@@ -61,45 +69,78 @@ class CnnModel:
     network: Network
 
     def to_bytes(self) -> bytes:
-        arrays = {name: t.cpu().numpy() for name, t in self.network.state_dict().items()}
         return weights_file.save(
-            arrays, {"genome": self.genome.spec(), "inputs": asdict(self.inputs)}
+            self._arrays(), {"genome": self.genome.spec(), "inputs": asdict(self.inputs)}
         )
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays, header = weights_file.load(content)
         genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
-        shape = Shape(inputs.channels, inputs.height, inputs.width)
-        network = Network(genome, shape, len(inputs.classes))
+        network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return cls(genome, inputs, network.eval())
 
-    def predict(self, source: object) -> list[Row]:
-        found = sources.unlabelled(_path(source)).load((self.inputs.height, self.inputs.width))
-        logits = self._logits(with_channels(found.images, self.inputs.channels))
-        columns = [f"probability_{name}" for name in self.inputs.classes]
-        return [
-            {"input": name, "prediction": self.inputs.classes[best]}
-            | {column: round(p, 6) for column, p in zip(columns, probabilities, strict=True)}
-            for name, best, probabilities in zip(
-                found.names, logits.argmax(1).tolist(), logits.softmax(1).tolist(), strict=True
-            )
-        ]
+    def predict(self, source: Any) -> list[Row]:
+        found = self._unlabelled(source)
+        rows = answer_rows(self.probabilities(self._logits(found.images)), self._about)
+        return [{"input": name} | row for name, row in zip(found.names, rows, strict=True)]
 
-    def score(self, source: object) -> dict[str, float]:
-        pictures = sources.held_out(_path(source), "test")
-        found = pictures.load((self.inputs.height, self.inputs.width))
+    def outputs(self, source: Any) -> NDArray[np.float64]:
+        return self.probabilities(self._logits(self._unlabelled(source).images))
+
+    def score(self, source: Any) -> dict[str, float]:
+        pictures = (
+            sources.held_out(source, "test")
+            if isinstance(source, str)
+            else memory.read(source, labelled=True, sides=self._sides)
+        )
+        found = pictures.load(self._sides)
         found = fitted(found, pictures.where, self.inputs.channels, self.inputs.classes)
         log.info("Scoring %d images of %s.", len(found), pictures.where)
         return score(self._logits(found.images), torch.from_numpy(found.labels))
 
+    def with_weights(self, weights: bytes) -> Self:
+        raise NotImplementedError("a candidate for images leaves no weights")
+
+    def export(self, format: str, stem: str) -> dict[str, bytes]:
+        return self._bundle().files(format, stem)
+
     def save_for_mlflow(self, folder: Path) -> None:
-        """A pt2 program from raw pixels to class probabilities, which runs without Phylon."""
-        inputs = self.inputs
-        example = np.zeros((2, inputs.height, inputs.width, inputs.channels), np.uint8)
-        module = nn.Sequential(self.network, nn.Softmax(dim=1))
-        mlflow_model.save(module, example, {"classes": list(inputs.classes)}, folder)
+        mlflow_model.save(self._bundle(), folder)
+
+    @staticmethod
+    def probabilities(logits: Tensor) -> NDArray[np.float64]:
+        return logits.cpu().double().softmax(dim=1).numpy()
+
+    @property
+    def _sides(self) -> Sides:
+        return self.inputs.height, self.inputs.width
+
+    @property
+    def _about(self) -> dict[str, Any]:
+        return {**self.inputs.shape._asdict(), "classes": list(self.inputs.classes)}
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: t.cpu().numpy() for name, t in self.network.state_dict().items()}
+
+    def _bundle(self) -> Bundle:
+        return Bundle(
+            network=network_source.write(self.genome, self.inputs.shape, len(self.inputs.classes)),
+            weights=network_source.renamed(self._arrays()),
+            example=np.zeros((2, *self._sides, self.inputs.channels), np.uint8),
+            about=self._about,
+            readers=(pixels, portable),
+            needs=("numpy", "pillow"),
+        )
+
+    def _unlabelled(self, source: Any) -> ImageSet:
+        pictures = (
+            sources.unlabelled(source)
+            if isinstance(source, str)
+            else memory.read(source, labelled=False, sides=self._sides)
+        )
+        return pictures.load(self._sides)
 
     def _logits(self, images: Pixels) -> Tensor:
         found, known = int(images.max()), self.inputs.brightest
@@ -110,10 +151,5 @@ class CnnModel:
                 found,
                 known,
             )
-        return logits_of(self.network, torch.from_numpy(np.ascontiguousarray(images)))
-
-
-def _path(source: object) -> str:
-    if not isinstance(source, str):
-        raise InputError(f"Expected the name or path of images, found {type(source).__name__}.")
-    return source
+        batch = torch.tensor(with_channels(images, self.inputs.channels))
+        return logits_of(self.network, batch.to(self.network.mean.device))

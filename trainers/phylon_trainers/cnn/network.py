@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from phylon.genomes.block_dag import IMAGE, Block, BlockDag
-from phylon.genomes.block_size import Shape, envelope, pool_window, shapes
+from phylon.genomes.block_size import Shape, envelope, margins, pool_window, shapes
 
 
 class Network(nn.Module):
@@ -110,8 +110,5 @@ def _channels_last(gradient: Tensor) -> Tensor:
 
 def _pad(tensor: Tensor, sides: Sequence[int]) -> Tensor:
     """Centre `tensor` in zeros, so that its last dimensions are `sides`."""
-    margins = []
-    for side, found in zip(reversed(sides), reversed(tensor.shape), strict=False):
-        gap = side - found
-        margins += [gap // 2, gap - gap // 2]
-    return functional.pad(tensor, margins) if any(margins) else tensor
+    gaps = margins(tensor.shape, sides)
+    return functional.pad(tensor, gaps) if any(gaps) else tensor

@@ -16,13 +16,14 @@ from phylon.engine.protocols import Failure, Job
 from phylon.engine.trainer import Outcome, Report, Runner, Task
 from phylon.genomes.block_dag import BlockDag
 from phylon.genomes.block_space import BlockSpace
+from phylon_trainers.answers import Answers
 from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
 from phylon_trainers.cnn.model import CnnModel, Inputs
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.training import (
     Diverged,
     Examples,
-    Recipe,
     Training,
     logits_of,
     score,
@@ -30,6 +31,7 @@ from phylon_trainers.cnn.training import (
 )
 from phylon_trainers.images.dataset import fingerprint
 from phylon_trainers.images.pictures import ImageSet
+from phylon_trainers.objective import Judge
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
 VERSION = 1
@@ -42,11 +44,13 @@ MADDS_PER_ACTIVATION = 100
 class CnnRunner(Runner):
     space: BlockSpace
     inputs: Inputs
+    judge: Judge
     recipe: Recipe
     hardware: Hardware
     data: Mapping[str, ImageSet]
 
     def __post_init__(self) -> None:
+        self.is_private = self.judge.is_own
         self._fingerprints = {split: fingerprint(images) for split, images in self.data.items()}
 
     def identity(self) -> Mapping[str, Any]:
@@ -58,6 +62,7 @@ class CnnRunner(Runner):
             "hardware": asdict(self.hardware),
             "caps": self.space.caps,
             "inputs": asdict(self.inputs),
+            "objective": self.judge.identity(),
             "recipe": asdict(self.recipe),
             "data": self._fingerprints,
         }
@@ -95,12 +100,16 @@ class CnnRunner(Runner):
     def _tensors(self) -> dict[str, Examples]:
         """The data goes to the device once, and stays there as bytes."""
         device = self.hardware.device
-        return {
-            split: Examples(
-                torch.from_numpy(each.images).to(device), torch.from_numpy(each.labels).to(device)
+
+        def moved(images: ImageSet) -> Examples:
+            weights = self.judge.weights(images.labels)
+            return Examples(
+                torch.from_numpy(images.images).to(device),
+                torch.from_numpy(images.labels).to(device),
+                None if weights is None else torch.from_numpy(weights).to(device),
             )
-            for split, each in self.data.items()
-        }
+
+        return {split: moved(images) for split, images in self.data.items()}
 
     def _begin(self, task: Task, recipe: Recipe) -> Training:
         network = Network(_genome(task.job), self.space.image, self.space.classes)
@@ -111,15 +120,31 @@ class CnnRunner(Runner):
         train, valid = self._tensors["train"], self._tensors["valid"]
         return Training(network, train, valid, recipe, task.job.seed)
 
-    def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[Network, Outcome]:
+    def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[CnnModel, Outcome]:
         training = self._begin(task, recipe)
         if task.snapshot:
             training.restore(task.snapshot)
         for _ in training.steps():
             report(task.key, training.step / training.total_steps, training.snapshot)
-        metrics = training.metrics
-        outcome = Outcome(task.key, fitness=-metrics["loss"], metrics=metrics, curve=training.curve)
-        return training.network, outcome
+        model = CnnModel(_genome(task.job), self.inputs, training.network)
+        metrics = self._completed(model, training.metrics, "valid")
+        fitness = self.judge.rank(metrics)
+        return model, Outcome(task.key, fitness=fitness, metrics=metrics, curve=training.curve)
+
+    def _completed(
+        self, model: CnnModel, metrics: Mapping[str, float], split: str
+    ) -> dict[str, float]:
+        size = self.space.measure(model.genome)
+        return self.judge.completed(
+            metrics,
+            lambda: self._answers(model, split).candidate(
+                metrics, size.params, size.madds, model.outputs
+            ),
+        )
+
+    def _answers(self, model: CnnModel, split: str) -> Answers:
+        logits = logits_of(model.network, self._tensors[split].images)
+        return Answers(self.data[split].labels, model.probabilities(logits), self.inputs.classes)
 
 
 class CandidateRunner(CnnRunner):
@@ -132,11 +157,13 @@ class CandidateRunner(CnnRunner):
 class FinalRunner(CnnRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
         recipe = replace(self.recipe, epochs=task.job.options["epochs"])
-        network, outcome = self._train(task, recipe, report)
-        test = self._tensors["test"]
-        metrics = score(logits_of(network, test.images), test.labels)
-        model = CnnModel(_genome(task.job), self.inputs, network)
-        return replace(outcome, test=metrics, artifact=model.to_bytes())
+        model, outcome = self._train(task, recipe, report)
+        if test := self._tensors.get("test"):
+            metrics = score(logits_of(model.network, test.images), test.labels)
+            outcome = replace(outcome, test=self._completed(model, metrics, "test"))
+        split = "test" if test else "valid"
+        answers = self._answers(model, split).digest(split)
+        return replace(outcome, answers=answers, artifact=model.to_bytes())
 
 
 @dataclass(eq=False)

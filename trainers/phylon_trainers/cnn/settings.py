@@ -7,8 +7,9 @@ from pydantic import Field
 
 from phylon.genomes.block_operators import BlockChoices
 from phylon.genomes.block_size import Shape, Size
-from phylon_trainers.cnn.training import Recipe
+from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.images.dataset import ImageSettings
+from phylon_trainers.objective import Objective
 
 # The automatic caps, for images of up to this area. They grow in step with larger ones.
 CAP_AREA = 32 * 32
@@ -30,7 +31,7 @@ SDAG_A = {
 SDAG_B = SDAG_A | {"blocks": ("conv", "separable", "max_pool", "sum")}
 
 
-class CnnSettings(ImageSettings, BlockChoices):
+class CnnSettings(Objective, ImageSettings, BlockChoices):
     presets = {
         "thesis": {
             "depths": (32, 64, 128, 256),

@@ -1,15 +1,18 @@
-"""The trainer for images: it reads them, and prepares the space and the runners."""
+"""The trainer for images: it reads them, and prepares the space and the runners.
+
+Every trainer is asked whether it reads a user's data, so torch is imported only once this one does.
+"""
+
+from typing import Any
 
 from joblib import cpu_count
 
-from phylon.engine.trainer import Sources, Trainer
+from phylon.engine.trainer import Model, Sources, Trainer
 from phylon.genomes.block_space import BlockSpace
-from phylon_trainers.cnn.hardware import Hardware, choose_device, device_name
-from phylon_trainers.cnn.model import CnnModel, Inputs
-from phylon_trainers.cnn.runners import CandidateRunner, FinalRunner, PaceRunner
 from phylon_trainers.cnn.settings import CnnSettings
-from phylon_trainers.images import dataset, sources
+from phylon_trainers.images import dataset, memory, sources
 from phylon_trainers.images.pictures import ImageSet
+from phylon_trainers.objective import Judge
 
 # Each worker holds a context on the one card, and a few are enough to keep it fed.
 GPU_WORKERS = 2
@@ -20,9 +23,13 @@ class CnnTrainer(Trainer):
     settings_type = CnnSettings
     default_strategy = "sdag"
     reads = sources.READS
-    reading_settings = (*dataset.ImageSettings.model_fields, "device")
+    reading_settings = (*dataset.ImageSettings.model_fields, "device", "class_weight")
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
+        from phylon_trainers.cnn.hardware import Hardware, choose_device, device_name
+        from phylon_trainers.cnn.model import Inputs
+        from phylon_trainers.cnn.runners import CandidateRunner, FinalRunner, PaceRunner
+
         device, cores = choose_device(settings.device), cpu_count()
         data = dataset.read(given, settings)
         self.settings = settings = settings.resolved(data.shape, len(data.train), device, cores)
@@ -40,10 +47,10 @@ class CnnTrainer(Trainer):
                 "valid": data.valid.take(range(min(valid, len(data.valid)))),
             }
 
-        inputs = Inputs.fit(data.train)
+        judge = Judge.of(settings, data.train.classes)
+        self.objectives, common = judge.objectives, (space, Inputs.fit(data.train), judge)
         self.candidates = CandidateRunner(
-            space,
-            inputs,
+            *common,
             settings.candidate_recipe(),
             Hardware(device, settings.threads, settings.deterministic),
             first(settings.candidate_images, settings.candidate_valid_images),
@@ -53,15 +60,20 @@ class CnnTrainer(Trainer):
         train = data.train
         if settings.final_images:
             train = first(settings.final_images, 1)["train"]
-        everything = {"train": train, "valid": data.valid, "test": data.test}
-        self.final = FinalRunner(space, inputs, recipe, hardware, everything)
+        self.final = FinalRunner(*common, recipe, hardware, data.splits | {"train": train})
         sample = first(PACE_BATCHES * recipe.batch_size, 1)
-        self.pace = PaceRunner(space, inputs, recipe, hardware, sample, len(train), len(data.valid))
+        self.pace = PaceRunner(*common, recipe, hardware, sample, len(train), len(data.valid))
 
     @classmethod
     def accepts(cls, source: str) -> bool:
         return sources.is_labelled_source(source)
 
     @classmethod
-    def load_model(cls, artifact: bytes) -> CnnModel:
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        return memory.to_npz(data)
+
+    @classmethod
+    def load_model(cls, artifact: bytes) -> Model:
+        from phylon_trainers.cnn.model import CnnModel
+
         return CnnModel.from_bytes(artifact)

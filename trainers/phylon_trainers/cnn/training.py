@@ -7,7 +7,6 @@ So a snapshot needs no scheduler and no random state: the step stands for both.
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import safetensors.torch
@@ -17,6 +16,7 @@ from torch.nn import functional
 
 from phylon.genomes.base import digest
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.cnn.recipe import Recipe
 
 WARM_UP = 0.2
 SCORING_BATCH = 100
@@ -29,21 +29,7 @@ class Diverged(Exception):
 class Examples(NamedTuple):
     images: Tensor
     labels: Tensor
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to train. The defaults leave plain Adam at a fixed rate."""
-
-    epochs: float
-    batch_size: int
-    learning_rate: float
-    one_cycle: bool = False
-    weight_decay: float = 0.0
-    label_smoothing: float = 0.0
-    flip: bool = False
-    shift: int = 0
-    scores_train: bool = False  # after each epoch, in place of the mean loss of its steps
+    weights: Tensor | None = None  # of each example in the loss
 
 
 class Training:
@@ -109,7 +95,10 @@ class Training:
             self.network(images),
             self.train.labels[batch],
             label_smoothing=self.recipe.label_smoothing,
+            reduction="mean" if self.train.weights is None else "none",
         )
+        if self.train.weights is not None:
+            loss = (loss * self.train.weights[batch]).mean()
         self.optimiser.zero_grad()
         torch.autograd.backward(loss)
         self.optimiser.step()

@@ -85,8 +85,8 @@ class Fitting:
     def weights(self) -> list[Floats]:
         return [self.networks.weights[a:b] for a, b in pairwise(self.networks.starts.tolist())]
 
-    def trial(self, train: Examples, valid: Examples, seed: int) -> list[float]:
-        """A few epochs on one sample, the novel weights first. Returns the losses to rank by."""
+    def trial(self, train: Examples, valid: Examples, seed: int) -> tuple[Examples, Indices]:
+        """A few epochs on one sample, the novel weights first. Returns the rows to rank by."""
         recipe, rng = self.recipe, np.random.default_rng(seed)
         sample = draw(len(train.features), recipe.sample_rows, rng)
         rows = np.concatenate([rng.permutation(sample) for _ in range(recipe.trial_epochs)])
@@ -96,9 +96,9 @@ class Fitting:
             rates[novel_steps:] *= np.linspace(1, 0, len(rates) - novel_steps, endpoint=False)
         self.train(train, rows, rates, novel_steps)
         if recipe.fitness_data == "train":
-            return self.losses(train, np.unique(sample))
+            return train, np.unique(sample)
         count = len(valid.features)
-        return self.losses(valid, draw(count, min(count, recipe.sample_rows), rng))
+        return valid, draw(count, min(count, recipe.sample_rows), rng)
 
     def learn(self, train: Examples, seed: int) -> list[float]:
         """Train one network until it stagnates. Returns the training loss of each round."""

@@ -44,6 +44,7 @@ class Examples(NamedTuple):
     features: Floats
     targets: Floats  # a column for each output; one-hot for softmax
     reading: int
+    shares: Floats = np.empty(0, np.float32)  # each row's weight in the loss, if they differ
 
 
 class Descent(NamedTuple):
@@ -63,14 +64,14 @@ def run(networks: Networks, data: Examples, rows: Indices, descent: Descent) -> 
     losses = np.empty(len(networks.nodes))
     starts, nodes, sources, targets, weights, novel, moments = networks
     first, second = moments[0], moments[1]
-    features, wanted, reading = data
+    features, wanted, reading, shares = data
     rates, batch, before, novel_steps, is_adam, decay = descent
     for n in prange(len(nodes)):
         a, b = starts[n], starts[n + 1]
         network = (sources[a:b], targets[a:b], weights[a:b], novel[a:b], first[a:b], second[a:b])
         losses[n] = _run_one(
-            nodes[n], network, features, wanted, reading, rows, rates, batch, before, novel_steps,
-            is_adam, decay,
+            nodes[n], network, features, wanted, reading, shares, rows, rates, batch, before,
+            novel_steps, is_adam, decay,
         )  # fmt: skip
     return losses
 
@@ -99,6 +100,7 @@ def _run_one(
     features: Floats,
     wanted: Floats,
     reading: int,
+    shares: Floats,
     rows: Indices,
     rates: Floats,
     size: int,
@@ -115,7 +117,7 @@ def _run_one(
     for step in range((len(rows) + size - 1) // size):
         batch = rows[step * size : (step + 1) * size]
         _forward(sources, targets, weights, features, batch, count, values)
-        total += _loss(values, wanted, batch, reading, errors)
+        total += _loss(values, wanted, batch, reading, shares, errors)
         if not len(rates):
             continue
         _backward(sources, targets, weights, inputs, count, len(batch), values, errors, gradients)
@@ -159,11 +161,15 @@ def _forward(
 
 
 @njit(**OPTIONS)
-def _loss(values: Floats, wanted: Floats, batch: Indices, reading: int, errors: Floats) -> float:
+def _loss(
+    values: Floats, wanted: Floats, batch: Indices, reading: int, shares: Floats, errors: Floats
+) -> float:
     """The batch's summed loss. The outputs' rows of `errors` get the gradient of its mean."""
     count = wanted.shape[1]
-    first, total, share = len(values) - count, 0.0, ONE / np.float32(len(batch))
+    first, total, part = len(values) - count, 0.0, ONE / np.float32(len(batch))
     for b in range(len(batch)):
+        weight = shares[batch[b]] if len(shares) else ONE  # only classes have weights
+        share = part * weight
         if reading == SOFTMAX:
             top, mass = values[first, b], ZERO
             for o in range(count):
@@ -171,16 +177,16 @@ def _loss(values: Floats, wanted: Floats, batch: Indices, reading: int, errors: 
             for o in range(count):
                 errors[first + o, b] = math.exp(values[first + o, b] - top)
                 mass += errors[first + o, b]
-            total += math.log(mass) + top
+            total += weight * (math.log(mass) + top)
             for o in range(count):
-                total -= wanted[batch[b], o] * values[first + o, b]
+                total -= weight * wanted[batch[b], o] * values[first + o, b]
                 errors[first + o, b] = (errors[first + o, b] / mass - wanted[batch[b], o]) * share
             continue
         for o in range(count):
             value, target, slope = values[first + o, b], wanted[batch[b], o], ONE
             if reading == BINARY:
                 small = math.exp(-abs(value))
-                total += max(value, ZERO) - value * target + math.log1p(small)
+                total += weight * (max(value, ZERO) - value * target + math.log1p(small))
                 errors[first + o, b] = (
                     (ONE if value > 0 else small) / (ONE + small) - target
                 ) * share

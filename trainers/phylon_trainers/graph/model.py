@@ -1,7 +1,7 @@
 """A trained node graph, with all that it needs to answer for a user's rows."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +12,22 @@ from scipy.special import expit, log_softmax
 from phylon.engine.trainer import Row
 from phylon.genomes.node_graph import LINK, Wiring
 from phylon_trainers import weights_file
+from phylon_trainers.answers import Answers
+from phylon_trainers.export import mlflow_model
+from phylon_trainers.export.bundle import Bundle
+from phylon_trainers.export.portable import answer_rows
 from phylon_trainers.graph import kernel
-from phylon_trainers.graph.fitting import pack, spread
-from phylon_trainers.graph.kernel import Examples, Floats
+from phylon_trainers.graph import source as network_source
+from phylon_trainers.graph.fitting import pack
+from phylon_trainers.graph.kernel import Examples, Floats, Indices
+from phylon_trainers.tables import portable
+from phylon_trainers.tables import values as cell_values
 from phylon_trainers.tables.schema import Schema
 
 log = logging.getLogger("phylon")
+
+Rows = Indices | slice
+ALL = slice(None)
 
 READINGS = {
     "linear": kernel.LINEAR,
@@ -51,16 +61,11 @@ class GraphModel:
 
     def predict(self, source: Any) -> list[Row]:
         table = self.schema.read(source, labelled=False)
-        answers, targets = self._answers(self.schema.features(table)), self.schema.targets
-        columns: dict[str, list[Any]] = {"input": table.index.tolist()}
-        if classes := self.schema.classes:
-            columns["prediction"] = [classes[best] for best in answers.argmax(1)]
-            names, found = [f"probability_{name}" for name in classes], np.exp(answers).round(6)
-        else:
-            names = [f"prediction_{t.name}" for t in targets] if targets[1:] else ["prediction"]
-            found = self.schema.in_units(answers)
-        columns |= dict(zip(names, found.T.tolist(), strict=True))
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        rows = answer_rows(self._outputs(self.schema.features(table)), self.schema.about())
+        return [{"input": name} | row for name, row in zip(table.index.tolist(), rows, strict=True)]
+
+    def outputs(self, source: Any) -> NDArray[np.float64]:
+        return self._outputs(self.schema.features(self.schema.read(source, labelled=False)))
 
     def score(self, source: Any) -> dict[str, float]:
         table = self.schema.read(source, labelled=True)
@@ -68,12 +73,11 @@ class GraphModel:
         features, targets = self.schema.features(table), self.schema.wanted(table)
         return self.metrics(Examples(features, targets, READINGS[self.output]))
 
-    def metrics(self, data: Examples, most: int | None = None) -> dict[str, float]:
+    def metrics(self, data: Examples, rows: Rows = ALL) -> dict[str, float]:
         """With several targets, each metric is the mean over them, and each has its own too."""
-        rows = spread(len(data.features), most) if most else slice(None)
         answers, wanted = self._answers(data.features[rows]), data.targets[rows]
         if self.schema.classes:
-            labels = wanted[:, 0].astype(int) if self.output == "binary" else wanted.argmax(1)
+            labels = labels_of(wanted)
             hits, counts = answers.argmax(1) == labels, np.bincount(labels)
             return {
                 "accuracy": float(hits.mean()),
@@ -97,19 +101,32 @@ class GraphModel:
                 metrics |= {f"{name}_{index}": value for index, value in enumerate(values.tolist())}
         return metrics
 
-    def save_for_mlflow(self, folder: Path) -> None:
-        """A pt2 program that takes the encoded features, which the metadata describes."""
-        from phylon_trainers import mlflow_model  # late: nothing else here needs torch
-        from phylon_trainers.graph.module import Answering
+    def answers(self, data: Examples, rows: Rows = ALL) -> Answers:
+        wanted = data.targets[rows]
+        actual = labels_of(wanted) if self.schema.classes else self.schema.in_units(wanted)
+        return Answers(actual, self._outputs(data.features[rows]), self.schema.classes)
 
-        targets = self.schema.targets
-        centre, scale = [t.centre for t in targets], [t.scale for t in targets]
-        mlflow_model.save(
-            Answering(self.wiring, self.output, centre, scale),
-            np.zeros((2, self.wiring.inputs), np.float32),
-            {"features": self.schema.feature_names, **self.schema.model_dump(mode="json")},
-            folder,
+    def with_weights(self, weights: bytes) -> Self:
+        return replace(self, wiring=self.wiring.with_links(np.frombuffer(weights, LINK)))
+
+    def export(self, format: str, stem: str) -> dict[str, bytes]:
+        return self._bundle().files(format, stem)
+
+    def save_for_mlflow(self, folder: Path) -> None:
+        mlflow_model.save(self._bundle(), folder)
+
+    def _bundle(self) -> Bundle:
+        return Bundle(
+            *network_source.write(self.schema, self.wiring, self.output),
+            example=np.zeros((2, len(self.schema.inputs))),
+            about=self.schema.about(),
+            readers=(cell_values, portable),
+            needs=("pandas", "pyarrow"),
         )
+
+    def _outputs(self, features: Floats) -> NDArray[np.float64]:
+        answers = self._answers(features)
+        return np.exp(answers) if self.schema.classes else self.schema.in_units(answers)
 
     def _answers(self, features: Floats) -> NDArray[np.float64]:
         """Log probabilities, or the targets on the scale on which they were trained."""
@@ -123,3 +140,8 @@ class GraphModel:
             elif self.output != "linear":
                 values = values.clip(0) if self.output == "relu" else expit(values)
         return values
+
+
+def labels_of(wanted: Floats) -> NDArray[np.int64]:
+    """Two classes share one output, and more have one each."""
+    return np.asarray(wanted[:, 0] if wanted.shape[1] == 1 else wanted.argmax(1), np.int64)

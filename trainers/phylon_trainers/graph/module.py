@@ -1,4 +1,4 @@
-"""A node graph as plain PyTorch. It is the exported model, and the kernel is tested against it."""
+"""A node graph as plain PyTorch. The kernel is tested and timed against it."""
 
 import torch
 from torch import Tensor, nn
@@ -30,28 +30,3 @@ class GraphModule(nn.Module):
             total = values.index_select(1, sources) @ weights[:, None]
             values = torch.cat([values, total.relu() if node < hidden else total], dim=1)
         return values[:, -self.outputs :]
-
-
-class Answering(nn.Module):
-    """Gives class probabilities, or the targets in their own units."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(
-        self, wiring: Wiring, output: str, centre: list[float], scale: list[float]
-    ) -> None:
-        super().__init__()
-        self.body, self.output = GraphModule(wiring), output  # pt2 reserves the name `graph`
-        self.register_buffer("centre", torch.tensor(centre))
-        self.register_buffer("scale", torch.tensor(scale))
-
-    def forward(self, features: Tensor) -> Tensor:
-        values: Tensor = self.body(features)
-        if self.output == "binary":
-            return torch.cat([-values, values], dim=1).sigmoid()
-        if self.output == "softmax":
-            return values.softmax(dim=1)
-        if self.output != "linear":
-            values = values.relu() if self.output == "relu" else values.sigmoid()
-        return values * self.scale + self.centre

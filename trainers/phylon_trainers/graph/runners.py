@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
+from random import Random
 from time import monotonic
 from typing import Any
 
@@ -16,11 +17,12 @@ import safetensors.numpy
 from phylon.engine.protocols import Failure
 from phylon.engine.trainer import Outcome, Report, Runner, Task
 from phylon.genomes.base import digest
-from phylon.genomes.node_graph import Wiring
+from phylon.genomes.node_graph import NodeGraph, Wiring
 from phylon.genomes.node_space import NodeSpace
 from phylon_trainers.graph.fitting import RATE_CUT, Fitting, Recipe, draw, pack, spread
 from phylon_trainers.graph.kernel import Examples
-from phylon_trainers.graph.model import GraphModel
+from phylon_trainers.graph.model import ALL, GraphModel, Rows
+from phylon_trainers.objective import Judge
 from phylon_trainers.tables.schema import Schema
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
@@ -35,8 +37,12 @@ class GraphRunner(Runner):
     schema: Schema
     recipe: Recipe
     output: str
+    judge: Judge
     data: Mapping[str, Examples]
     in_process: bool = True
+
+    def __post_init__(self) -> None:
+        self.is_private = self.judge.is_own
 
     def identity(self) -> Mapping[str, Any]:
         return self._identity
@@ -49,12 +55,13 @@ class GraphRunner(Runner):
             "precision": "float32",
             "recipe": self.recipe.model_dump(),
             "output": self.output,
+            "objective": self.judge.identity(),
             "schema": digest(self.schema.model_dump(mode="json")),
             "data": {split: fingerprint(examples) for split, examples in self.data.items()},
         }
 
     def _begin(self, task: Task) -> tuple[Wiring, Fitting]:
-        wiring = self.space.wiring(task.job.weights)
+        wiring = self.space.inherited(_genome(task), task.job.weights, Random(task.job.seed))
         return wiring, Fitting(pack([wiring]), self.recipe)
 
     def _loss(self, fitting: Fitting, split: str) -> float:
@@ -64,13 +71,24 @@ class GraphRunner(Runner):
     def _model(self, wiring: Wiring) -> GraphModel:
         return GraphModel(self.schema, wiring, self.output)
 
+    def _metrics(self, wiring: Wiring, data: Examples, rows: Rows = ALL) -> dict[str, float]:
+        model, size = self._model(wiring), len(wiring.active)
+        metrics = model.metrics(data, rows)
+        return self.judge.completed(
+            metrics, lambda: model.answers(data, rows).candidate(metrics, size, size, model.outputs)
+        )
+
+    def _valid_metrics(self, wiring: Wiring) -> dict[str, float]:
+        valid = self.data["valid"]
+        return self._metrics(wiring, valid, spread(len(valid.features), SCORED_ROWS))
+
 
 class SearchRunner(GraphRunner):
-    """It is never given the test rows."""
+    """It is never given the test rows. A job without weights learns from scratch."""
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for (learn, seed), group in groupby(
-            tasks, lambda t: (t.job.options.get("learn"), t.job.seed)
+            tasks, lambda t: (t.job.options.get("learn", t.job.weights is None), t.job.seed)
         ):
             alike = list(group)
             yield from map(self._learn, alike) if learn else self._trial(alike, seed)
@@ -79,22 +97,28 @@ class SearchRunner(GraphRunner):
         began = monotonic()
         wirings = [self.space.wiring(task.job.weights) for task in tasks]
         fitting = Fitting(pack(wirings), self.recipe)
-        losses = fitting.trial(self.data["train"], self.data["valid"], seed)
+        data, rows = fitting.trial(self.data["train"], self.data["valid"], seed)
+        losses = fitting.losses(data, rows)
         seconds = (monotonic() - began) / len(tasks)
         for task, wiring, new, loss in zip(tasks, wirings, fitting.weights(), losses, strict=True):
-            weights = wiring.with_weights(new).to_bytes()
-            yield Outcome(task.key, seconds, -loss, len(new), {"loss": loss}, weights=weights)
+            trained, fitness, metrics = wiring.with_weights(new), -loss, {"loss": loss}
+            if self.judge.fitness != "loss":  # the kernel knows only the loss
+                metrics = self._metrics(trained, data, rows)
+                fitness = self.judge.rank(metrics)
+            yield Outcome(task.key, seconds, fitness, len(new), metrics, weights=trained.to_bytes())
 
     def _learn(self, task: Task) -> Outcome:
         began = monotonic()
+        if excess := self.space.excess(_genome(task)):
+            return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
         wiring, fitting = self._begin(task)
         curve = fitting.learn(self.data["train"], task.job.seed)
         wiring = wiring.with_weights(fitting.networks.weights)
-        metrics = self._model(wiring).metrics(self.data["valid"], SCORED_ROWS)
+        metrics = self._valid_metrics(wiring)
         return Outcome(
             task.key,
             seconds=monotonic() - began,
-            fitness=-metrics["loss"],
+            fitness=self.judge.rank(metrics),
             params=len(wiring.active),
             metrics=metrics | {"train_loss": self._loss(fitting, "train")},
             curve=[{"epoch": n, "train_loss": loss} for n, loss in enumerate(curve, 1)],
@@ -113,15 +137,17 @@ class FinalRunner(GraphRunner):
     def _polish(self, task: Task, report: Report) -> Outcome:
         (wiring, fitting), train = self._begin(task), self.data["train"]
         epochs, count = task.job.options["epochs"], len(train.features)
+        if task.job.weights is None:  # they were not kept
+            fitting.learn(train, task.job.seed)
         state = {
             "weights": fitting.networks.weights,
             "moments": fitting.networks.moments,
             "best": fitting.networks.weights.copy(),
-            "losses": np.zeros((math.ceil(epochs) + 1, 2)),  # by epoch; row 0 is before the first
+            "losses": np.zeros((math.ceil(epochs) + 1, 3)),  # by epoch; row 0 is before the first
             "done": np.zeros(2, np.int64),  # epochs and steps
         }
         losses = state["losses"]
-        losses[0, 1] = self._loss(fitting, "valid")
+        losses[0, 1:] = self._standing(wiring, fitting)
         for name, saved in (safetensors.numpy.load(task.snapshot) if task.snapshot else {}).items():
             state[name][...] = saved
         done, fitting.steps = state["done"].tolist()
@@ -131,30 +157,42 @@ class FinalRunner(GraphRunner):
             rows = draw(count, math.ceil(count * (end - epoch)), rng)
             shares = [RATE_CUT * (1 - at / epochs) for at in (epoch, end)]
             rates = fitting.rates(rows, *(shares if self.recipe.anneal else (1, 1)))
-            losses[epoch + 1] = fitting.train(train, rows, rates)[0], self._loss(fitting, "valid")
-            if not np.isfinite(losses[epoch + 1]).all():
+            losses[epoch + 1] = *fitting.train(train, rows, rates), *self._standing(wiring, fitting)
+            if not np.isfinite(losses[epoch + 1, :2]).all():
                 error = f"the loss was not finite in epoch {epoch + 1}"
                 return Outcome(task.key, failure=Failure.DIVERGED, error=error)
-            if losses[epoch + 1, 1] < losses[: epoch + 1, 1].min():
+            if losses[epoch + 1, 2] > losses[: epoch + 1, 2].max():
                 state["best"][...] = state["weights"]
             state["done"][...] = epoch + 1, fitting.steps
             report(task.key, end / epochs, partial(safetensors.numpy.save, state))
 
         model = self._model(wiring.with_weights(state["best"]))
-        metrics = model.metrics(self.data["valid"])
+        metrics = self._metrics(model.wiring, self.data["valid"])
+        shown = "test" if "test" in self.data else "valid"
         return Outcome(
             task.key,
-            fitness=-metrics["loss"],
+            fitness=self.judge.rank(metrics),
             params=len(wiring.active),
             metrics=metrics,
-            test=model.metrics(self.data["test"]),
+            test=self._metrics(model.wiring, self.data["test"]) if shown == "test" else {},
+            answers=model.answers(self.data[shown]).digest(shown),
             curve=[
                 {"epoch": epoch, "train_loss": train_loss, "valid_loss": valid_loss}
-                for epoch, (train_loss, valid_loss) in enumerate(losses[1:].tolist(), 1)
+                for epoch, (train_loss, valid_loss, _) in enumerate(losses[1:].tolist(), 1)
             ],
             weights=model.wiring.to_bytes(),
             artifact=model.to_bytes(),
         )
+
+    def _standing(self, wiring: Wiring, fitting: Fitting) -> tuple[float, float]:
+        """The validation loss, and the fitness by which the best epoch is chosen."""
+        loss = self._loss(fitting, "valid")
+        if self.judge.fitness == "loss":
+            return loss, -loss
+        fitness = self.judge.rank(
+            self._valid_metrics(wiring.with_weights(fitting.networks.weights))
+        )
+        return loss, fitness if math.isfinite(fitness) else -math.inf
 
 
 class PaceRunner(GraphRunner):
@@ -169,6 +207,11 @@ class PaceRunner(GraphRunner):
             self._loss(fitting, "valid")
             seconds = (trained - began) * len(train.features) / len(rows) + monotonic() - trained
             yield Outcome(task.key, metrics={"epoch_seconds": max(seconds, 1e-6)})
+
+
+def _genome(task: Task) -> NodeGraph:
+    assert isinstance(task.job.genome, NodeGraph)
+    return task.job.genome
 
 
 def fingerprint(examples: Examples) -> str:

@@ -10,8 +10,9 @@ from phylon.genomes.base import digest
 from phylon.genomes.node_space import NodeChoices, NodeSpace
 from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
-from phylon_trainers.graph.model import READINGS, GraphModel
+from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
 from phylon_trainers.graph.runners import FinalRunner, PaceRunner, SearchRunner, fingerprint
+from phylon_trainers.objective import Judge, Objective
 from phylon_trainers.tables import dataset, sources
 from phylon_trainers.tables.settings import TableSettings
 
@@ -20,7 +21,7 @@ DENSE_NODES, MOST_ADDED = 48, 5000
 WORKER_ROWS = 50_000
 
 
-class GraphSettings(Recipe, NodeChoices, TableSettings):
+class GraphSettings(Objective, Recipe, NodeChoices, TableSettings):
     presets = {
         "thesis": {
             "node_mutation": "split",
@@ -37,6 +38,9 @@ class GraphSettings(Recipe, NodeChoices, TableSettings):
         }
     }
 
+    max_madds: int | None = Field(
+        None, ge=1, description="Most multiply-adds a row. A connection is one, so it caps those."
+    )
     output: Literal["linear", "relu", "sigmoid"] = Field(
         "linear", description="A regression's output nodes. The last two need `scaling = unit`."
     )
@@ -53,9 +57,8 @@ class GraphTrainer(Trainer):
     settings_type = GraphSettings
     default_strategy = "greedy"
     reads = sources.READS
-    reading_settings = (*TableSettings.model_fields, "max_params")
+    reading_settings = (*TableSettings.model_fields, "max_params", "max_madds", "class_weight")
     default_workers = 1
-    export_seconds = 12.0  # most of it to import torch
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
         table = dataset.read(given, settings)
@@ -64,9 +67,11 @@ class GraphTrainer(Trainer):
         perceptron = (inputs + 1) * outputs
         dense = DENSE_NODES * (inputs + 1 + outputs)
         most = settings.max_params or min(max(dense, 2 * perceptron), perceptron + MOST_ADDED)
+        most = min(most, settings.max_madds or most)
         if perceptron > most:
+            cap = "max_madds" if most == settings.max_madds else "max_params"
             raise InputError(
-                f"The first perceptron has {perceptron:,} connections, over max_params = {most:,}."
+                f"The first perceptron has {perceptron:,} connections, over {cap} = {most:,}."
             )
         decay = settings.weight_decay
         if decay is None:
@@ -76,16 +81,21 @@ class GraphTrainer(Trainer):
         self.settings = settings = settings.model_copy(update=resolved)
 
         output = ("softmax" if outputs > 1 else "binary") if schema.classes else settings.output
-        data = {split: Examples(*pair, READINGS[output]) for split, pair in table.splits.items()}
+        judge, data = Judge.of(settings, schema.classes), {}
+        for split, (features, wanted) in table.splits.items():
+            data[split] = Examples(features, wanted, READINGS[output])
+            if (shares := judge.weights(labels_of(wanted)) if schema.classes else None) is not None:
+                data[split] = data[split]._replace(shares=shares)
         fingerprints = {split: fingerprint(examples) for split, examples in data.items()}
-        self.dataset = Dataset(table.description, fingerprints, table.held_out)
+        names = schema.classes or [target.name for target in schema.targets]
+        terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
+        self.dataset = Dataset(table.description, fingerprints, table.held_out, terminals)
         self.interface = digest([schema.feature_names, schema.class_keys, outputs])
-        if not schema.classes:  # the loss is left out, since it changes with `scaling`
-            self.objectives = {"rmse": False, "mae": False, "r2": True}
+        self.objectives = judge.objectives
         # A ReLU output that starts below zero would never learn.
         self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
 
-        common = (space, schema, Recipe.pick(settings.model_dump()), output)
+        common = (space, schema, Recipe.pick(settings.model_dump()), output, judge)
         unseen = {split: data[split] for split in ("train", "valid")}
         self.candidates, self.pace = SearchRunner(*common, unseen), PaceRunner(*common, unseen)
         self.final = FinalRunner(*common, data, len(data["train"].features) < WORKER_ROWS)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from phylon.errors import InputError
 from phylon_trainers.images.pictures import MAX_BYTES, ArrayPictures, Label
-from phylon_trainers.images.pixels import Pixels, eight_bit
+from phylon_trainers.images.pixels import batch
 
 
 def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
@@ -28,7 +28,7 @@ def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
                     "Save it with numpy.savez(path, images=..., labels=...)"
                 )
             if not labelled:
-                images = _images(file["images"])
+                images = batch(file["images"])
                 return ArrayPictures(str(path), images, np.zeros(len(images), np.int64), [])
             return from_arrays(str(path), file["images"], file["labels"], file.get("classes"))
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -43,7 +43,7 @@ def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
 
 
 def from_arrays(where: str, images: Any, labels: Any, classes: Any = None) -> ArrayPictures:
-    pixels, labels = _images(np.asarray(images)), _labels(np.asarray(labels))
+    pixels, labels = batch(np.asarray(images)), _labels(np.asarray(labels))
     if len(labels) != len(pixels):
         raise ValueError(f"expected a label for each of {len(pixels)} images, found {len(labels)}")
     if classes is None or labels.dtype.kind == "U":
@@ -58,19 +58,6 @@ def from_arrays(where: str, images: Any, labels: Any, classes: Any = None) -> Ar
             f"{labels.min()} to {labels.max()}"
         )
     return ArrayPictures(where, pixels, labels.astype(np.int64), names)
-
-
-def _images(images: NDArray[Any]) -> Pixels:
-    if images.ndim == 3:
-        images = images[..., None]
-    if images.ndim != 4 or images.shape[-1] > 4 or not images.size:
-        channels_first = images.ndim == 4 and 0 < images.shape[1] <= 4
-        raise ValueError(
-            "expected `images` shaped N x H x W, or N x H x W x C with up to 4 channels, found "
-            f"{' x '.join(map(str, images.shape)) or 'one value'}"
-            + (". Put channels last with images.transpose(0, 2, 3, 1)" if channels_first else "")
-        )
-    return eight_bit(images)
 
 
 def _labels(labels: NDArray[Any], name: str = "labels") -> NDArray[Any]:

@@ -29,7 +29,7 @@ class ImageSettings(Settings):
         32, ge=1, le=1024, description="Images are shrunk until their longer side is at most this."
     )
     test_fraction: float = Field(
-        0.2, gt=0, lt=1, description="Share of each class for the test, if no split is given."
+        0.2, ge=0, lt=1, description="Share of each class for the test, if no split is given."
     )
     valid_fraction: float = Field(
         0.1, gt=0, lt=1, description="Share of the rest for validation, if no split is given."
@@ -43,7 +43,11 @@ class ImageSettings(Settings):
 class ImageData:
     train: ImageSet
     valid: ImageSet
-    test: ImageSet
+    test: ImageSet | None = None
+
+    @property
+    def splits(self) -> dict[str, ImageSet]:
+        return {split: images for split, images in vars(self).items() if images is not None}
 
     @property
     def shape(self) -> Shape:
@@ -51,16 +55,20 @@ class ImageData:
         return Shape(channels, height, width)
 
     def summary(self) -> Dataset:
-        splits = {"train": self.train, "valid": self.valid, "test": self.test}
+        splits = self.splits
         counts = np.bincount(self.train.labels)
         sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
         return Dataset(
             description=f"{len(self.train):,} training, {len(self.valid):,} validation and "
-            f"{len(self.test):,} test images, {'grey' if self.shape.channels == 1 else 'colour'}, "
+            f"{len(self.test or ()):,} test images, "
+            f"{'grey' if self.shape.channels == 1 else 'colour'}, "
             f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {sizes} "
             f"training images: {_some([str(name) for name in self.train.classes])}",
             fingerprints={name: fingerprint(images) for name, images in splits.items()},
-            split={"valid": sorted(self.valid.names), "test": sorted(self.test.names)},
+            split={
+                name: sorted(images.names) for name, images in splits.items() if name != "train"
+            },
+            terminals={"outputs": [str(name) for name in self.train.classes]},
         )
 
 
@@ -94,6 +102,8 @@ def read(given: Sources, settings: ImageSettings) -> ImageData:
             sets[split] = sets[split].take(
                 _rows(_shuffled_groups(sets[split], settings.split_seed))
             )
+            continue
+        if not fraction:
             continue
         # Every class keeps an image to train on, and gives one if it has another.
         sizes = [min(max(1, round(fraction * len(own))), len(own) - 1) for own in groups]
@@ -159,6 +169,8 @@ def _check_overlap(sets: Mapping[str, ImageSet]) -> None:
         for split, each in sets.items()
     }
     for split, other in (("test", "train"), ("valid", "train"), ("test", "valid")):
+        if split not in sets:
+            continue
         shared, total = len(hashes[split] & hashes[other]), len(hashes[split])
         found = f"{shared:,} of {total:,} different {split} images are also {other} images"
         if shared > total / 2:

@@ -47,20 +47,10 @@ class Column(BaseModel, frozen=True):
 
     def parse(self, cells: pd.Series, decimal: Decimal, where: str) -> pd.Series:
         """Floats, or for a category its names. A gap is NaN."""
-        if self.kind == "category":
-            # pandas writes the code 10 as 10.0 where a column has gaps.
-            return values.names(cells).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
         if self.kind == "label":
             text = values.spelled(cells) if values.is_numeric(cells) else cells.str.strip()
             return text.where(text != "")
-        if self.kind == "number":
-            found, is_bad = values.numbers(cells, decimal)
-        elif self.kind == "date":
-            found, is_bad = values.days(cells, values.date_order(cells, self.date_order))
-        else:
-            names = values.names(cells)
-            found = names.map(values.BOOLEANS | {"1": 1.0, "0": 0.0}).astype(float)
-            is_bad = found.isna() & names.notna()
+        found, is_bad = values.parse(cells, self.kind, decimal, self.date_order)
         if is_bad.any():
             row = is_bad.idxmax()
             raise InputError(

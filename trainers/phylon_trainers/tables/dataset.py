@@ -67,19 +67,20 @@ def read(given: Sources, settings: TableSettings) -> TableData:
     for split, source in (("valid", given.valid), ("test", given.test)):
         if source:
             parts[split] = schema.read(source, labelled=True)
+    held_out = {s: sorted(parts[s].index.tolist()) for s in sorted(parts) if s != "train"}
     encoded = {s: (schema.features(rows), schema.wanted(rows)) for s, rows in parts.items()}
     if given.valid or given.test:
         _refuse_overlap(parts)
-    held_out = {split: sorted(parts[split].index.tolist()) for split in ("valid", "test")}
+    encoded.setdefault("valid", encoded["train"])
     description = _describe(schema, parts, left_out, len(table) - len(parsed), given, settings)
     return TableData(schema, encoded, held_out, description)
 
 
 def _named(table: Table, asked: Sequence[str]) -> list[str]:
     """`a,b` is two columns, unless a column has that very name."""
-    known = set(map(sources.key, table.cells.columns))
+    known = set(map(values.key, table.cells.columns))
     parts = [
-        p for each in asked for p in ([each] if sources.key(each) in known else each.split(","))
+        p for each in asked for p in ([each] if values.key(each) in known else each.split(","))
     ]
     return list(dict.fromkeys(table.column(part.strip()) for part in parts))
 
@@ -224,7 +225,7 @@ def _split(
 
     rest, parts = unit.sort_values(kind="stable").index, {}
     for split, fraction in (("test", settings.test_fraction), ("valid", settings.valid_fraction)):
-        if getattr(given, split):
+        if getattr(given, split) or not fraction:
             continue
         if settings.time_by and by is not None:
             taken = splits.latest(by[rest], fraction)
@@ -242,8 +243,9 @@ def _refuse_overlap(parts: Mapping[str, pd.DataFrame]) -> None:
     order = list(parts["train"].columns)
     hashes = {s: pd.util.hash_pandas_object(rows[order], index=False) for s, rows in parts.items()}
     for split, others in (("test", ("train", "valid")), ("valid", ("train", "test"))):
-        own = hashes[split]
-        repeats = int(own.isin(pd.concat([hashes[other] for other in others])).sum())
+        if (own := hashes.get(split)) is None:
+            continue
+        repeats = int(own.isin(pd.concat([hashes[o] for o in others if o in hashes])).sum())
         if repeats == len(own) and own.nunique() > len(own) / 2:
             raise InputError(f"Every {split} row is in another split too. Give it rows of its own.")
         if repeats:
@@ -259,7 +261,7 @@ def _describe(
     settings: TableSettings,
 ) -> str:
     sizes = "{:,} training, {:,} validation and {:,} test rows"
-    rows = sizes.format(*(len(parts[split]) for split in ("train", "valid", "test")))
+    rows = sizes.format(*(len(parts.get(split, ())) for split in ("train", "valid", "test")))
     if given.data in sources.CURVES:
         rows = "100 points, which serve for training, validation and test alike"
     elif by := settings.group_by or settings.time_by:

@@ -39,10 +39,10 @@ class Schema(BaseModel, frozen=True):
         """The parsed columns of another table, whose columns may come in another order."""
         columns = [*self.inputs, *(self.targets if labelled else ())]
         table = self._aligned(sources.read(source, self.has_header))
-        present = {sources.key(name): name for name in table.cells}
-        if missing := [each.name for each in columns if sources.key(each.name) not in present]:
+        present = {values.key(name): name for name in table.cells}
+        if missing := [each.name for each in columns if values.key(each.name) not in present]:
             raise InputError(f"Expected the column {missing[0]!r}. {table.listing()}")
-        cells = [table.cells[present[sources.key(column.name)]] for column in columns]
+        cells = [table.cells[present[values.key(column.name)]] for column in columns]
         decimal = values.decimal_mark(cells, table.where, self.decimal)
         parsed = pd.DataFrame(
             {
@@ -95,18 +95,34 @@ class Schema(BaseModel, frozen=True):
         in_units: NDArray[np.float64] = scaled * scales + centres
         return in_units
 
-    def _aligned(self, table: Table) -> Table:
+    def about(self) -> dict[str, Any]:
+        """What an exported network takes and gives."""
+        shown = {"name", "kind", "levels", "date_order"}
+        columns = [c.model_dump(mode="json", include=shown) for c in self.inputs]
+        return {
+            "columns": [{name: value for name, value in c.items() if value} for c in columns],
+            "targets": [target.name for target in self.targets],
+            "classes": list(self.classes),
+            "decimal": self.decimal,
+            "orders": self._orders,
+        }
+
+    @property
+    def _orders(self) -> list[list[str]]:
         """Nameless columns are in the first table's order, with or without the targets."""
+        targets = {target.name for target in self.targets}
+        return [list(self.names), [name for name in self.names if name not in targets]]
+
+    def _aligned(self, table: Table) -> Table:
         found = list(table.cells.columns)
         if found != [str(position) for position in range(len(found))]:
             return table
-        targets = {target.name for target in self.targets}
-        for names in (self.names, [name for name in self.names if name not in targets]):
+        for names in self._orders:
             if len(names) == len(found):
-                return replace(table, cells=table.cells.set_axis(list(names), axis=1))
+                return replace(table, cells=table.cells.set_axis(names, axis=1))
         raise InputError(
             f"{table.where}: expected {len(self.names)} columns as in the training data, or "
-            f"{len(self.names) - len(targets)} without the target; found {len(found)}."
+            f"{len(self.names) - len(self.targets)} without the target; found {len(found)}."
         )
 
 

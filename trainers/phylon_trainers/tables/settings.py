@@ -35,8 +35,10 @@ class TableSettings(Settings):
     time_by: str | None = Field(
         None, description="A column of dates or numbers. The latest rows are held out."
     )
-    test_fraction: float = Field(0.2, gt=0, lt=1, description="Share of the rows for the test.")
-    valid_fraction: float = Field(0.15, gt=0, lt=1, description="Share of the rest for validation.")
+    test_fraction: float = Field(0.2, ge=0, lt=1, description="Share of the rows for the test.")
+    valid_fraction: float = Field(
+        0.15, ge=0, lt=1, description="Share of the rest for validation. 0 uses the training rows."
+    )
     split_seed: int = Field(0, ge=0, description="Seed of the split.")
 
     @model_validator(mode="after")

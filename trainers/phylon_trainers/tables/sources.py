@@ -13,7 +13,9 @@ import pandas as pd
 import pyarrow.parquet
 
 from phylon.errors import InputError, unknown
+from phylon_trainers import memory
 from phylon_trainers.tables import text, values
+from phylon_trainers.tables.values import key
 
 log = logging.getLogger("phylon")
 
@@ -53,10 +55,6 @@ class Table:
         return f"The columns of {self.where} are: {', '.join(self.cells.columns)}."
 
 
-def key(name: str) -> str:
-    return " ".join(name.split()).casefold()
-
-
 def is_table(source: str) -> bool:
     path = Path(source)
     return source in SKLEARN + CURVES or (path.is_file() and path.suffix.lower() in SUFFIXES)
@@ -90,7 +88,7 @@ def read(source: Any, header: bool | None) -> Table:
 
 def to_parquet(data: Any) -> tuple[bytes, str] | None:
     """Data in memory as a file, from which a run can resume. None if it is not a table."""
-    if not isinstance(data, pd.DataFrame | np.ndarray | tuple):
+    if not (isinstance(data, pd.DataFrame | np.ndarray | tuple) or memory.is_dataset(data)):
         return None
     buffer = io.BytesIO()
     read(data, None).cells.to_parquet(buffer, index=False)
@@ -100,9 +98,11 @@ def to_parquet(data: Any) -> tuple[bytes, str] | None:
 def _as_frame(data: Any) -> pd.DataFrame:
     """A frame, an array, or the pair (features, targets), whose targets get the name `target`."""
     try:
+        data = _unpacked(data) if memory.is_dataset(data) else data
         if not isinstance(data, tuple):
-            return pd.DataFrame(data)
-        features, targets = (pd.DataFrame(part).reset_index(drop=True) for part in data)
+            return pd.DataFrame(memory.as_array(data))
+        parts = map(memory.as_array, data)
+        features, targets = (pd.DataFrame(part).reset_index(drop=True) for part in parts)
     except ValueError as error:
         raise InputError(f"Expected a DataFrame, a 2-D array or a pair (X, y): {error}.") from None
     if len(features) != len(targets):
@@ -113,6 +113,17 @@ def _as_frame(data: Any) -> pd.DataFrame:
     return pd.concat(
         [features, targets.set_axis(names if names[1:] else ["target"], axis=1)], axis=1
     )
+
+
+def _unpacked(dataset: Any) -> Any:
+    """A torch Dataset as a pair of arrays, or as one if it has no labels."""
+    rows, labels = [], []
+    for row, label in memory.examples(dataset):
+        rows.append(np.atleast_1d(memory.as_array(row)))
+        labels.append(label)
+        text.check_size("the data", len(rows), rows[0].size)
+    features = np.array(rows)
+    return features if all(label is None for label in labels) else (features, np.array(labels))
 
 
 def _built_in(name: str) -> pd.DataFrame:
@@ -144,12 +155,7 @@ def _first_sheet(path: Path) -> pd.DataFrame:
 def _from_frame(where: str, frame: pd.DataFrame) -> Table:
     text.check_size(where, *frame.shape)
     frame = frame.reset_index(drop=True).infer_objects()
-    columns = [
-        cells.astype(float)
-        if values.is_numeric(cells) and not pd.api.types.is_bool_dtype(cells)
-        else cells.astype("str")
-        for _, cells in frame.items()
-    ]
+    columns = [values.typed(cells) for _, cells in frame.items()]
     return _named(where, pd.concat(columns, axis=1) if columns else frame, list(map(str, frame)))
 
 

@@ -1,4 +1,7 @@
-"""Reading a column's cells as numbers, booleans, dates or category names."""
+"""Reading a column's cells as numbers, booleans, dates or category names.
+
+It is copied into exports, so of Phylon's it imports only the error.
+"""
 
 import logging
 import re
@@ -36,6 +39,32 @@ CLEAR_DATE = (
 
 def is_numeric(cells: pd.Series) -> bool:
     return bool(pd.api.types.is_numeric_dtype(cells))
+
+
+def key(name: str) -> str:
+    """Letter case and spacing do not count in a column's name."""
+    return " ".join(name.split()).casefold()
+
+
+def typed(cells: pd.Series) -> pd.Series:
+    """A DataFrame's column as floats, or else as text."""
+    is_number = is_numeric(cells) and not pd.api.types.is_bool_dtype(cells)
+    return cells.astype(float if is_number else "str")
+
+
+def parse(
+    cells: pd.Series, kind: str, decimal: Decimal, order: DateOrder | None
+) -> tuple[pd.Series, pd.Series]:
+    """Floats, or for a category its names, with NaN for a gap; and which cells cannot be read."""
+    if kind == "number":
+        return numbers(cells, decimal)
+    if kind == "date":
+        return days(cells, date_order(cells, order))
+    found = names(cells)
+    if kind == "category":  # pandas writes the code 10 as 10.0 where a column has gaps
+        return found.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True), pd.Series(False, cells.index)
+    truths = found.map(BOOLEANS | {"1": 1.0, "0": 0.0}).astype(float)
+    return truths, truths.isna() & found.notna()
 
 
 def spelled(cells: pd.Series) -> pd.Series:

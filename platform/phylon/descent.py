@@ -1,0 +1,113 @@
+"""What a run takes from the run that it starts from: individuals, settings and data."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from phylon import plugins
+from phylon.engine.trainer import Row
+from phylon.errors import InputError
+from phylon.plan import Plan, on_disk
+from phylon.store import queries
+from phylon.store.models import AncestorRow, GenomeRow, IndividualRow, RunRow
+from phylon.store.store import Store
+
+log = logging.getLogger("phylon")
+
+RUN_SETTINGS = ("seed", "mlflow", "snapshot_seconds", "spare_weights")
+
+
+@dataclass(frozen=True)
+class Origin:
+    store: Store
+    run: RunRow
+    summary: Row
+    evaluations: Mapping[int, int]  # of the chosen individuals, by their numbers
+
+    @classmethod
+    def choose(
+        cls, store: Store, name: str, individual: int | None, generation: int | str | None
+    ) -> "Origin":
+        """One individual, by default the champion, or all of a generation that did not fail."""
+        run = store.run(name)
+        with store.database.read() as session:
+            summary = queries.summary(session, run)
+            if generation is None:
+                individual = queries.checked_individual(summary, individual)
+                found = queries.living(session, run.id, individual=individual)
+            elif individual is None:
+                generation = _checked_generation(summary, generation)
+                found = queries.living(session, run.id, generation=generation)
+            else:
+                raise InputError("Expected one individual or a generation, and not both.")
+        if not found:
+            who = f"Individual {individual}" if generation is None else "All of that generation"
+            raise InputError(f"{who} failed in {run.name!r}. The `evaluations` view says why.")
+        return cls(store, run, summary, found)
+
+    def plan(self, data: Any, given: Mapping[str, Any], is_search: bool) -> Plan:
+        """With the first run's data and settings, but for those that are given."""
+        trainer, stored = self.run.trainer, self.store.inputs_of(self.run)
+        place = stored["data"] if data is None else on_disk(data, self.store.folder)
+        if plugins.trainer_for(place) != trainer:
+            reads = plugins.trainer_named(trainer).reads
+            raise InputError(f"{place}: the networks of {self.run.name!r} need {reads}.")
+        kept = {*plugins.trainer_named(trainer).settings_type.model_fields, *RUN_SETTINGS}
+        kept = kept | {"valid", "test"} if data is None else kept - {"final_images"}
+        if is_search and given.get("strategy", stored["strategy"]) == stored["strategy"]:
+            strategy = plugins.strategy_named(stored["strategy"])
+            if strategy.command == "evolve":
+                kept |= {"strategy", "final_epochs", "final_share", *strategy.model_fields}
+        # Only what was given: what was sized from the data or the machine is sized again.
+        inherited = {name: stored[name] for name in self.run.given if name in kept}
+        plan = Plan.make(trainer, place, given, inherited)
+        self._check_weights(plan, has_own_test="test" in given)
+        return plan
+
+    def ancestors(self, plan: Plan) -> list[AncestorRow]:
+        """Those that are within the new run's size caps."""
+        space, reasons = plan.trainer.space, {}
+        with self.store.database.read() as session:
+            for number in self.evaluations:
+                genome = session.get_one(IndividualRow, (self.run.id, number)).genome
+                reasons[number] = space.excess(space.load(session.get_one(GenomeRow, genome).spec))
+        too_large = [f"individual {n} has {reason}" for n, reason in reasons.items() if reason]
+        if len(too_large) == len(reasons):
+            raise InputError(
+                f"In {self.run.name!r}, {too_large[0]}. Raise that cap, or take a smaller one."
+            )
+        if too_large:
+            log.warning("Left out %d that are too large: %s.", len(too_large), too_large[0])
+        return [
+            AncestorRow(source_run_id=self.run.id, individual=number, evaluation_id=evaluation)
+            for number, evaluation in self.evaluations.items()
+            if not reasons[number]
+        ]
+
+    def _check_weights(self, plan: Plan, has_own_test: bool) -> None:
+        name, dataset = self.run.name, plan.trainer.dataset
+        if plan.trainer.interface != self.run.environment["interface"]:
+            raise InputError(
+                f"The networks of {name!r} are wired to its columns, categories and classes, "
+                f"and this data has others: {dataset.description}\nEvolve a new network."
+            )
+        if plan.trainer.interface and dataset.fingerprint != self.run.dataset and not has_own_test:
+            log.warning(
+                "The weights go on from %s. If the new test split has rows that it trained on, the "
+                "score will flatter: name unseen ones with --test.",
+                name,
+            )
+
+
+def _checked_generation(summary: Row, generation: int | str) -> int:
+    count = summary["generations"]
+    number = count - 1 if generation == "last" else generation
+    number = int(number) if isinstance(number, str) and number.isdecimal() else number
+    if not isinstance(number, Integral) or not 0 <= int(number) < count:
+        raise InputError(
+            f"Run {summary['name']!r} has {count} generations, numbered from 0. Expected one of "
+            f"those or `last`, found {generation!r}."
+        )
+    return int(number)

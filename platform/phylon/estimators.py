@@ -1,0 +1,201 @@
+"""Phylon as scikit-learn estimators. A fit is an ordinary run, with no test split held back."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from numbers import Integral
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from phylon import plugins
+from phylon.errors import InputError
+from phylon.evolution import evolve
+from phylon.plan import PathLike
+
+SETTINGS = ("strategy", "population", "generations", "time", "fitness", "max_params", "max_madds")
+FEWEST_TO_SPLIT = 30  # a smaller table validates on its training rows
+TARGET = "phylon target"
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        *,
+        strategy: Any = None,
+        population: int | None = None,
+        generations: int | None = None,
+        time: float | str | None = None,
+        fitness: Any = None,
+        max_params: int | None = None,
+        max_madds: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+        workspace: PathLike | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.strategy, self.population = strategy, population
+        self.generations, self.time, self.fitness = generations, time, fitness
+        self.max_params, self.max_madds, self.settings = max_params, max_madds, settings
+        self.workspace, self.random_state = workspace, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.non_deterministic = self.time is not None
+        return tags
+
+    def _fit(self, X: Any, targets: NDArray[Any], **fixed: Any) -> Self:
+        check_consistent_length(X, targets)
+        is_seed = isinstance(self.random_state, Integral)
+        seed = (
+            self.random_state if is_seed else check_random_state(self.random_state).randint(2**31)
+        )
+        values: dict[str, Any] = {
+            "seed": int(seed),
+            "test_fraction": 0,
+            "mlflow": self.workspace is not None,
+        }
+        if X.ndim > 2:
+            data = X, targets
+        else:
+            names = [f"{TARGET} {count}" for count in range(targets.size // len(X))]
+            data = pd.concat([_frame(X), pd.DataFrame(targets, columns=names)], axis=1)
+            values["target"] = names
+            if isinstance(X, np.ndarray):  # nameless columns are features, whatever they look like
+                values["keep"] = [str(position) for position in range(X.shape[1])]
+            if len(X) < FEWEST_TO_SPLIT:
+                values["valid_fraction"] = 0
+        values |= {
+            name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None
+        }
+        values |= {**(self.settings or {}), **fixed}
+        with nullcontext(self.workspace) if self.workspace else TemporaryDirectory() as folder:
+            run = evolve(data, workspace=folder, **values)
+            self.summary_ = run.summary()
+            self.model_ = run._stored_model()  # bytes, so that the estimator can be pickled
+        self.run_name_ = run.name if self.workspace else None
+        return self
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """A DataFrame keeps its text and dates, which Phylon reads itself."""
+        if isinstance(X, pd.DataFrame) and not all(map(_holds_numbers, X.dtypes)):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        options = {"ensure_all_finite": "allow-nan", "allow_nd": isinstance(self, ClassifierMixin)}
+        checked = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset, **options)
+        is_named = hasattr(self, "feature_names_in_") and checked.ndim == 2
+        return pd.DataFrame(checked, columns=self.feature_names_in_) if is_named else checked
+
+    def _outputs(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        X, (trainer, artifact) = self._checked(X, reset=False), self.model_
+        model = plugins.trainer_named(trainer).load_model(artifact)
+        return model.outputs(X if X.ndim > 2 else _frame(X))
+
+
+class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Evolves a classifier for a table, or for images shaped N x H x W or N x H x W x C.
+
+    The arguments are Phylon's settings of those names, and `settings` takes any other. With a
+    `workspace`, each fit stays there as a run, named `run_name_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        strategy: Any = None,
+        population: int | None = None,
+        generations: int | None = None,
+        time: float | str | None = None,
+        fitness: Any = None,
+        max_params: int | None = None,
+        max_madds: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        workspace: PathLike | None = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            strategy=strategy,
+            population=population,
+            generations=generations,
+            time=time,
+            fitness=fitness,
+            max_params=max_params,
+            max_madds=max_madds,
+            settings=settings,
+            workspace=workspace,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = self._checked(X, reset=True), column_or_1d(_targets(self, y, None), warn=True)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"Expected at least two classes, and found one class: {y[0]!r}.")
+        names, weight = self._names(), self.class_weight
+        if isinstance(weight, Mapping):
+            name_of = dict(zip(self.classes_.tolist(), names, strict=True))
+            weight = {name_of.get(label, label): each for label, each in weight.items()}
+        fixed: dict[str, Any] = {} if weight is None else {"class_weight": weight}
+        if X.ndim == 2:  # each spelling is a class
+            others = (self.settings or {}).get("categorical", ())
+            others = [others] if isinstance(others, str) else others
+            fixed["categorical"] = [*others, f"{TARGET} 0"]
+        return self._fit(X, np.array(names)[codes], task="classification", **fixed)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        outputs = self._outputs(X)
+        # The run has the labels as text, in the order of text.
+        return outputs[:, np.argsort(np.argsort(self._names()))]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def _names(self) -> list[str]:
+        """A table's reader strips its labels, which must not merge two classes or lose one."""
+        names = [str(each) for each in self.classes_]
+        return (
+            names if all(name and name == name.strip() for name in names) else [*map(repr, names)]
+        )
+
+
+class PhylonRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Evolves a regressor for a table, with one target or several. See `PhylonClassifier`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = self._checked(X, reset=True), _targets(self, y, np.float64)
+        self._is_flat = y.ndim == 1
+        return self._fit(X, y, task="regression")
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        outputs = self._outputs(X)
+        return outputs[:, 0] if self._is_flat else outputs
+
+
+def _targets(estimator: _Estimator, y: Any, dtype: Any) -> NDArray[Any]:
+    if y is None:
+        name = type(estimator).__name__
+        raise InputError(f"{name} requires y to be passed, but the target y is None.")
+    return np.asarray(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"))
+
+
+def _holds_numbers(dtype: Any) -> bool:
+    return bool(pd.api.types.is_numeric_dtype(dtype))
+
+
+def _frame(X: Any) -> pd.DataFrame:
+    return pd.DataFrame(X).reset_index(drop=True)

@@ -1,0 +1,103 @@
+"""Deleting runs and sweeps, and dropping what nothing needs."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from sqlalchemy import select
+
+from phylon.errors import InputError
+from phylon.names import composed
+from phylon.store import garbage, queries, removal, weights
+from phylon.store.models import RunRow
+from phylon.store.store import Store
+from phylon.store.sweeps import Ledger
+from phylon.tracking import upkeep
+
+# Another command may hold a free run's lock for a moment, to see that it is free.
+LOCK_SECONDS = 2
+KINDS = ("weights", "models", "snapshots", "copies of data")
+
+
+def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
+    """All of them or none. Returns the runs' names, a sweep's among them."""
+    store.mark_killed_runs()
+    with ExitStack() as locks:
+        runs, sweeps = _locked(store, [composed(name) for name in names], locks)
+        mirrored = [run.mlflow_run_id for run in runs]
+        mirrored += [sweep.sweep().mlflow_run_id for sweep in sweeps]
+        with store.database.write() as session:
+            removal.check(session, runs)
+            if dry_run:
+                return [run.name for run in runs]
+            unused_before = garbage.unused_data(session, store.folder)
+            artifacts = removal.delete_runs(session, runs)
+            for sweep in sweeps:
+                sweep.discard(session)
+            copies = set(garbage.unused_data(session, store.folder)) - set(unused_before)
+        for path in (
+            *(store.artifacts.folder / name for name in artifacts),
+            *(path for run in runs for path in (store.snapshots(run).folder, store.plot(run))),
+            *copies,
+        ):
+            _remove(path)
+    upkeep.forget(store, list(filter(None, mirrored)), [sweep.name for sweep in sweeps])
+    return [run.name for run in runs]
+
+
+def collect(store: Store, dry_run: bool) -> dict[str, int]:
+    """Returns the bytes of each kind. A running run is left alone: it keeps its own in bounds."""
+    store.mark_killed_runs()
+    freed = Counter(dict.fromkeys(KINDS, 0))
+    # No run can start or resume during a write, so what is unneeded stays so until it is gone.
+    with store.database.write() as session:
+        for run in session.scalars(select(RunRow).where(RunRow.status != "running")).all():
+            freed["weights"] += weights.trim(
+                session, run.id, garbage.needed_weights(session, run), 0
+            )
+        for kind, path in list(garbage.unneeded_files(session, store.folder)):
+            freed[kind] += sum(p.stat().st_size for p in (path, *path.rglob("*")) if p.is_file())
+            if not dry_run:
+                _remove(path)
+        if dry_run:
+            session.rollback()
+    if not dry_run:
+        freed["unused space in the database"] = max(0, store.database.compact() - freed["weights"])
+    return dict(freed)
+
+
+def _locked(
+    store: Store, names: Sequence[str], locks: ExitStack
+) -> tuple[list[RunRow], list[Ledger]]:
+    ledgers = Ledger.all(store)
+    sweeps = [ledgers[n] for n in dict.fromkeys(names) if n in ledgers and not store.has_run(n)]
+    runs: dict[str, RunRow] = {}
+    for sweep in sweeps:
+        locks.enter_context(sweep.lock("claim"))
+        if sweep.is_busy():
+            raise InputError(f"The sweep {sweep.name!r} is running. Stop it first.")
+        runs |= {run.name: run for run in sweep.runs().values()}
+    for name in names:
+        if name not in runs and name not in (sweep.name for sweep in sweeps):
+            runs[name] = run = store.run(name)
+            with store.database.read() as session:
+                if owner := queries.sweep_of(session, run):
+                    raise InputError(
+                        f"Run {name!r} belongs to the sweep {owner.name!r}, whose ranking needs "
+                        "it. A sweep is deleted whole, by its name."
+                    )
+    for run in runs.values():
+        # A lock is an open file, and a sweep may have thousands of runs. Its claim holds those.
+        with ExitStack() as briefly:
+            held = briefly if run.trial_id else locks
+            if not held.enter_context(store.lock(run.uid, LOCK_SECONDS)):
+                raise InputError(f"Run {run.name!r} is running. Stop it first.")
+    return list(runs.values()), sweeps
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)

@@ -1,0 +1,135 @@
+// Drawing a genome. A graph is its nodes in the order of evaluation, each with its sources.
+
+const MOST_EDGES = 4000;
+const MOST_ALIGNED = 1000;
+
+function toGraph(spec, terminals) {
+  if (spec?.genes) return blockGraph(spec, terminals);
+  return spec?.nodes ? nodeGraph(spec, terminals) : null;
+}
+
+function blockGraph({ genes, global_pool }, { outputs }) {
+  const blocks = genes.map(({ op, inputs, kernel, depth }, position) => ({
+    kind: op,
+    lines: [`${position}  ${op.replace("_", " ")}`, ...(depth ? [`${kernel}×${kernel}, ${depth}`] : [])],
+    traits: [op, `${op} ${kernel}`, `${op} ${depth}`],
+    sources: inputs.map((source) => source + 1),
+  }));
+  const read = new Set(blocks.flatMap((block) => block.sources));
+  const tail = {
+    kind: "output",
+    lines: [global_pool === false ? "linear" : "pool, linear", ...(outputs ? [`${outputs.length} classes`] : [])],
+    traits: ["output"],
+    sources: blocks.map((_, position) => position + 1).filter((node) => !read.has(node)),
+  };
+  return { nodes: [{ kind: "input", lines: ["image"], traits: ["input"], sources: [] }, ...blocks, tail], hasBoxes: true };
+}
+
+// The bias, node 0 of the genome, is left out.
+function nodeGraph({ inputs, outputs, nodes }, terminals) {
+  const features = Array.from({ length: inputs }, (_, at) => (
+    { kind: "input", name: terminals.inputs?.[at], traits: [`input ${at}`], sources: [] }));
+  const rest = nodes.map((own, at) => {
+    const sources = own.filter(Boolean).map((source) => source - 1);
+    const output = at - (nodes.length - outputs);
+    if (output < 0) return { kind: "hidden", traits: ["hidden", ...sources.filter((s) => s < inputs)], sources };
+    return { kind: "output", name: terminals.outputs?.at(output - outputs), traits: [`output ${output}`], sources };
+  });
+  return { nodes: [...features, ...rest], hasBoxes: false };
+}
+
+// Genomes number their parts without gaps, so two are matched by likeness, in order.
+function matches(own, other) {
+  const pairs = new Map();
+  const inputs = own.filter((node) => node.kind === "input").length;
+  for (let at = 0; at < inputs; at++) pairs.set(at, at);
+  const [ours, theirs] = [own.slice(inputs), other.slice(inputs)];
+  if (Math.max(ours.length, theirs.length) > MOST_ALIGNED) return null;
+  const likeness = (a, b) => {
+    const shared = ours[a].traits.filter((trait) => theirs[b].traits.includes(trait)).length;
+    return shared / (ours[a].traits.length + theirs[b].traits.length - shared);
+  };
+  const best = Array.from({ length: ours.length + 1 }, () => new Float64Array(theirs.length + 1));
+  for (let a = ours.length - 1; a >= 0; a--) {
+    for (let b = theirs.length - 1; b >= 0; b--) {
+      best[a][b] = Math.max(best[a + 1][b], best[a][b + 1], best[a + 1][b + 1] + likeness(a, b));
+    }
+  }
+  for (let a = 0, b = 0; a < ours.length && b < theirs.length;) {
+    const alike = likeness(a, b);
+    if (alike && best[a][b] === best[a + 1][b + 1] + alike) pairs.set(inputs + a++, inputs + b++);
+    else if (best[a][b] === best[a + 1][b]) a++;
+    else b++;
+  }
+  return pairs;
+}
+
+function layOut({ nodes, hasBoxes }) {
+  const depths = [];
+  for (const node of nodes) {
+    depths.push(node.kind === "input" ? 0 : 1 + node.sources.reduce((most, s) => Math.max(most, depths[s]), 0));
+  }
+  const last = depths.reduce((a, b) => Math.max(a, b));
+  const columns = Array.from({ length: last + 1 }, () => []);
+  nodes.forEach((node, at) => columns[node.kind === "output" ? last : depths[at]].push(at));
+  const tallest = Math.max(...columns.map((column) => column.length));
+  const [edge, across, down] = hasBoxes ? [48, 116, 54] : [170, Math.max(24, 820 / last), 15];
+  const height = hasBoxes ? tallest * down + 44 : Math.max(170, tallest * down);
+  const places = [];
+  columns.forEach((column, depth) => column.forEach((at, row) => {
+    // Lone hidden nodes in one row would hide the connections between them.
+    const nudge = nodes[at].kind === "hidden" ? ((((depth * 0.618) % 1) - 0.5) * 0.7 * height) / column.length : 0;
+    const y = hasBoxes ? height / 2 + (row - (column.length - 1) / 2) * down : ((row + 0.5) * height) / column.length;
+    places[at] = { x: edge + depth * across, y: y + nudge, depth };
+  }));
+  return { places, width: 2 * edge + last * across, height };
+}
+
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+// What `other` does not have gets the class `mark`.
+function draw(graph, other, mark) {
+  const { nodes, hasBoxes } = graph;
+  const { places, width, height } = layOut(graph);
+  const pairs = other && matches(nodes, other.nodes);
+  const twin = (at) => other.nodes[pairs.get(at)];
+  const [half, tall] = hasBoxes ? [44, 18] : [5, 5];
+
+  const all = nodes.flatMap((node, to) => node.sources.map((from) => (
+    { from, to, differs: Boolean(pairs) && !twin(to)?.sources.includes(pairs.get(from)) })));
+  const step = Math.ceil(all.length / MOST_EDGES);
+  const edges = all.filter((edge, count) => edge.differs || count % step === 0).sort((a, b) => a.differs - b.differs);
+  const opacity = hasBoxes ? 1 : Math.max(0.1, Math.min(0.6, 40 / edges.length));
+  const paths = edges.map(({ from, to, differs }) => {
+    const [a, b] = [places[from], places[to]];
+    const [start, end] = [a.x + half, b.x - half];
+    const bow = hasBoxes && b.depth - a.depth > 1 ? (a.y + b.y > height ? 48 : -48) : 0;
+    const pull = bow ? 24 : (end - start) / 2;
+    const d = `M${start},${a.y} C${start + pull},${a.y + bow} ${end - pull},${b.y + bow} ${end},${b.y}`;
+    return shape("path", { d, opacity, class: differs ? mark : "" });
+  });
+
+  const boxes = nodes.flatMap((node, at) => {
+    const { x, y } = places[at];
+    const differs = pairs && (!twin(at) || (hasBoxes && `${twin(at).traits}` !== `${node.traits}`));
+    const box = { x: x - half, y: y - tall, width: 2 * half, height: 2 * tall, rx: 5 };
+    const texts = (node.lines ?? []).map((line, row, own) => shape("text", { x, y: y + (row - (own.length - 1) / 2) * 14 }, line));
+    if (node.name) {
+      const name = node.name.length > 26 ? `${node.name.slice(0, 25)}…` : node.name;
+      const isInput = node.kind === "input";
+      texts.push(shape("text", { x: x + (isInput ? -9 : 9), y, class: isInput ? "end" : "start" }, name));
+    }
+    return [shape("rect", { ...box, class: `${node.kind} ${differs ? mark : ""}` }, shape("title", {}, node.name ?? "")), ...texts];
+  });
+
+  const style = `width: 100%; max-width: ${width}px; min-width: ${0.6 * width}px`;
+  const picture = shape("svg", { class: "network", viewBox: `0 0 ${width} ${height}`, style, role: "img" }, ...paths, ...boxes);
+  const frame = element("div", picture, step > 1 ? `One in ${step} of its ${all.length} connections is drawn.` : "");
+  frame.className = "scroll";
+  return frame;
+}

@@ -1,0 +1,29 @@
+// Unpacks the page's library and data, and draws every figure.
+
+async function unpacked(id) {
+  const bytes = Uint8Array.from(atob(document.getElementById(id).textContent), (c) => c.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+}
+
+function plot(id, { data, layout }) {
+  const axis = { automargin: true, zeroline: false, gridcolor: "#edf2f7" };
+  const whole = {
+    height: 320,
+    margin: { l: 10, r: 14, t: 28, b: 10 },
+    font: { family: "system-ui, sans-serif", size: 12 },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    hovermode: "closest",
+    ...layout,
+    xaxis: { ...axis, ...layout.xaxis },
+    yaxis: { ...axis, ...layout.yaxis },
+  };
+  const buttons = [["toImage", "zoom2d", "pan2d", "autoScale2d"]];
+  const config = { responsive: true, displaylogo: false, modeBarButtons: buttons, doubleClick: "autosize" };
+  return Plotly.react(id, data, whole, config);
+}
+
+document.head.append(element("script", await unpacked("library")));
+const { figures, family } = JSON.parse(await unpacked("data"));
+for (const [id, figure] of Object.entries(figures)) await plot(id, figure);
+if (family) await showFamily(family);
+document.body.dataset.ready = "";

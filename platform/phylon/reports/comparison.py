@@ -1,0 +1,205 @@
+"""The report that compares several runs, or the trials of a sweep."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+
+from sqlalchemy.orm import Session
+
+from phylon.engine.trainer import Row
+from phylon.reports import figures
+from phylon.reports.figures import BLUE, GREY, ORANGE, Sized, figure, text, thinned, trace
+from phylon.reports.page import Page, Panel, shown
+from phylon.store import queries
+from phylon.store.models import RunRow
+from phylon.store.sweeps import Ledger
+
+MOST_GROUPS, MOST_SEEDS, MOST_TRIALS, CURVE_POINTS = 10, 10, 40, 300
+
+
+def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
+    summaries = [queries.summary(session, run) for run in runs]
+    scores = [queries.valid_metrics(session, run.id) for run in runs]
+    shared = (name for name in ("accuracy", "rmse") if all(name in own for own in scores if own))
+    metric = next(shared, "loss")
+    differing = [
+        name
+        for name in {name: None for run in runs for name in run.settings}
+        if len({shown(run.settings[name]) for run in runs if name in run.settings}) > 1
+    ]
+    table = [
+        {
+            "run": each["name"],
+            "status": each["status"],
+            f"validation {metric}": own.get(metric),
+            f"test {metric}": (each["test"] or {}).get(metric),
+            "params": (each["champion"] or {}).get("params"),
+            "individuals": each["individuals"],
+            "seconds": each["seconds"],
+        }
+        | {name: each["settings"].get(name) for name in differing}
+        for each, own in zip(summaries, scores, strict=True)
+    ]
+    points = [
+        Sized(row["params"], own[metric], text(row["run"]))
+        for row, own in zip(table, scores, strict=True)
+        if own and row["params"]
+    ]
+    about = summaries[0]["data_description"]
+    if len({run.dataset for run in runs}) > 1:
+        about = "These runs have different data or splits, so their scores compare poorly."
+    note = "With the settings that differ. Choose by validation, so that a test score stays honest."
+    panels = [
+        Panel("runs", "Runs", note, table=table, is_wide=True),
+        *_curves(session, {run.name: [run] for run in runs}, metric),
+        *_size(points, metric, None),
+    ]
+    return Page(f"{len(runs)} runs compared", about, {}, panels)
+
+
+def of_sweep(ledger: Ledger, summary: Row) -> Page:
+    runs = {run.name: run for run in ledger.runs().values()}
+    with ledger.store.database.read() as session:
+        return _of_trials(session, summary, runs)
+
+
+def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Page:
+    """Only the best trial's test score is shown, so that nothing is chosen by one."""
+    metric, trials, best = summary["metric"], summary["trials"], summary["best"]
+    complete = [trial for trial in trials if trial["rank"]]
+    swept = list({name: None for trial in trials for name in trial["settings"]})
+    table = [
+        {"rank": trial["rank"] or trial["status"], "trial": trial["trial"]}
+        | {name: _setting(trial, name) for name in swept}
+        | {metric: trial["mean"], "± sd": trial["spread"]}
+        | {name: trial[name] and round(trial[name]) for name in ("params", "seconds")}
+        for trial in trials
+    ]
+    facts = {"trials": shown(len(trials)), "seeds": shown(len(summary["seeds"]))}
+    if best:
+        scores = {
+            f"its validation {metric}": complete[0]["mean"],
+            f"its test {metric}": best["test"],
+        }
+        found = {name: shown(value) for name, value in scores.items() if value is not None}
+        facts = {"best trial": str(best["trial"]), **found, "its best run": best["run"]} | facts
+    groups = {
+        f"trial {t['trial']}": [runs[name] for name in t["runs"] if name in runs] for t in trials
+    }
+    points = [
+        Sized(round(t["params"]), t["mean"], f"trial {t['trial']}") for t in complete if t["params"]
+    ]
+    better = "Lower" if summary["direction"] == "minimize" else "Higher"
+    note = f"Validation {metric}, as the mean over the seeds. {better} is better."
+    panels = [
+        Panel("ranking", "Ranking", note, table=table, is_wide=True) if table else None,
+        _trials(complete, metric) if complete else None,
+        *_size(points, metric, next(iter(points), None)),
+        *_curves(session, groups, metric),
+        *(
+            _by_setting(count, name, complete, metric)
+            for count, name in enumerate(swept)
+            if complete
+        ),
+        _importance(summary["importance"]) if summary["importance"] else None,
+    ]
+    about = next((queries.summary(session, run)["data_description"] for run in runs.values()), "")
+    return Page(f"Sweep {summary['name']}", about, facts, list(filter(None, panels)))
+
+
+def _setting(trial: Row, name: str) -> object:
+    value = trial["settings"].get(name, "")
+    return "auto" if value is None else value
+
+
+def _curves(session: Session, groups: Mapping[str, Sequence[RunRow]], metric: str) -> list[Panel]:
+    """A line for each run, and a colour for each group."""
+    traces: dict[str, list[Row]] = {"individuals": [], "seconds": []}
+    for (name, runs), colour in zip(list(groups.items())[:MOST_GROUPS], cycle(figures.PALETTE)):
+        for count, run in enumerate(runs[:MOST_SEEDS]):
+            steps = thinned(queries.champion_history(session, run.id), CURVE_POINTS)
+            scores = [step["metrics"].get(metric) for step in steps]
+            more = {"legendgroup": text(name), "showlegend": not count, "line": {"shape": "hv"}}
+            for along, own in traces.items():
+                own.append(trace(text(name), (s[along] for s in steps), scores, colour, **more))
+    note = "The champion so far, before its final training; a line for each run."
+    if len(groups) > MOST_GROUPS:
+        note += f" Only the first {MOST_GROUPS} of the table are drawn."
+    titles = {
+        "individuals": ("Progress by individuals tried", "individuals", note),
+        "seconds": (
+            "Progress over time",
+            "active seconds",
+            "What a run found in the cache took no time.",
+        ),
+    }
+    return [
+        Panel(f"progress-{along}", title, about, figure(traces[along], x, f"validation {metric}"))
+        for along, (title, x, about) in titles.items()
+    ]
+
+
+def _size(points: Sequence[Sized], metric: str, best: Sized | None) -> list[Panel]:
+    if not points:
+        return []
+    chart = figures.against_size(points, metric, best, "best")
+    return [Panel("size", "Score against size", "Nothing smaller beats the front.", chart)]
+
+
+def _spread(places: Sequence[object], trials: Sequence[Row]) -> list[Row]:
+    """Each trial's mean, among the scores of its seeds."""
+    pairs = list(zip(places, trials, strict=True))
+    seeds = thinned([(place, score) for place, trial in pairs for score in trial["scores"]])
+    labels = [f"trial {trial['trial']}" for trial in trials]
+    return [
+        trace(
+            "a seed",
+            (x for x, _ in seeds),
+            (y for _, y in seeds),
+            GREY,
+            mode="markers",
+            hoverinfo="y",
+        ),
+        trace(
+            "a trial's mean",
+            places,
+            [trial["mean"] for trial in trials],
+            BLUE,
+            mode="markers",
+            text=labels,
+            marker={"size": 10, "color": [ORANGE if t["rank"] == 1 else BLUE for t in trials]},
+        ),
+    ]
+
+
+def _trials(complete: Sequence[Row], metric: str) -> Panel:
+    kept = complete[:MOST_TRIALS]
+    axis = figures.labelled_axis([trial["trial"] for trial in kept])
+    chart = figure(_spread(range(len(kept)), kept), "trial", f"validation {metric}", xaxis=axis)
+    return Panel(
+        "trials", "Trials, best first", "Where the seeds overlap, the order may be luck.", chart
+    )
+
+
+def _by_setting(count: int, name: str, complete: Sequence[Row], metric: str) -> Panel | None:
+    own = [trial for trial in complete if name in trial["settings"]]
+    if not own:
+        return None
+    values = [trial["settings"][name] for trial in own]
+    axis: Row
+    are_numbers = all(isinstance(value, int | float) for value in values)
+    if are_numbers and len(set(values)) > 8:
+        places, axis = values, {"type": "log"} if max(values) > 50 * min(values) > 0 else {}
+    else:
+        labels = [shown(_setting(trial, name)) for trial in own]
+        order = [*map(shown, sorted(set(values)))] if are_numbers else sorted(set(labels))
+        places = [order.index(label) for label in labels]
+        axis = figures.labelled_axis(order) | {"range": [-0.5, len(order) - 0.5]}
+    chart = figure(_spread(places, own), text(name), f"validation {metric}", xaxis=axis)
+    return Panel(f"setting-{count}", f"By {name}", "The best trial is orange.", chart)
+
+
+def _importance(shares: Mapping[str, float]) -> Panel:
+    bars = {"type": "bar", "orientation": "h", "x": [*shares.values()], "marker": {"color": BLUE}}
+    axis = figures.labelled_axis(list(shares)) | {"autorange": "reversed"}
+    chart = figure([bars], "share of the variance", "", xaxis={"tickformat": ".0%"}, yaxis=axis)
+    return Panel("importance", "Importance", "By fANOVA. With few trials it measures noise.", chart)

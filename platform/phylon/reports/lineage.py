@@ -1,0 +1,98 @@
+"""What each birth changed, in words, and what it gained."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from phylon.engine.trainer import Row
+from phylon.genomes.base import Change
+from phylon.store import family
+from phylon.store.family import Key, Relative
+
+Family = Mapping[Key, Relative]
+
+
+def rows(session: Session, run_id: int, number: int) -> list[Row]:
+    """An individual and all its ancestors, youngest first. The main parent is listed first."""
+    found = family.ancestry(session, run_id, number)
+    made, gained = family.changes(session, found), gains(found)
+    listed = []
+    for key, one in reversed(found.items()):
+        parents = by_fitness(found, one)
+        others = [found[parent].run for parent in parents.values() if parent[0] != key[0]]
+        listed.append(
+            {
+                "run": one.run,
+                "individual": one.number,
+                "born": one.born,
+                "operator": one.operator,
+                "parents": {role: number for role, (_, number) in parents.items()},
+                "parent_run": next(iter(others), None),
+                "change": in_words(made[key]),
+                "mutations": [{"kind": each.kind, "detail": each.detail} for each in made[key]],
+                "fitness": one.fitness,
+                "gain": gained.get(key),
+                "params": one.params,
+                "genome": one.genome,
+            }
+        )
+    return listed
+
+
+def by_fitness(found: Family, one: Relative) -> dict[str, Key]:
+    """Its parents in `found`, the fittest first. That one is its main parent."""
+
+    def order(link: tuple[str, Key]) -> tuple[bool, float, Key]:
+        fitness = found[link[1]].fitness
+        return fitness is None, -(fitness or 0), link[1]
+
+    return dict(sorted(((r, key) for r, key in one.parents.items() if key in found), key=order))
+
+
+def gains(found: Family) -> dict[Key, float | None]:
+    """Fitness less that of the main parent, or else of the nearest ancestor that was scored alike.
+
+    A child that failed has None. One with nothing to compare with has no entry.
+    """
+    gained: dict[Key, float | None] = {}
+    latest: dict[Key, dict[Any, float]] = {}  # up the main line, the last fitness on each scale
+    for key, one in found.items():
+        parent = next(iter(by_fitness(found, one).values()), None)
+        before = latest[key] = latest[parent] if parent else {}
+        if one.fitness is not None:
+            latest[key] = before | {one.scale: one.fitness}
+        if one.scale in before:
+            gained[key] = None if one.fitness is None else one.fitness - before[one.scale]
+    return gained
+
+
+def in_words(changes: Sequence[Change]) -> str:
+    """Changes to blocks one by one, and those to a node graph added up."""
+    parts, counts = [], Counter[tuple[str, str]]()
+    for change in changes:
+        if {"on", "off"} & change.detail.keys():
+            counts["+", "node"] += change.kind in ("node", "split")
+            counts["+", "connection"] += len(change.detail.get("on", ()))
+            counts["-", "connection"] += len(change.detail.get("off", ()))
+        else:
+            parts.append(_of_blocks(change))
+    totals = [f"{sign}{n} {noun}{'s' * (n > 1)}" for (sign, noun), n in counts.items() if n]
+    return "; ".join(filter(None, [*parts, ", ".join(totals)]))
+
+
+def _of_blocks(change: Change) -> str:
+    match change.kind, change.detail:
+        case "crossover", {"start": start, "stop": stop}:
+            span = f"blocks {start} to {stop - 1}" if stop - start > 1 else f"block {start}"
+            return f"{span} from inner"
+        case (("insert" | "delete") as kind, {"position": at, "block": block}):
+            size = " {kernel}x{kernel} {depth}".format(**block) if "depth" in block else ""
+            return f"{kind} {block['op']}{size} at {at}"
+        case "rewire", {"position": at, "to": sources}:
+            read = " and ".join("the image" if each == -1 else str(each) for each in sources)
+            return f"block {at} now reads {read}"
+        case kind, {"position": at, "from": old, "to": new}:
+            return f"{kind} of block {at} from {old} to {new}"
+    return change.kind

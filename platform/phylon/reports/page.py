@@ -1,0 +1,78 @@
+"""A report as one HTML file that holds its own data and plotting library."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from phylon.escaping import plain
+
+ASSETS = files("phylon.reports") / "assets"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A figure for Plotly, a table, or with neither a place that the page's script fills."""
+
+    id: str
+    title: str
+    note: str = ""
+    figure: Mapping[str, Any] | None = None
+    table: Sequence[Mapping[str, Any]] = ()
+    is_wide: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    about: str
+    facts: Mapping[str, str]
+    panels: Sequence[Panel]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    family: Mapping[str, Any] | None = None
+
+    def to_bytes(self) -> bytes:
+        import jinja2
+
+        figures = {panel.id: panel.figure for panel in self.panels if panel.figure}
+        data = json.dumps({"figures": figures, "family": self.family}, separators=(",", ":"))
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        environment.filters["shown"] = shown
+        html = environment.from_string(_asset("page.html")).render(
+            page=self,
+            style=_asset("page.css"),
+            script="\n".join(map(_asset, ("network.js", "family.js", "page.js"))),
+            library=_library(),
+            data=_packed(data),
+        )
+        return html.encode(errors="backslashreplace")
+
+
+def shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    if value is None:
+        return ""
+    return plain(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _asset(name: str) -> str:
+    return (ASSETS / name).read_text(encoding="utf-8")
+
+
+@cache
+def _library() -> str:
+    from plotly.offline import get_plotlyjs
+
+    return _packed(get_plotlyjs())
+
+
+def _packed(text: str) -> str:
+    """A third of the size, and nothing in it can be taken for markup."""
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()

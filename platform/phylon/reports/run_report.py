@@ -1,0 +1,230 @@
+"""The report of one run."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
+from phylon.engine.progress import clock_time
+from phylon.engine.trainer import Row
+from phylon.reports import answers, figures, lineage, tree
+from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, text, thinned, trace
+from phylon.reports.lineage import Family
+from phylon.reports.page import Page, Panel, shown
+from phylon.store import family, queries
+from phylon.store.family import Key
+from phylon.store.models import EvaluationRow, RunRow
+
+HIDDEN_METRICS = ("loss_std", "train_loss")
+MOST_BARS = 20
+
+
+def page(session: Session, run: RunRow) -> Page:
+    summary, finals = queries.summary(session, run), queries.finished_finals(session, run.id)
+    if not summary["generations"]:
+        return Page(run.name, _about(summary), {"status": run.status}, [], run.settings)
+    found = family.everyone(session, run.id)
+    champion = summary["champion"] and (run.id, summary["champion"]["individual"])
+    steps, drawn = (
+        queries.generation_statistics(session, run.id, 0),
+        tree.data(session, run, found, champion),
+    )
+    panels = [
+        _fitness(steps, "generation", "Fitness by generation"),
+        _fitness(steps, "seconds", "Fitness over time"),
+        _family(len(drawn["people"]), len(found)),
+        _size(found, champion),
+        _operators(found, family.kinds_of_change(session, run.id), run.id),
+        _age(steps),
+        _diversity(steps),
+        champion
+        and Panel("champion", "The champion", "Its network, from input to output.", is_wide=True),
+        *(
+            answers.panels(finals[-1][1].answers, run.terminals.get("outputs", ()))
+            if finals
+            else ()
+        ),
+        _training(finals[-1][1]) if finals else None,
+    ]
+    facts = _facts(summary, is_over=queries.is_over(session, run))
+    return Page(run.name, _about(summary), facts, list(filter(None, panels)), run.settings, drawn)
+
+
+def _about(summary: Row) -> str:
+    origin = "".join(f"\nIt starts from the run {name}." for name in summary["parent_runs"])
+    error = f"\nIt failed: {summary['error']}" if summary["error"] else ""
+    return f"{summary['data_description']}{origin}{error}"
+
+
+def _facts(summary: Row, is_over: bool) -> dict[str, str]:
+    split = "test" if summary["test"] else "valid"
+    scores = [each for each in (summary[split] or {}).items() if each[0] not in HIDDEN_METRICS]
+    facts = {
+        f"{answers.SPLITS[split]} {name}": f"{value:.1%}" if "accuracy" in name else shown(value)
+        for name, value in scores[:5]
+        if name != "loss"
+    }
+    if champion := summary["champion"]:
+        facts |= {"champion": f"#{champion['individual']}", "parameters": shown(champion["params"])}
+    return facts | {
+        "strategy": summary["strategy"].rpartition(":")[2],
+        "generations": shown(summary["generations"]),
+        "individuals": shown(summary["individuals"]),
+        "time": clock_time(summary["seconds"]),
+        # MLflow gets its copy just before the run is marked as finished.
+        "status": "finished" if is_over else summary["status"],
+    }
+
+
+def _fitness(steps: Sequence[Row], along: str, title: str) -> Panel:
+    def series(name: str, own: Sequence[Row], column: str, colour: str, **more: object) -> Row:
+        own = thinned(own)
+        return trace(name, (s[along] for s in own), (s[column] for s in own), colour, **more)
+
+    phases = list(dict.fromkeys(step["phase"] for step in steps))
+    note = "Higher is better. The champion is the best so far."
+    if phases == [None]:
+        traces = [
+            series("mean", steps, "mean_fitness", GREY),
+            series("best", steps, "best_fitness", BLUE),
+        ]
+    else:
+        note += " Phases are scored on different data, so compare only within one."
+        traces = [
+            series(
+                f"best, {text(phase)}",
+                [step for step in steps if step["phase"] == phase],
+                "best_fitness",
+                colour,
+                mode="markers",
+            )
+            for phase, colour in zip(
+                phases, (BLUE, GREY, GREEN, *figures.PALETTE[3:]), strict=False
+            )
+        ]
+    traces.append(series("champion", steps, "champion_fitness", ORANGE, line={"shape": "hv"}))
+    layout = {
+        "yaxis": _without_outliers([y for each in traces for y in each["y"]], traces[-1]["y"])
+    }
+    if along == "generation":
+        layout["xaxis"] = figures.counting_axis(len(steps))
+    label = "active seconds" if along == "seconds" else along
+    return Panel(f"fitness-{along}", title, note, figure(traces, label, "fitness", **layout))
+
+
+def _without_outliers(values: Sequence[float | None], kept: Sequence[float | None]) -> Row:
+    """One network with a huge loss would flatten every curve. A double click shows it."""
+    known = [value for value in values if value is not None]
+    if len(known) < 4:
+        return {}
+    low = min(
+        statistics.quantiles(known, n=4)[0],
+        *(value for value in kept if value is not None),
+        max(known),
+    )
+    span = max(known) - low
+    return (
+        {"range": [low - span, max(known) + span / 10]} if min(known) < low - 2 * span < low else {}
+    )
+
+
+def _family(drawn: int, total: int) -> Panel:
+    note = "The champion's ancestors are orange. Click an individual, and drag to zoom."
+    if drawn < total:
+        note += (
+            f" Of {total:,} individuals, {drawn:,} are drawn: the line of the champion's fitter "
+            "parents, and a sample of the rest. `phylon lineage` shows any other."
+        )
+    return Panel("family", "Family tree", note, is_wide=True)
+
+
+def _size(found: Family, champion: Key | None) -> Panel | None:
+    """Only those that were scored as the champion was."""
+    if champion is None:
+        return None
+    best = found[champion]
+    metric = next((name for name in ("accuracy", "rmse") if name in best.metrics), "fitness")
+    points = {
+        key: Sized(one.params, one.metrics.get(metric, one.fitness), f"#{one.number}")
+        for key, one in found.items()
+        if one.fitness is not None and one.params is not None and one.scale == best.scale
+    }
+    if not points:
+        return None
+    note = "Scores in the search, before the final training. Nothing smaller beats the front."
+    chart = figures.against_size([*points.values()], metric, points.get(champion), "champion")
+    return Panel(
+        "size", f"{'Error' if metric == 'rmse' else metric.title()} against size", note, chart
+    )
+
+
+def success(found: Family, kinds: Sequence[tuple[int, str]], run_id: int) -> dict[str, list[bool]]:
+    """For each operator and each kind of change, whether each of its children gained."""
+    gained, outcomes = lineage.gains(found), defaultdict(list)
+    for key, gain in gained.items():
+        outcomes[found[key].operator].append((gain or 0) > 0)
+    operators = set(outcomes)
+    for number, kind in kinds:
+        if kind not in operators and (run_id, number) in gained:
+            outcomes[f"with {kind}"].append((gained[run_id, number] or 0) > 0)
+    return outcomes
+
+
+def _operators(found: Family, kinds: Sequence[tuple[int, str]], run_id: int) -> Panel | None:
+    outcomes = dict(list(success(found, kinds, run_id).items())[:MOST_BARS])
+    if not outcomes:
+        return None
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [statistics.fmean(own) for own in outcomes.values()],
+        "text": [f"{sum(own):,} of {len(own):,}" for own in outcomes.values()],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "hoverinfo": "x",
+        "marker": {"color": [GREY if name.startswith("with ") else BLUE for name in outcomes]},
+    }
+    layout = {
+        "xaxis": {"tickformat": ".0%", "range": [0, 1.3 * max(0.01, *bars["x"])]},  # type: ignore[misc]
+        "yaxis": figures.labelled_axis(list(outcomes)) | {"autorange": "reversed"},
+    }
+    note = "Children that beat their fitter parent: by operator, and by each change that they had."
+    return Panel("operators", "Success of the operators", note, figure([bars], "", "", **layout))
+
+
+def _by_generation(steps: Sequence[Row], y: str, lines: dict[str, str], **yaxis: object) -> Row:
+    kept = thinned(steps)
+    traces = [
+        trace(name, (s["generation"] for s in kept), (float(s[column]) for s in kept), colour)
+        for (name, column), colour in zip(lines.items(), (BLUE, GREY), strict=False)
+    ]
+    axes = {"xaxis": figures.counting_axis(len(steps)), "yaxis": {"rangemode": "tozero", **yaxis}}
+    return figure(traces, "generation", y, **axes)
+
+
+def _age(steps: Sequence[Row]) -> Panel:
+    note = "Generations for which an individual has survived unchanged."
+    if not any(step["max_age"] for step in steps):
+        note += " Here each lives for just one."
+    chart = _by_generation(steps, "age", {"mean": "mean_age", "oldest": "max_age"})
+    return Panel("age", "Age", note, chart)
+
+
+def _diversity(steps: Sequence[Row]) -> Panel:
+    chart = _by_generation(steps, "diversity", {"": "diversity"}, tickformat=".0%", range=[0, 1.05])
+    return Panel("diversity", "Diversity", "Distinct genomes, as a share of a generation.", chart)
+
+
+def _training(result: EvaluationRow) -> Panel | None:
+    epochs = thinned(result.curve)
+    traces = [
+        trace(name, (each["epoch"] for each in epochs), (each[column] for each in epochs), colour)
+        for name, column, colour in (
+            ("training", "train_loss", GREY),
+            ("validation", "valid_loss", BLUE),
+        )
+        if epochs and column in epochs[0]
+    ]
+    chart = figure(traces, "epoch", "loss", xaxis=figures.counting_axis(len(epochs)))
+    return Panel("training", "Final training", "The champion's loss.", chart) if traces else None

@@ -1,0 +1,121 @@
+"""A block DAG written out as PyTorch source, a line for each block."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.block_size import Shape, envelope, margins, pool_window, shapes
+
+NETWORK = '''\
+from torch.nn import functional as F
+{makers}
+
+class Network(nn.Module):
+    """Takes N x {image.height} x {image.width} x {image.channels} pixels from 0 to 255, and gives \
+the probabilities of {classes} classes."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros({image.channels}))
+        self.register_buffer("std", torch.ones({image.channels}))
+{layers}
+
+    def logits(self, images):
+        x = ((images.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+{steps}
+        return self.linear(features)
+
+    def forward(self, images):
+        return self.logits(images).softmax(dim=1)
+'''
+
+MAKERS = {
+    "conv": """
+
+def conv(channels, depth, kernel):
+    return nn.Sequential(
+        nn.Conv2d(channels, depth, kernel, padding=kernel // 2),
+        nn.ReLU(),
+        nn.BatchNorm2d(depth),
+    )
+""",
+    "separable": """
+
+def separable(channels, depth, kernel):
+    return nn.Sequential(
+        nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=channels, bias=False),
+        nn.Conv2d(channels, depth, 1),
+        nn.ReLU(),
+        nn.BatchNorm2d(depth),
+    )
+""",
+}
+
+
+def write(genome: BlockDag, image: Shape, classes: int) -> str:
+    shape_at, layers, steps = shapes(genome, image), [], []
+    for position, block in enumerate(genome.blocks):
+        if block.op in CONVOLUTIONS:
+            channels = shape_at[block.inputs[0]].channels
+            layers.append(
+                f"self.block{position} = {block.op}({channels}, {block.depth}, {block.kernel})"
+            )
+        sides = " x ".join(map(str, shape_at[position]))
+        steps.append(f"x{position} = {_step(block, position, shape_at)}  # {sides}")
+    tail = envelope([shape_at[end] for end in genome.ends])
+    features = tail.channels if genome.global_pool else tail.volume
+    layers.append(f"self.linear = nn.Linear({features}, {classes})")
+    for count, end in enumerate(genome.ends):
+        steps.append(
+            f"features = {'features + ' if count else ''}{_end(genome, end, shape_at, tail)}"
+        )
+    return NETWORK.format(
+        makers="".join(MAKERS[op] for op in MAKERS if any(b.op == op for b in genome.blocks)),
+        image=image,
+        classes=classes,
+        layers=_indented(layers),
+        steps=_indented(steps),
+    )
+
+
+def renamed(state: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {name.replace("blocks.", "block"): array for name, array in state.items()}
+
+
+def _step(block: Block, position: int, shape_at: Mapping[int, Shape]) -> str:
+    source, output = block.inputs[0], shape_at[position]
+    match block.op:
+        case "conv" | "separable":
+            return f"self.block{position}({_name(source)})"
+        case "max_pool" | "avg_pool":
+            return f"F.{block.op}2d({_name(source)}, {pool_window(shape_at[source])})"
+        case "sum":
+            return " + ".join(_padded(_name(s), shape_at[s], output) for s in block.inputs)
+        case "concat":
+            parts = [_padded(_name(s), shape_at[s], output[1:]) for s in block.inputs]
+            return f"torch.cat([{', '.join(parts)}], dim=1)"
+
+
+def _end(genome: BlockDag, end: int, shape_at: Mapping[int, Shape], tail: Shape) -> str:
+    shape = shape_at[end]
+    if not genome.global_pool:
+        return f"{_padded(_name(end), shape, tail)}.flatten(1)"
+    pooled = f"{_name(end)}.mean(dim=(2, 3))"
+    if shape.area != tail.area:
+        pooled = f"{_name(end)}.sum(dim=(2, 3)) / {tail.area}"
+    return _padded(pooled, [shape.channels], [tail.channels])
+
+
+def _padded(value: str, found: Sequence[int], wanted: Sequence[int]) -> str:
+    gaps = margins(found, wanted)
+    return f"F.pad({value}, {gaps})" if any(gaps) else value
+
+
+def _name(position: int) -> str:
+    return "x" if position == IMAGE else f"x{position}"
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return "\n".join(" " * 8 + line for line in lines)

@@ -1,0 +1,28 @@
+"""Saving a bundle as an MLflow model. As source and safetensors, it is tied to no torch version."""
+
+import logging
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from phylon_trainers.export.bundle import Bundle
+
+
+def save(bundle: Bundle, folder: Path) -> None:
+    import mlflow.pyfunc  # late: workers import this module, and must not load MLflow
+
+    logging.getLogger("mlflow.pyfunc").setLevel(logging.ERROR)
+    needs = dict.fromkeys(["torch", "safetensors", "pandas", *bundle.needs])
+    with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        (export := Path(scratch, "export")).mkdir()
+        for name, content in bundle.files("python", "model").items():
+            (export / name).write_bytes(content)
+        # It has no signature, by which MLflow would refuse a gap among whole numbers.
+        mlflow.pyfunc.save_model(
+            str(folder),
+            python_model=str(Path(__file__).with_name("served.py")),
+            artifacts={"export": str(export)},
+            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needs],
+            metadata=dict(bundle.about),
+        )

@@ -1,0 +1,21 @@
+"""From a network's outputs to a user's answers. It is copied into exports."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def answer_rows(outputs: Any, about: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A row for each input, with its `prediction` and the probability of each class."""
+    values = np.asarray(outputs.detach().cpu() if hasattr(outputs, "detach") else outputs)
+    if classes := about.get("classes"):
+        names = [f"probability_{name}" for name in classes]
+        pairs = zip(values.argmax(1), values.astype(float).round(6).tolist(), strict=True)
+        return [
+            {"prediction": classes[best], **dict(zip(names, row, strict=True))}
+            for best, row in pairs
+        ]
+    targets = about["targets"]
+    names = [f"prediction_{name}" for name in targets] if targets[1:] else ["prediction"]
+    return [dict(zip(names, row, strict=True)) for row in values.tolist()]

@@ -1,0 +1,149 @@
+"""A node graph written out as PyTorch source, with the encoding of its columns inside it.
+
+Nodes at one depth make a layer. So the source stays short however many connections there are.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phylon.genomes.node_graph import Wiring
+from phylon_trainers.tables.columns import YEAR_DAYS, Column
+from phylon_trainers.tables.schema import Schema
+
+Arrays = dict[str, NDArray[Any]]
+
+NETWORK = '''\
+
+FEATURES = {features}
+WIDTHS = {widths}  # the hidden nodes at each depth
+
+
+class Network(nn.Module):
+    """Takes N x {columns} raw values as float64, with NaN for a gap, and gives {gives}.
+
+    Each layer reads the features and all earlier layers. A weight of 0 is no connection.
+    """
+
+    def __init__(self):
+        super().__init__()
+{buffers}
+        self.hidden, known = nn.ModuleList(), FEATURES
+        for width in WIDTHS:
+            self.hidden.append(nn.Linear(known, width))
+            known += width
+        self.output = nn.Linear(known, {outputs})
+
+    def features(self, rows):
+        parts = []
+{encoding}
+        return torch.cat([part.float() for part in parts], dim=1)
+
+    def logits(self, rows):
+        x = self.features(rows)
+        for layer in self.hidden:
+            x = torch.cat([x, layer(x).relu()], dim=1)
+        return self.output(x)
+
+    def forward(self, rows):
+        x = self.logits(rows)
+        return {answer}
+'''
+BUFFER = '        self.register_buffer("{name}", torch.zeros({size}, dtype=torch.{type}))'
+
+# The kinds of feature, in the order in which the source lays them side by side.
+ENCODINGS = {
+    "numbers": """\
+        numbers = rows[:, self.number_columns]
+        numbers = torch.where(numbers.isnan(), self.fill, numbers)
+        parts.append((numbers - self.centre) / self.scale)""",
+    "seasons": f"""\
+        years = numbers[:, self.date_numbers] / {YEAR_DAYS}
+        season = 2 * torch.pi * (years - years.floor()).float()
+        parts += [season.sin(), season.cos()]""",
+    "gaps": """\
+        parts.append(rows[:, self.gap_columns].isnan())""",
+    "levels": """\
+        parts.append(rows[:, self.level_columns] == self.levels)  # one for each category""",
+}
+ANSWERS = {
+    "softmax": "x.softmax(dim=1)",
+    "binary": "torch.cat([-x, x], dim=1).sigmoid()",
+    "linear": "x.double() * self.target_scale + self.target_centre",
+    "relu": "x.relu().double() * self.target_scale + self.target_centre",
+    "sigmoid": "x.sigmoid().double() * self.target_scale + self.target_centre",
+}
+
+
+def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
+    """The source, and the weights that it loads."""
+    kinds, buffers, order = _encoding(schema.inputs)
+    if not schema.classes:
+        buffers["target_centre"] = np.array([target.centre for target in schema.targets])
+        buffers["target_scale"] = np.array([target.scale for target in schema.targets])
+    widths, layers = _layers(wiring, order)
+    source = NETWORK.format(
+        features=len(order),
+        widths=widths,
+        columns=len(schema.inputs),
+        gives="class probabilities" if schema.classes else "the targets",
+        buffers="\n".join(
+            BUFFER.format(name=name, size=len(each), type=each.dtype)
+            for name, each in buffers.items()
+        ),
+        outputs=wiring.outputs,
+        encoding="\n".join(ENCODINGS[kind] for kind in kinds),
+        answer=ANSWERS[output],
+    )
+    return source, buffers | layers
+
+
+def _encoding(columns: Sequence[Column]) -> tuple[list[str], Arrays, list[int]]:
+    """The kinds of feature that there are, their buffers, and each feature's number in training."""
+    starts = [0, *accumulate(len(column.feature_names) for column in columns)]
+    numbers = [at for at, column in enumerate(columns) if column.kind != "category"]
+    dates = [at for at in numbers if columns[at].kind == "date"]
+    gaps = [at for at in numbers if columns[at].marks_gaps]
+    levels = [(at, n) for at, column in enumerate(columns) for n in range(len(column.levels))]
+    features = {
+        "numbers": [starts[at] for at in numbers],
+        "seasons": [starts[at] + wave for wave in (1, 2) for at in dates],
+        "gaps": [starts[at + 1] - 1 for at in gaps],
+        "levels": [starts[at] + n for at, n in levels],
+    }
+    buffers: dict[str, Sequence[float]] = {
+        "number_columns": numbers,
+        **{n: [getattr(columns[at], n) for at in numbers] for n in ("fill", "centre", "scale")},
+        "date_numbers": [numbers.index(at) for at in dates],
+        "gap_columns": gaps,
+        "level_columns": [at for at, _ in levels],
+        "levels": [float(n) for _, n in levels],
+    }
+    return (
+        [kind for kind, own in features.items() if own],
+        {name: np.array(values) for name, values in buffers.items() if values},
+        [feature for own in features.values() for feature in own],
+    )
+
+
+def _layers(wiring: Wiring, features: Sequence[int]) -> tuple[list[int], Arrays]:
+    edges, first = wiring.edges(), wiring.inputs + 1
+    hidden = np.arange(first, edges.nodes - wiring.outputs)
+    depth = np.zeros(edges.nodes, int)
+    depth[hidden] = 1
+    for source, target in zip(edges.sources, edges.targets, strict=True):
+        depth[target] = max(depth[target], depth[source] + 1)
+    dense = np.zeros((edges.nodes - first, edges.nodes), np.float32)
+    dense[edges.targets - first, edges.sources] = wiring.active["weight"]
+
+    layers = [hidden[depth[hidden] == each] for each in np.unique(depth[hidden])]
+    named = {f"hidden.{count}": nodes for count, nodes in enumerate(layers)}
+    known, arrays = [feature + 1 for feature in features], Arrays()  # node 0 is the bias
+    for name, nodes in (named | {"output": np.arange(edges.nodes)[-wiring.outputs :]}).items():
+        rows = dense[nodes - first]
+        arrays |= {f"{name}.weight": rows[:, known], f"{name}.bias": rows[:, 0]}
+        known += nodes.tolist()
+    return [len(nodes) for nodes in layers], arrays

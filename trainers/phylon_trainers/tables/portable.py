@@ -1,0 +1,42 @@
+"""From raw rows to what an exported network takes. It is copied into exports."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from phylon.errors import InputError
+from phylon_trainers.tables.values import decimal_mark, key, parse, typed
+
+
+def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
+    """Takes a DataFrame, an array, a dict of one row, or a list of rows.
+
+    Gives a column for each of `columns`: a number, 0 or 1 for a boolean, days since 1970 for a
+    date, or a category's position in its `levels`. NaN is a gap or an unseen category.
+    """
+    is_one_row = isinstance(raw, Mapping) and all(np.ndim(cell) == 0 for cell in raw.values())
+    frame = pd.DataFrame([raw] if is_one_row else raw).infer_objects()
+    names = [str(name) for name in frame.columns]
+    if names == [str(position) for position in range(len(names))]:
+        names = next((order for order in about["orders"] if len(order) == len(names)), names)
+    position = {key(name) or f"unnamed {at}": at for at, name in enumerate(names)}
+    position |= {f"unnamed {at}": at for at, name in enumerate(names) if name == f"Unnamed: {at}"}
+    if missing := [c["name"] for c in about["columns"] if key(c["name"]) not in position]:
+        raise InputError(f"Expected the column {missing[0]!r}. Found: {', '.join(names)}.")
+    cells = [typed(frame.iloc[:, position[key(c["name"])]]) for c in about["columns"]]
+    decimal = decimal_mark(cells, "the data", about["decimal"])
+    found = []
+    for column, own in zip(about["columns"], cells, strict=True):
+        parsed, is_bad = parse(own, column["kind"], decimal, column.get("date_order"))
+        if is_bad.any():
+            raise InputError(
+                f"Expected a {column['kind']} in column {column['name']!r}, found "
+                f"{own[is_bad].iloc[0]!r}."
+            )
+        if column["kind"] == "category":
+            parsed = parsed.map({level: at for at, level in enumerate(column["levels"])})
+        found.append(parsed.to_numpy(float, na_value=np.nan))
+    return np.stack(found, axis=1)
