@@ -64,7 +64,7 @@ def test_lineage_lists_exactly_the_ancestors(ask, trained):
     assert (rows[-1]["operator"], rows[-1]["parents"]) == ("random", {})
     assert set(rows[0]["parents"].values()) == {p for c, p in links if c == youngest}
     champion = ask("show", "demo", "--json")["champion"]["individual"]
-    assert ask("lineage", "demo").splitlines()[2].split()[0] == str(champion)
+    assert ask("lineage", "demo").splitlines()[2].split()[:2] == ["●", str(champion)]
 
 
 def test_predict_and_score_agree_with_the_test_score(ask, trained):

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
@@ -117,3 +118,25 @@ def stripes(count, classes=3, side=8, channels=3, seed=0):
     for image, label in zip(images, labels, strict=True):
         image[:: label + 2, :, label % channels] += 150
     return images, labels
+
+
+def orders(count, seed=0):
+    """A table with every kind of column, as text that a person might have typed."""
+    rng = np.random.default_rng(seed)
+    weight, shop = rng.uniform(1, 3000, count).round(1), rng.choice(["Ely", "Rye", "<b>"], count)
+    day, is_gift = rng.integers(0, 700, count), rng.random(count) < 0.4
+    cost = weight / 100 + 20 * (shop == "Rye") + 8 * is_gift + 5 * np.sin(day / 58)
+    frame = pd.DataFrame(
+        {
+            "Weight (g)": [f"{each:,}" for each in weight],
+            "stamp": 1_700_000_000.5 + rng.integers(0, 100, count),
+            "shop": shop,
+            "sent": (pd.Timestamp("2023-01-01") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y"),
+            "gift": np.where(is_gift, "yes", "no"),
+            "cost": cost.round(2),
+            "band": np.select([cost < 18, cost < 32], ["low", "'''\"mid"], "=high"),
+        }
+    )
+    for column in ("Weight (g)", "shop", "sent", "gift"):
+        frame.loc[rng.random(count) < 0.05, column] = None
+    return frame

@@ -2,8 +2,6 @@ import json
 import re
 import signal
 import socket
-import subprocess
-import sys
 from pathlib import Path
 from statistics import mean
 from urllib.request import ProxyHandler, build_opener
@@ -12,7 +10,7 @@ import pytest
 from mlflow import MlflowClient
 
 import phylon
-from helpers import environment, is_gone, query, start, wait_until
+from helpers import is_gone, query, start, wait_until
 from phylon.tracking import client
 
 
@@ -50,26 +48,6 @@ def test_the_mirror_agrees_with_sql(trained):
         assert curve(trained, metric) == expected
     champion = Path(mlflow.download_artifacts(run.info.run_id, "champion.json"))
     assert json.loads(champion.read_text()) == summary["champion"]
-
-
-def test_the_model_takes_raw_pixels_where_phylon_cannot_be_imported(trained):
-    run = phylon.Workspace(trained).run("demo")
-    script = f"""
-import json, sys
-sys.modules.update(phylon=None, phylon_trainers=None)
-import mlflow, numpy
-model = mlflow.pyfunc.load_model("runs:/{run.summary()["mlflow_run_id"]}/model")
-images = numpy.load({str(trained / "data" / "test.npz")!r})["images"]
-answers = [*model.predict(images[:1]).tolist(), *model.predict(images[1:]).tolist()]
-print(json.dumps([model.metadata.metadata["classes"], answers]))
-"""
-    uri = client.tracking_uri(trained)
-    output = subprocess.check_output(
-        [sys.executable, "-c", script], env=environment(MLFLOW_TRACKING_URI=uri)
-    )
-    classes, answers = json.loads(output)
-    for row, answer in zip(run.predict(trained / "data" / "test.npz"), answers, strict=True):
-        assert answer == pytest.approx([row[f"probability_{name}"] for name in classes], abs=1e-5)
 
 
 def test_a_reopened_run_stays_one_run_with_each_point_once(workspace):

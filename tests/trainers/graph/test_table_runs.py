@@ -66,9 +66,9 @@ def test_predict_score_and_the_mlflow_model_agree(workspace, monkeypatch, target
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri(workspace))
     exported = mlflow.pyfunc.load_model(f"runs:/{run.summary()['mlflow_run_id']}/model")
-    schema = run._model().schema
-    features = schema.features(schema.read(new, labelled=False))
-    np.testing.assert_allclose(exported.predict(features), answers, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(
+        exported.predict(new)[answers.columns], answers, rtol=1e-4, atol=1e-5
+    )
 
 
 def test_arrays_resume_from_the_workspaces_copy(workspace):

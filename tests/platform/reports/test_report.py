@@ -1,0 +1,218 @@
+"""The reports, in a real browser that has no network."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import phylon
+from helpers import orders, query
+from phylon.reports import figures, tree
+from phylon.tracking import client
+from sweep_files import toy_sweep
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+NASTY = ['</script><img src=x onerror="document.title=1">', "<b>%{x}</b>", "{{ 7*7 }}&amp;"]
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+TOY = {"population": 8, "generations": 6, "fault": "nan", "mlflow": False}
+
+
+@pytest.fixture(scope="module")
+def browse():
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the path")
+
+    @contextmanager
+    def opened(path):
+        page, trouble = browser.new_context(offline=True).new_page(), []
+        page.on("console", lambda said: said.type == "error" and trouble.append(said.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda sent: sent.url.startswith("http") and trouble.append(sent.url))
+        page.goto(Path(path).resolve().as_uri())
+        page.wait_for_selector("body[data-ready]")
+        yield page
+        page.context.close()
+        assert trouble == []
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield opened
+        browser.close()
+
+
+def traces(page, panel):
+    return {
+        each.get("name"): each
+        for each in page.evaluate("id => document.getElementById(id).data", panel)
+    }
+
+
+def test_a_runs_report_shows_what_is_in_sql(browse, workspace, command):
+    run = phylon.evolve("toy", name="run", workspace=workspace, **TOY)
+    assert command("report", "run", "--workspace", workspace).stdout == "run.html\n"
+    population, champion = run.table("population"), run.summary()["champion"]
+    ancestors = {row["individual"]: row for row in run.lineage()}
+    by_generation = population.groupby("generation")
+    with browse("run.html") as page:
+        assert (
+            traces(page, "fitness-generation")["best"]["y"] == by_generation.fitness.max().tolist()
+        )
+        assert (
+            traces(page, "fitness-seconds")["champion"]["x"]
+            == run.table("generations").seconds.tolist()
+        )
+        assert traces(page, "age")["oldest"]["y"] == by_generation.age.max().tolist()
+        assert traces(page, "diversity")[""]["y"] == (by_generation.genome.nunique() / 8).tolist()
+        assert traces(page, "size")["champion"]["x"] == [champion["params"]]
+        assert set(traces(page, "family")["the champion's ancestors"]["customdata"]) == set(
+            ancestors
+        )
+        expect(page.locator("#champion rect")).to_have_count(len(champion["spec"]["genes"]) + 2)
+
+        links = run.table("lineage").query("operator == 'crossover'")
+        fitness = population.groupby("individual").fitness.max()
+        theirs = links.parent.map(fitness).groupby(links.child).max().dropna()
+        wins = int((fitness[theirs.index] > theirs).sum())
+        assert f"{wins} of {len(theirs)}" in traces(page, "operators")[None]["text"]
+
+        chosen = [row for row in ancestors.values() if row["parents"]][-1]
+        place = sorted(ancestors).index(chosen["individual"])
+        point = page.locator("#family .trace").nth(5).locator(".point").nth(place)
+        point.scroll_into_view_if_needed()
+        point.click(force=True)
+        panel = page.locator("#individual")
+        expect(panel.locator("h3")).to_contain_text(f"Individual {chosen['individual']}")
+        expect(panel).to_contain_text(chosen["change"])
+        expect(panel.locator("svg")).to_have_count(1 + len(chosen["parents"]))
+        panel.locator("button").first.click()
+        expect(panel.locator("h3")).to_have_text(
+            f"Individual {next(iter(chosen['parents'].values()))}"
+        )
+        page.select_option("#height", "fitness")
+        expect(page.locator("#family .ytitle")).to_have_text("fitness")
+
+
+def test_what_a_mutation_added_is_marked(browse, workspace):
+    run = phylon.evolve("wine", population=3, generations=2, mlflow=False, workspace=workspace)
+    changes = run.table("mutations").query("individual == 2")
+    with browse(run.report()) as page:
+        page.fill("#find", "2")
+        page.press("#find", "Enter")
+        expect(page.locator("#individual h3")).to_have_text("Individual 2")
+        expect(page.locator("#individual rect.new")).to_have_count(
+            int((changes.kind == "node").sum())
+        )
+        # Those from the bias, whose number is 0, are not drawn.
+        added = sum(number % 2**26 > 0 for detail in changes.detail for number in detail["on"])
+        expect(page.locator("#individual path.new")).to_have_count(added)
+        expect(page.locator("#individual .gone")).to_have_count(0)
+
+
+def test_names_from_the_data_stay_text(browse, workspace):
+    frame = orders(120).drop(columns="cost").rename(columns={"stamp": NASTY[1], "band": NASTY[0]})
+    frame[NASTY[0]] = frame[NASTY[0]].map(dict(zip(frame[NASTY[0]].unique(), NASTY, strict=True)))
+    test = frame[90:]
+    options = {"population": 3, "generations": 5, "workspace": workspace, "name": "run"}
+    run = phylon.evolve(frame[:90], test=test, target=NASTY[0], **options)
+    mlflow, _ = client.connect(workspace)
+    with browse(mlflow.download_artifacts(run.summary()["mlflow_run_id"], "report.html")) as page:
+        assert page.title() == "run · Phylon"
+        expect(page.locator(".facts")).to_contain_text("finished")
+        expect(page.locator("img, b, tspan[style*=bold]")).to_have_count(0)
+        for name in NASTY:
+            expect(page.locator(".about")).to_contain_text(name)
+            expect(page.locator("#champion")).to_contain_text(name[:20])
+            expect(page.locator("#answers-0")).to_contain_text(name[:20])
+        predicted, classes = (
+            np.array([row["prediction"] for row in run.predict(test)]),
+            sorted(NASTY),
+        )
+        counts = [
+            [((test[NASTY[0]] == a) & (predicted == p)).sum() for p in classes] for a in classes
+        ]
+        assert traces(page, "answers-0")[None]["text"] == [
+            [str(n or "") for n in row] for row in counts
+        ]
+
+
+def test_a_regression_and_a_comparison(browse, workspace):
+    options = {"population": 3, "generations": 5, "mlflow": False, "workspace": workspace}
+    runs = [
+        phylon.evolve("diabetes", name=f"r{size}", batch_size=size, **options) for size in (8, 16)
+    ]
+    with browse(runs[0].report("reports/")) as page:
+        points = traces(page, "answers-0")[""]
+        error = np.abs(np.subtract(points["x"], points["y"])).mean()
+        assert error == pytest.approx(runs[0].summary()["test"]["mae"])
+    with browse(phylon.Workspace(workspace).report("r8", "r16")) as page:
+        assert page.locator("#runs th").all_inner_texts()[-2:] == ["seconds", "batch_size"]
+        assert list(traces(page, "progress-individuals")) == ["r8", "r16"]
+
+
+def test_a_sweeps_report(browse, workspace):
+    space = {"elitism": [0.1, 0.5], "depths": [[4], [8, 16]]}
+    sweep = phylon.sweep(toy_sweep(space, seeds=[0, 1]), workspace=workspace)
+    trials = sweep.summary()["trials"]
+    with browse(sweep.report()) as page:
+        assert page.locator("#ranking td:nth-child(2)").all_inner_texts() == [
+            str(t["trial"]) for t in trials
+        ]
+        assert traces(page, "trials")["a trial's mean"]["y"] == [trial["mean"] for trial in trials]
+        assert len(traces(page, "setting-1")["a seed"]["y"]) == 8
+
+
+def test_runs_that_have_little_to_show(browse, workspace):
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    options = TOY | {"workspace": workspace, "generations": 2}
+    with pytest.raises(KeyboardInterrupt):
+        phylon.evolve("toy", name="empty", progress=interrupt, **options)
+    with pytest.raises(phylon.PhylonError):
+        phylon.evolve("toy", name="failed", fault_share=1, **options)
+    phylon.train(phylon.evolve("toy", name="whole", **options), name="trained")
+    opened = phylon.Workspace(workspace)
+    for names, words in (
+        (["empty"], "interrupted"),
+        (["failed"], "Failed: the result was not a finite number"),
+        (["trained"], "of whole"),
+        (["empty", "failed", "whole"], "3 runs compared"),
+    ):
+        with browse(opened.report(*names)) as page:
+            expect(page.locator("body")).to_contain_text(words)
+
+
+def test_a_large_run_is_cut_down_around_its_champion(browse, workspace, monkeypatch):
+    """benchmarks/report.py does this at 100,000 individuals, with the limits as they are."""
+    monkeypatch.setattr(tree, "MOST_DRAWN", 60)
+    monkeypatch.setattr(tree, "SPEC_BYTES", 5000)
+    run = phylon.evolve("toy", workspace=workspace, **TOY | {"population": 30, "generations": 10})
+    [(total,)] = query(workspace, "SELECT count(*) FROM individuals")
+    with browse(run.report()) as page:
+        expect(page.locator("main")).to_contain_text(f"Of {total} individuals, 60 are drawn")
+        expect(page.locator("#individual svg").first).to_be_visible()
+        page.fill("#find", str(traces(page, "family")["others"]["customdata"][0]))
+        page.press("#find", "Enter")
+        expect(page.locator("#individual")).to_contain_text("Individual")
+
+
+def test_the_pareto_front():
+    points = [
+        figures.Sized(*each, "") for each in ((3, 0.9), (1, 0.5), (2, 0.4), (1, 0.6), (4, 0.9))
+    ]
+    assert [each[:2] for each in figures.pareto_front(points, "accuracy")] == [(1, 0.6), (3, 0.9)]
+    assert [each[:2] for each in figures.pareto_front(points, "rmse")] == [(1, 0.5), (2, 0.4)]
+
+
+def test_a_report_replaces_no_other_kind_of_file(trained, command):
+    Path("data.csv").write_text("mine")
+    done = command("report", "demo", "--output", "data.csv", "--workspace", trained)
+    assert (done.exit_code, Path("data.csv").read_text()) == (2, "mine")

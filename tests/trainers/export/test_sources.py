@@ -1,0 +1,68 @@
+"""The source that is written for a genome computes what the trainer computes."""
+
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from graphs import grown
+from helpers import orders
+from phylon.engine.trainer import Sources
+from phylon.genomes import node_operators
+from phylon.genomes.block_operators import BlockChoices, random_genome
+from phylon.genomes.block_size import Shape
+from phylon_trainers.cnn.model import CnnModel, Inputs
+from phylon_trainers.cnn.network import Network
+from phylon_trainers.export.programs import build
+from phylon_trainers.graph.model import GraphModel
+from phylon_trainers.tables import dataset
+from phylon_trainers.tables.settings import TableSettings
+
+seeds = st.integers(0, 2**32)
+
+
+@settings(max_examples=40)
+@given(seeds, st.booleans(), st.sampled_from([Shape(3, 9, 6), Shape(1, 1, 5), Shape(3, 8, 8)]))
+def test_block_dags(seed, global_pool, shape):
+    choices = BlockChoices(
+        depths=(3, 4), min_genes=1, chain_probability=0.4, global_pool=global_pool
+    )
+    genome = random_genome(choices, Random(seed))
+    network, statistics = (
+        Network(genome, shape, 3),
+        ([100.0] * shape.channels, [50.0] * shape.channels),
+    )
+    network.initialise(seed, *statistics)
+    images = np.random.default_rng(seed).integers(0, 256, (4, *shape[1:], shape.channels), np.uint8)
+    network(torch.from_numpy(images))  # so that batch norm has statistics of its own
+    model = CnnModel(genome, Inputs(*shape, [0, 1, 2], *statistics, 255), network)
+
+    found = build(model.export("python", "model"))(torch.from_numpy(images))
+    np.testing.assert_allclose(found, model.outputs(images), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("target", "drop", "output"),
+    [
+        ("band", "cost", "softmax"),
+        ("gift", "band", "binary"),
+        ("cost,stamp", "band,shop", "linear"),
+        ("cost", "Weight (g),stamp,sent,gift", "relu"),
+        ("cost", "Weight (g),shop,sent,gift,band", "sigmoid"),
+    ],
+)
+def test_node_graphs(target, drop, output):
+    orders(60).to_csv("orders.csv", index=False)
+    schema = dataset.read(Sources("orders.csv"), TableSettings(target=target, drop=drop)).schema
+    new = orders(20, seed=1).replace({"Ely": "Bath"})
+    for seed in range(8):
+        wiring = grown(seed, len(schema.feature_names), schema.outputs, steps=seed)
+        wiring, _ = node_operators.prune(wiring, 3 * seed, 1, Random(seed))  # leaves dead ends
+        model, reader = GraphModel(schema, wiring, output), {}
+        files = model.export("python", "model")
+        exec(files["model_io.py"], reader)
+        found = build(files)(torch.from_numpy(reader["prepare"](new)))
+        np.testing.assert_allclose(found, model.outputs(new), rtol=1e-5, atol=1e-4)
