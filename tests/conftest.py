@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 # Tests must never touch the stores of whoever runs them.
 for name in ("PHYLON_WORKSPACE", "PHYLON_DATABASE_URL", "PHYLON_DATA", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
-os.environ.update(client.DEFAULTS)
+os.environ.update(client.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
 
 
 @pytest.fixture(autouse=True)

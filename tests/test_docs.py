@@ -4,13 +4,15 @@ import re
 import runpy
 import subprocess
 import sys
+from ast import literal_eval
 from collections import defaultdict
+from pathlib import Path
 from statistics import mean
 
 import pytest
 
 import phylon
-from helpers import ROOT, query
+from helpers import ROOT, orders, query
 from sweep_files import toy_sweep, write
 
 DOCS = ROOT / "docs"
@@ -111,10 +113,27 @@ def test_the_generated_pages_are_current():
 
 def test_the_python_examples_run(tmp_path):
     pages = [(DOCS / name).read_text() for name in ("python.md", "mlflow.md")]
-    script = "\n".join(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1] for page in pages)
+    script = "\n".join(re.findall(r"```python\n(.*?)```", "".join(pages), re.DOTALL))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r"[01]\.\d+\n\[\{'generation': 0.*\n\[\d(, \d){4}\]\n", done.stdout)
+    assert re.fullmatch(
+        r"[01]\.\d+\n\[\{'generation': 0.*\n\[[\d. ]+\]\n\[\d(, \d){4}\]\n", done.stdout
+    )
+
+
+def test_the_export_pages_example_runs(workspace, capsys, monkeypatch):
+    options = {"generations": 1, "mlflow": False, "workspace": workspace}
+    run = phylon.evolve(orders(60), target="band", **options)
+    for name in ("houses.py", "houses.pt2", "houses.onnx"):
+        run.export(name)
+    orders(2, seed=1).to_csv("new-houses.csv", index=False)
+    monkeypatch.syspath_prepend(Path.cwd())
+    exec(re.search(r"```python\n(.*?)```", (DOCS / "export.md").read_text(), re.DOTALL)[1], {})
+    found = [
+        [row["prediction"] for row in literal_eval(line)]
+        for line in capsys.readouterr().out.splitlines()
+    ]
+    assert found == [[row["prediction"] for row in run.predict("new-houses.csv")]] * 3
 
 
 def test_links_lead_somewhere():

@@ -171,7 +171,8 @@ def test_a_project_that_was_moved_or_copied_resumes_and_shows_its_artifacts(
     options = {"target": "band", "population": 3, "generations": 2, "final_epochs": 1}
     phylon.evolve("orders.csv", name="beside", fitness="mine.py:fitness", **options)
     phylon.evolve(orders(80), valid=orders(20, seed=1), name="inside", **options)
-    text = 'name = "s"\ndata = "orders.csv"\ntarget = "band"\n[settings]\ngenerations = 1\nmlflow = false\n'
+    text = 'name = "s"\ndata = "orders.csv"\ntarget = "band"\n'
+    text += "[settings]\ngenerations = 1\nmlflow = false\n"
     phylon.sweep(write(f"{text}[space]\nbatch_size = [8]"))
 
     how(old, new)

@@ -82,6 +82,9 @@ def against_size(points: Sequence[Sized], metric: str, best: Sized | None, name:
     if best:
         traces.append(marks(name, [best], ORANGE, marker={"symbol": "star", "size": 15}))
     sizes = [point.params for point in points]
-    scale = {"type": "log", "dtick": "D2"} if max(sizes) > 20 * max(1, min(sizes)) else {}
+    scale = {}
+    if (span := max(sizes) / max(1, min(sizes))) > 20:
+        ticks = [n * 10**power for power in range(12) for n in ((1, 3) if span < 3000 else (1,))]
+        scale = {"type": "log", "tickvals": ticks, "tickformat": "~s"}
     percent = {"tickformat": "~%"} if "accuracy" in metric else {}
     return figure(traces, "parameters", f"validation {metric}", xaxis=scale, yaxis=percent)

@@ -74,7 +74,7 @@ function layOut({ nodes, hasBoxes }) {
   nodes.forEach((node, at) => columns[node.kind === "output" ? last : depths[at]].push(at));
   const tallest = Math.max(...columns.map((column) => column.length));
   const [edge, across, down] = hasBoxes ? [48, 116, 54] : [170, Math.max(24, 820 / last), 15];
-  const height = hasBoxes ? tallest * down + 44 : Math.max(170, tallest * down);
+  const height = hasBoxes ? tallest * down + 44 : Math.max(nodes.length > 30 ? 260 : 170, tallest * down);
   const places = [];
   columns.forEach((column, depth) => column.forEach((at, row) => {
     // Lone hidden nodes in one row would hide the connections between them.
