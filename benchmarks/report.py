@@ -2,7 +2,7 @@
 
     python benchmarks/report.py FOLDER
 
-FOLDER gets the workspace and the pages. Both searches are real, with training cut to almost nothing.
+FOLDER gets the workspace and the pages. Both searches are real, with very little training.
 """
 
 import sys
