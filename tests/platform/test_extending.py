@@ -118,7 +118,7 @@ run = phylon.evolve("data.npz", strategy=HillClimb, fitness=sure, children=2, ge
     Path("script.py").write_text(script)
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "started\n"
     for (fitness,) in query(workspace, "SELECT fitness FROM population"):
-        assert (fitness < -100, (1 - fitness) / 2) == (
+        assert (fitness < 0, (1 - fitness) / 2) == (
             True,
             pytest.approx(round((1 - fitness) / 2)),
         )

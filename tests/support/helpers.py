@@ -125,7 +125,7 @@ def orders(count, seed=0):
     rng = np.random.default_rng(seed)
     weight, shop = rng.uniform(1, 3000, count).round(1), rng.choice(["Ely", "Rye", "<b>"], count)
     day, is_gift = rng.integers(0, 700, count), rng.random(count) < 0.4
-    cost = weight / 100 + 20 * (shop == "Rye") + 8 * is_gift + 5 * np.sin(day / 58)
+    cost = np.abs(weight - 1200) / 60 + 20 * (shop == "Rye") + 8 * is_gift + 5 * np.sin(day / 58)
     frame = pd.DataFrame(
         {
             "Weight (g)": [f"{each:,}" for each in weight],

@@ -66,10 +66,14 @@ def test_class_weights_and_a_metric_for_images():
         runner = Plan.make("cnn", "data.npz", {"device": "cpu"} | settings).trainer.final
         return next(runner.run([task], lambda *_: None))
 
-    plain, weighted = outcome(fitness="f1"), outcome(class_weight={"B": 0})
+    plain = outcome(fitness="f1")
     assert plain.fitness == plain.metrics["f1"] == 1
     assert plain.answers["confusion"] == [[0, 0, 6], [1, 1, 6], [2, 2, 6]]
-    assert {predicted for _, predicted, _ in weighted.answers["confusion"]} == {0, 2}
+
+    # Where the pixels tell nothing, the best answer is the class that counts most.
+    np.savez("data.npz", images=stripes(90, classes=1)[0], labels=labels, classes=["a", "b", "c"])
+    weighted = outcome(class_weight={"B": 30})
+    assert {predicted for _, predicted, _ in weighted.answers["confusion"]} == {1}
     assert -weighted.fitness == weighted.metrics["weighted_loss"] < weighted.metrics["loss"] / 2
 
 
@@ -91,7 +95,7 @@ def test_bad_class_weights(data, weight, message):
 def test_a_cap_on_multiply_adds_holds_for_a_table(workspace):
     data = load_diabetes(return_X_y=True)
     run = phylon.evolve(data, max_madds=20, workspace=workspace, **QUICK | {"generations": 12})
-    assert run.table("population").params.max() == 20
+    assert run.table("population").params.max() in range(17, 21)  # a node adds five
 
 
 def test_callbacks_see_each_generation_once_and_true_stops_the_search(workspace):

@@ -60,9 +60,8 @@ def gains(found: Family) -> dict[Key, float | None]:
     latest: dict[Key, dict[Any, float]] = {}  # up the main line, the last fitness on each scale
     for key, one in found.items():
         parent = next(iter(by_fitness(found, one).values()), None)
-        before = latest[key] = latest[parent] if parent else {}
-        if one.fitness is not None:
-            latest[key] = before | {one.scale: one.fitness}
+        before = latest[parent] if parent else {}
+        latest[key] = {} if one.fitness is None else before | {one.scale: one.fitness}
         if one.scale in before:
             gained[key] = None if one.fitness is None else one.fitness - before[one.scale]
     return gained

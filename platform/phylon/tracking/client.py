@@ -36,6 +36,7 @@ DEFAULTS = {
     "MLFLOW_DISABLE_AGENT_HINT": "1",
     # Standard output is for results, and a server that is down must not stall a run.
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
@@ -54,7 +55,10 @@ def connect(workspace: Path) -> tuple["MlflowClient", str]:
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
+    from mlflow.tracking._tracking_service import utils
 
+    # MLflow remembers each run's folder by its id, which a copied workspace shares.
+    getattr(utils, "_artifact_repos_cache", {}).clear()
     logging.getLogger("mlflow.store").setLevel(logging.WARNING)
     uri = tracking_uri(workspace)
     with FileLock(workspace / "locks" / "mlflow"):

@@ -10,6 +10,7 @@ from torch.nn import functional
 from phylon.genomes.block_operators import BlockChoices, random_genome
 from phylon.genomes.block_size import Shape, measure
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.cnn.optimiser import AdamW
 
 CHOICES = BlockChoices(depths=(2, 5, 8), min_genes=1, max_genes=10, chain_probability=0.3)
 genomes = st.integers(0, 2**32).map(lambda seed: random_genome(CHOICES, Random(seed)))
@@ -76,3 +77,14 @@ def test_outputs_and_gradients_equal_the_plain_versions(genome, image):
 def test_the_genome_alone_gives_the_parameter_count(genome, image):
     built = sum(parameter.numel() for parameter in Network(genome, image, 7).parameters())
     assert measure(genome, image, 7).params == built
+
+
+def test_the_optimiser_takes_the_steps_of_torchs_class():
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 9)) for _ in range(2))
+    optimiser, plain = AdamW([ours], 0.1), torch.optim.AdamW([theirs], 0.05, weight_decay=0.1)
+    for _ in range(5):
+        optimiser.step(ours.sin().sum(), 0.05)
+        plain.zero_grad()
+        theirs.sin().sum().backward()
+        plain.step()
+    assert torch.equal(ours, theirs)

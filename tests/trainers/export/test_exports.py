@@ -54,10 +54,10 @@ def tables(new_workspace):
 
 
 def close_to(rows):
-    return [
-        pytest.approx({k: v for k, v in row.items() if k != "input"}, rel=1e-5, abs=1e-5)
-        for row in rows
-    ]
+    def near(value):
+        return pytest.approx(value, rel=1e-5, abs=1e-5) if isinstance(value, float) else value
+
+    return [{name: near(value) for name, value in row.items() if name != "input"} for row in rows]
 
 
 def test_every_export_agrees_with_predict(trained, tables, without_phylon, command):

@@ -7,7 +7,7 @@ So a snapshot needs no scheduler and no random state: the step stands for both.
 import json
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from phylon.genomes.base import digest
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.cnn.optimiser import AdamW
 from phylon_trainers.cnn.recipe import Recipe
 
 WARM_UP = 0.2
@@ -38,9 +39,7 @@ class Training:
     ) -> None:
         self.network, self.train, self.valid = network, train, valid
         self.recipe, self.seed = recipe, seed
-        self.optimiser = torch.optim.AdamW(
-            network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
-        )
+        self.optimiser = AdamW(list(network.parameters()), recipe.weight_decay)
         # Batches are always full: batch norm cannot take a last one of a single image.
         self.batch_size = min(recipe.batch_size, len(train.labels))
         self.epoch_steps = len(train.labels) // self.batch_size
@@ -65,8 +64,7 @@ class Training:
 
     def snapshot(self) -> bytes:
         tensors = {f"network.{name}": t for name, t in self.network.state_dict().items()}
-        for index, state in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{index}.{name}": t for name, t in state.items()}
+        tensors |= {f"optimiser.{name}": t for name, t in self.optimiser.state().items()}
         progress = json.dumps([self.step, self.curve, self.metrics]).encode()
         tensors["progress"] = torch.tensor(list(progress), dtype=torch.uint8)
         tensors["loss_total"] = self._loss_total
@@ -77,19 +75,11 @@ class Training:
         self.step, self.curve, self.metrics = json.loads(tensors["progress"].numpy().tobytes())
         self._loss_total.copy_(tensors["loss_total"])
         self.network.load_state_dict(_under("network.", tensors))
-        saved: dict[str, Any] = self.optimiser.state_dict()
-        for index, parameter in enumerate(self.network.parameters()):
-            # Moments get their parameter's memory layout back, and with it the same kernels.
-            saved["state"][index] = {
-                name: t if name == "step" else torch.empty_like(parameter).copy_(t)
-                for name, t in _under(f"optimiser.{index}.", tensors).items()
-            }
-        self.optimiser.load_state_dict(saved)
+        for name, tensor in self.optimiser.state().items():
+            tensor.copy_(tensors[f"optimiser.{name}"])
 
     def _learn(self, batch: Tensor) -> None:
         images = augment(self.train.images[batch], self.recipe, self._random("augment", self.step))
-        for group in self.optimiser.param_groups:
-            group["lr"] = learning_rate(self.recipe, (self.step + 0.5) / self.total_steps)
         self.network.train()
         loss = functional.cross_entropy(
             self.network(images),
@@ -99,9 +89,7 @@ class Training:
         )
         if self.train.weights is not None:
             loss = (loss * self.train.weights[batch]).mean()
-        self.optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        self.optimiser.step()
+        self.optimiser.step(loss, learning_rate(self.recipe, (self.step + 0.5) / self.total_steps))
         self._loss_total += loss.detach()
         self.step += 1
 

@@ -10,7 +10,8 @@ from phylon_trainers.export.bundle import Bundle
 
 
 def save(bundle: Bundle, folder: Path) -> None:
-    import mlflow.pyfunc  # late: workers import this module, and must not load MLflow
+    with warnings.catch_warnings(action="ignore"):  # it warns of its own classes
+        import mlflow.pyfunc  # late: workers import this module, and must not load MLflow
 
     logging.getLogger("mlflow.pyfunc").setLevel(logging.ERROR)
     needs = dict.fromkeys(["torch", "safetensors", "pandas", *bundle.needs])

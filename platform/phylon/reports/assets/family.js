@@ -74,7 +74,7 @@ function networks(family, byNumber, one) {
     .map(([role, number, run]) => ({ role, number, graph: !run && graphOf(byNumber.get(number)) }))
     .filter((parent) => parent.graph);
   const captioned = (caption, drawing) => element("figure", element("figcaption", caption), drawing);
-  const [main] = parents;
+  const main = parents.find(({ role }) => role === "outer") ?? parents[0]; // the one that it is a copy of
   return [
     captioned(main ? `Its network. Green is what #${main.number} does not have.` : "Its network", draw(own, main?.graph, "new")),
     ...parents.map(({ role, number, graph }) =>
