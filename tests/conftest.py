@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -19,6 +20,10 @@ settings.load_profile("seeded")
 for name in ("PHYLON_WORKSPACE", "PHYLON_DATABASE_URL", "PHYLON_DATA", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ.update(client.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
+# Tests run side by side and start many processes. None may spin, or compile Phylon anew.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

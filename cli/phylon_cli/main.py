@@ -41,5 +41,6 @@ for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS, *keep
 def main() -> None:
     # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting
     atexit.register(gc.freeze)  # collecting the objects of torch and MLflow would add seconds
     cli(prog_name="phylon")

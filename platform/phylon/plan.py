@@ -158,4 +158,5 @@ def read_toml(path: PathLike, what: str) -> dict[str, Any]:
 
 @cache
 def _packages() -> dict[str, str]:
-    return dict(sorted((str(each.name), each.version) for each in distributions()))
+    found = (each.metadata for each in distributions())  # each reading parses a whole README
+    return dict(sorted((str(each["Name"]), each["Version"]) for each in found))

@@ -159,7 +159,7 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
         ("evolve digits --test digits", "test images are also train images"),
         ("evolve digits --target x", "'target' is a setting only for a table"),
         ("evolve digits --strategy greedy", "Expected one of: aging"),
-        ("evolve iris --strategy sdag", "Expected one of: greedy"),
+        ("evolve toy --strategy greedy", "Expected one of: aging, counting, random, sdag"),
         ("evolve iris --population 4", "an odd number"),
         ("evolve iris --target taget", "Did you mean 'target'? The columns of iris are: sepal"),
         ("evolve digit", "Found no such file, folder or name"),
@@ -192,7 +192,7 @@ def test_bad_input_about_a_run(command, trained, arguments, message):
 
 
 def test_a_run_without_a_final_training_says_why_it_cannot_predict(workspace):
-    with pytest.raises(phylon.InputError, match=r"no final training\. `phylon train`"):
+    with pytest.raises(phylon.InputError, match=r"no final training\. `phylon train toy-1`"):
         phylon.evolve("toy", final_epochs=0, workspace=workspace).predict("digits")
 
 

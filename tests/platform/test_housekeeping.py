@@ -177,7 +177,11 @@ def test_a_project_that_was_moved_or_copied_resumes_and_shows_its_artifacts(
 
     how(old, new)
     monkeypatch.chdir(new)
-    left = {path: path.stat().st_mtime_ns for path in old.rglob("*") if path.is_file()}
+    left = {
+        path: path.stat().st_mtime_ns
+        for path in old.rglob("*")
+        if path.is_file() and ".db-" not in path.name
+    }
     for path in ("orders.csv", "mine.py") if left else ():
         (old / path).write_text("the original has changed since")
         del left[old / path]

@@ -90,7 +90,7 @@ def wait_until(condition, process=None):
             pytest.fail(f"the process ended before the moment came:\n{process.stderr.read()}")
         if time.monotonic() > deadline:
             pytest.fail("the moment never came")
-        time.sleep(0.005)
+        time.sleep(0.02)
     return result
 
 

@@ -36,7 +36,7 @@ log = logging.getLogger("phylon")
 
 HEARTBEAT_SECONDS = 1.0
 SCORING_SECONDS = 1.0  # kept back for the test split
-MIRROR_SECONDS = 2.0  # and for the model and the report in MLflow
+MIRROR_SECONDS = 3.0  # and for the model and the report in MLflow
 LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 # A search in which nothing has worked by then has a bad setting, and is not worth its budget.
 BARREN_GENERATIONS = 10

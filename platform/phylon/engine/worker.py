@@ -3,6 +3,7 @@
 It is started as a module of its own, so the user's script or notebook is never imported again.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -36,6 +37,7 @@ def write(pipe: Any, message: object) -> None:
 
 
 def serve() -> None:
+    gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting
     # Whatever a trainer prints must not end up among the events.
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

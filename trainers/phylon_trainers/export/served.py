@@ -13,12 +13,12 @@ from mlflow.pyfunc.model import PythonModel
 class Served(PythonModel):
     """Takes raw input, and gives the columns of `phylon predict`."""
 
-    _skip_type_hint_validation = True  # MLflow would take the hints for a signature
+    _skip_type_hint_validation = True  # `predict` has no hints, which MLflow would enforce
 
     def load_context(self, context: Any) -> None:
         self._folder, self._network = context.artifacts["export"], None
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         import torch  # late, as are the two files: saving a model calls `load_context` too
 
         if self._network is None:
