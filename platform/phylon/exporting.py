@@ -1,11 +1,11 @@
 """Where the files that a user takes away go, and writing them without loss."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from phylon.errors import InputError, unknown
+from phylon.names import module_name
 from phylon.plan import PathLike
 from phylon.store.files import write_whole
 
@@ -21,7 +21,7 @@ def export_path(output: PathLike | None, format: str | None, run: str) -> tuple[
     if format not in ENDINGS:
         raise unknown("format", format, ENDINGS)
     if path is None:
-        path = Path(re.sub(r"\W", "_", re.sub(r"^(?=\d)", "run_", run)) + ENDINGS[format])
+        path = Path(module_name(run) + ENDINGS[format])
     elif is_folder:
         path /= f"model{ENDINGS[format]}"
     elif implied != format:
@@ -29,8 +29,6 @@ def export_path(output: PathLike | None, format: str | None, run: str) -> tuple[
             f"{path}: expected a file that ends in {ENDINGS[format]} for the format {format}, or a "
             f"folder. The formats are {', '.join(ENDINGS)}."
         )
-    if not re.fullmatch(r"\w[\w .+=@-]*", path.stem):
-        raise InputError(f"{path}: expected a name that Python can import, such as model.")
     return format, path
 
 

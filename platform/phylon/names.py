@@ -1,5 +1,6 @@
 """The names of runs and sweeps, which go into file names and commands."""
 
+import keyword
 import re
 import unicodedata
 
@@ -26,6 +27,12 @@ def stem_of(text: str) -> str:
     text = composed(text)
     words = re.finditer(r"\w+", _as_letters(text))
     return "-".join(text[word.start() : word.end()] for word in words) or "run"
+
+
+def module_name(text: str) -> str:
+    """The nearest name that Python can import."""
+    name = "".join(each if f"a{each}".isidentifier() else "_" for each in text)
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"model_{name}"
 
 
 def _as_letters(text: str) -> str:

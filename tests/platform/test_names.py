@@ -3,7 +3,7 @@
 import pytest
 
 import phylon
-from phylon.names import stem_of
+from phylon.names import module_name, stem_of
 from sweep_files import toy_sweep
 
 COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
@@ -34,3 +34,11 @@ def test_vowel_marks_are_letters():
 )
 def test_a_stem_keeps_whole_words(text, stem):
     assert stem_of(text) == stem
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [("photos-1", "photos_1"), ("2024 q1", "model_2024_q1"), ("class", "model_class")],
+)
+def test_a_modules_name_can_be_imported(text, name):
+    assert module_name(text) == name

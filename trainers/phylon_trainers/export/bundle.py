@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from phylon.names import module_name
 from phylon_trainers.export import portable
 
 MODULE = '''\
@@ -75,7 +76,7 @@ class Bundle:
     needs: Sequence[str]  # the packages that they use
 
     def files(self, format: str, stem: str) -> dict[str, bytes]:
-        reading = {f"{stem}_io.py": self._io().encode()}
+        reading = {f"{module_name(stem)}_io.py": self._io().encode()}
         if format == "python":
             return self._python(stem) | reading
         from phylon_trainers.export import programs  # late: nothing else here needs torch
@@ -87,7 +88,7 @@ class Bundle:
     def _python(self, stem: str) -> dict[str, bytes]:
         dense = {name: np.array(array, order="C") for name, array in self.weights.items()}
         return {
-            f"{stem}.py": MODULE.format(stem=stem, network=self.network).encode(),
+            f"{stem}.py": MODULE.format(stem=module_name(stem), network=self.network).encode(),
             f"{stem}.safetensors": safetensors.numpy.save(dense),
         }
 
