@@ -38,6 +38,8 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
         say(f"Once the cause is mended: phylon sweep {shlex.quote(file)} --retry")
     if summary["best"] is None:
         raise phylon.PhylonError("No trial is complete.")
+    where = ["--workspace", given["workspace"]] if given["workspace"] else []
+    say(f"For charts: {shlex.join(['phylon', 'report', summary['name'], *where])}")
 
 
 @click.command()

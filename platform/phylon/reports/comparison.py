@@ -149,25 +149,16 @@ def _spread(places: Sequence[object], trials: Sequence[Row]) -> list[Row]:
     """Each trial's mean, among the scores of its seeds."""
     pairs = list(zip(places, trials, strict=True))
     seeds = thinned([(place, score) for place, trial in pairs for score in trial["scores"]])
-    labels = [f"trial {trial['trial']}" for trial in trials]
+
+    def means(name: str, own: Sequence[tuple[object, Row]], colour: str) -> Row:
+        labels = [f"trial {trial['trial']}" for _, trial in own]
+        x, y = [place for place, _ in own], [trial["mean"] for _, trial in own]
+        return trace(name, x, y, colour, mode="markers", text=labels, marker={"size": 10})
+
     return [
-        trace(
-            "a seed",
-            (x for x, _ in seeds),
-            (y for _, y in seeds),
-            GREY,
-            mode="markers",
-            hoverinfo="y",
-        ),
-        trace(
-            "a trial's mean",
-            places,
-            [trial["mean"] for trial in trials],
-            BLUE,
-            mode="markers",
-            text=labels,
-            marker={"size": 10, "color": [ORANGE if t["rank"] == 1 else BLUE for t in trials]},
-        ),
+        trace("a seed", (x for x, _ in seeds), (y for _, y in seeds), GREY, mode="markers"),
+        means("a trial's mean", pairs, BLUE),
+        means("the best", [pair for pair in pairs if pair[1]["rank"] == 1], ORANGE),
     ]
 
 
@@ -195,7 +186,7 @@ def _by_setting(count: int, name: str, complete: Sequence[Row], metric: str) -> 
         places = [order.index(label) for label in labels]
         axis = figures.labelled_axis(order) | {"range": [-0.5, len(order) - 0.5]}
     chart = figure(_spread(places, own), text(name), f"validation {metric}", xaxis=axis)
-    return Panel(f"setting-{count}", f"By {name}", "The best trial is orange.", chart)
+    return Panel(f"setting-{count}", f"By {name}", "The other settings vary too.", chart)
 
 
 def _importance(shares: Mapping[str, float]) -> Panel:

@@ -6,7 +6,8 @@ async function unpacked(id) {
 }
 
 function plot(id, { data, layout }) {
-  const axis = { automargin: true, zeroline: false, gridcolor: "#edf2f7" };
+  const axis = { automargin: true, zeroline: false, gridcolor: "#edf2f7", ticklabelstandoff: 4 };
+  const spaced = (own) => ({ ...axis, ...own, title: { ...own.title, standoff: 12 } });
   const whole = {
     height: 320,
     margin: { l: 10, r: 14, t: 28, b: 10 },
@@ -14,8 +15,8 @@ function plot(id, { data, layout }) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
     ...layout,
-    xaxis: { ...axis, ...layout.xaxis },
-    yaxis: { ...axis, ...layout.yaxis },
+    xaxis: spaced(layout.xaxis),
+    yaxis: spaced(layout.yaxis),
   };
   const buttons = [["toImage", "zoom2d", "pan2d", "autoScale2d"]];
   const config = { responsive: true, displaylogo: false, modeBarButtons: buttons, doubleClick: "autosize" };
