@@ -28,7 +28,7 @@ def report(names: tuple[str, ...], output: str | None, workspace: str | None) ->
 @click.option("--format", metavar="pt2|onnx|python", help="Default: by PATH's ending, or python.")
 @click.option("--output", "-o", metavar="PATH", help="A file or a folder. Default: RUN's name.")
 @click.option("--individual", type=int, metavar="N", help="Default: the trained champion.")
-@click.option("--force", is_flag=True, help="Replace Python files that have other contents.")
+@click.option("--force", is_flag=True, help="Replace .py and .safetensors files that differ.")
 @options.workspace
 def export(run: str, workspace: str | None, **given: Any) -> None:
     """Write a run's model as files that work without Phylon, and list them.

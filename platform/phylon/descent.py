@@ -10,7 +10,7 @@ from phylon import plugins
 from phylon.engine.trainer import Row
 from phylon.errors import InputError
 from phylon.plan import Plan, on_disk
-from phylon.store import queries
+from phylon.store import queries, weights
 from phylon.store.models import AncestorRow, GenomeRow, IndividualRow, RunRow
 from phylon.store.store import Store
 
@@ -62,7 +62,7 @@ class Origin:
                 kept |= {"strategy", "final_epochs", "final_share", *strategy.model_fields}
         # Only what was given: what was sized from the data or the machine is sized again.
         inherited = {name: stored[name] for name in self.run.given if name in kept}
-        plan = Plan.make(trainer, place, given, inherited)
+        plan = Plan.make(trainer, place, given, inherited, self.run.basis)
         self._check_weights(plan, has_own_test="test" in given)
         return plan
 
@@ -87,17 +87,17 @@ class Origin:
         ]
 
     def _check_weights(self, plan: Plan, has_own_test: bool) -> None:
-        name, dataset = self.run.name, plan.trainer.dataset
-        if plan.trainer.interface != self.run.environment["interface"]:
-            raise InputError(
-                f"The networks of {name!r} are wired to its columns, categories and classes, "
-                f"and this data has others: {dataset.description}\nEvolve a new network."
-            )
-        if plan.trainer.interface and dataset.fingerprint != self.run.dataset and not has_own_test:
+        if plan.trainer.basis is None:
+            return
+        with self.store.database.read() as session:
+            lost = len(self.evaluations) - len(weights.stored(session, self.evaluations.values()))
+        if lost:
+            log.warning("The weights of %d individual(s) were not kept: they learn anew.", lost)
+        if plan.trainer.dataset.fingerprint != self.run.dataset and not has_own_test:
             log.warning(
                 "The weights go on from %s. If the new test split has rows that it trained on, the "
                 "score will flatter: name unseen ones with --test.",
-                name,
+                self.run.name,
             )
 
 

@@ -15,6 +15,7 @@ from phylon.engine.pool import Pool
 from phylon.engine.progress import Callback, Progress, Watcher
 from phylon.engine.run_settings import Budget
 from phylon.errors import InputError
+from phylon.genomes.base import digest
 from phylon.names import stem_of
 from phylon.plan import Plan
 from phylon.store.evaluations import EvaluationLog
@@ -79,6 +80,7 @@ class Driver:
             settings=plan.values(),
             given=plan.given,
             environment=plan.environment(),
+            basis=plan.trainer.basis,
             status="running",
             trial_id=trial_id,
         )
@@ -122,7 +124,8 @@ class Driver:
             workers = self._workers or plan.trainer.default_workers
             self._pool.begin_run(workers, settings.snapshot_seconds)
             evaluations = EvaluationLog(store.database, store.artifacts, row.id)
-            evaluator = Evaluator(evaluations, snapshots, self._pool, row.uid)
+            scope = digest([row.uid, plan.code()])  # mended code must not meet its old failures
+            evaluator = Evaluator(evaluations, snapshots, self._pool, scope)
             parts = (settings, plan.strategy, plan.trainer)
             hooks = (on_progress, is_hopeless, self._callbacks)
             Coordinator(journal, evaluator, *parts, clock, *hooks).run()
@@ -142,8 +145,9 @@ class Driver:
 
     def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
         values = self._store.inputs_of(row) | dict(limits)
+        basis = row.basis if self._store.has_ancestors(row) else None
         try:
-            plan = Plan.make(row.trainer, values.pop("data"), values)
+            plan = Plan.make(row.trainer, values.pop("data"), values, basis=basis)
         except InputError as error:
             raise InputError(
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"

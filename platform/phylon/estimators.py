@@ -78,7 +78,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         with nullcontext(self.workspace) if self.workspace else TemporaryDirectory() as folder:
             run = evolve(data, workspace=folder, **values)
             self.summary_ = run.summary()
-            self.model_ = run._stored_model()  # bytes, so that the estimator can be pickled
+            self._model = run._stored_model()  # bytes, so that the estimator can be pickled
         self.run_name_ = run.name if self.workspace else None
         return self
 
@@ -93,7 +93,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        X, (trainer, artifact) = self._checked(X, reset=False), self.model_
+        X, (trainer, artifact) = self._checked(X, reset=False), self._model
         model = plugins.trainer_named(trainer).load_model(artifact)
         return model.outputs(X if X.ndim > 2 else _frame(X))
 
@@ -140,32 +140,31 @@ class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"Expected at least two classes, and found one class: {y[0]!r}.")
-        names, weight = self._names(), self.class_weight
+        labels, weight = self._labels(), self.class_weight
         if isinstance(weight, Mapping):
-            name_of = dict(zip(self.classes_.tolist(), names, strict=True))
-            weight = {name_of.get(label, label): each for label, each in weight.items()}
+            label_of = dict(zip(self.classes_.tolist(), labels.tolist(), strict=True))
+            weight = {label_of.get(name, name): each for name, each in weight.items()}
         fixed: dict[str, Any] = {} if weight is None else {"class_weight": weight}
-        if X.ndim == 2:  # each spelling is a class
+        if X.ndim == 2 and labels.dtype.kind == "U":  # each spelling is a class
             others = (self.settings or {}).get("categorical", ())
             others = [others] if isinstance(others, str) else others
             fixed["categorical"] = [*others, f"{TARGET} 0"]
-        return self._fit(X, np.array(names)[codes], task="classification", **fixed)
+        return self._fit(X, labels[codes], task="classification", **fixed)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        outputs = self._outputs(X)
-        # The run has the labels as text, in the order of text.
-        return outputs[:, np.argsort(np.argsort(self._names()))]
+        return self._outputs(X)[:, np.argsort(np.argsort(self._labels()))]
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def _names(self) -> list[str]:
-        """A table's reader strips its labels, which must not merge two classes or lose one."""
+    def _labels(self) -> NDArray[Any]:
+        """The classes as the run has them. Its reader strips text, which could merge two."""
+        if self.classes_.dtype.kind in "biuf":
+            return np.asarray(self.classes_)
         names = [str(each) for each in self.classes_]
-        return (
-            names if all(name and name == name.strip() for name in names) else [*map(repr, names)]
-        )
+        is_clean = all(name and name == name.strip() for name in names)
+        return np.array(names if is_clean else [*map(repr, names)])
 
 
 class PhylonRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]

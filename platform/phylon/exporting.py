@@ -10,6 +10,7 @@ from phylon.plan import PathLike
 from phylon.store.files import write_whole
 
 ENDINGS = {"python": ".py", "pt2": ".pt2", "onnx": ".onnx"}
+EDITABLE = (".py", ".safetensors")
 
 
 def export_path(output: PathLike | None, format: str | None, run: str) -> tuple[str, Path]:
@@ -44,7 +45,8 @@ def report_path(output: PathLike | None, name: str) -> Path:
 def write_all(folder: Path, files: Mapping[str, bytes], force: bool) -> list[Path]:
     for name, content in files.items():
         path = folder / name
-        if not force and path.suffix == ".py" and path.is_file() and path.read_bytes() != content:
+        is_guarded = path.suffix in EDITABLE and not force
+        if is_guarded and path.is_file() and path.read_bytes() != content:
             raise InputError(
                 f"{path} exists with other contents, which may be your edits. Choose another "
                 "--output, or replace it with --force."

@@ -18,7 +18,7 @@ from phylon.tracking import upkeep
 
 # Another command may hold a free run's lock for a moment, to see that it is free.
 LOCK_SECONDS = 2
-KINDS = ("weights", "models", "snapshots", "copies of data")
+KINDS = ("weights", "models", "snapshots", "data_copies", "free_pages")
 
 
 def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
@@ -51,6 +51,7 @@ def collect(store: Store, dry_run: bool) -> dict[str, int]:
     """Returns the bytes of each kind. A running run is left alone: it keeps its own in bounds."""
     store.mark_killed_runs()
     freed = Counter(dict.fromkeys(KINDS, 0))
+    freed["free_pages"] = store.database.free_bytes()
     # No run can start or resume during a write, so what is unneeded stays so until it is gone.
     with store.database.write() as session:
         for run in session.scalars(select(RunRow).where(RunRow.status != "running")).all():
@@ -64,7 +65,7 @@ def collect(store: Store, dry_run: bool) -> dict[str, int]:
         if dry_run:
             session.rollback()
     if not dry_run:
-        freed["unused space in the database"] = max(0, store.database.compact() - freed["weights"])
+        store.database.compact()
     return dict(freed)
 
 

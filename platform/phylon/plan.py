@@ -26,6 +26,7 @@ PathLike = str | os.PathLike[str]
 Values = Mapping[str, Any]
 
 NOTHING: Values = {}
+RESERVED = ("data", "name", "workspace", "workers", "config", "progress", "callbacks")
 RENAMED = {"metric": "fitness", "scoring": "fitness"}  # what other tools call them
 
 
@@ -39,10 +40,17 @@ class Plan:
     given: Sequence[str]  # the settings that were not left to their defaults
 
     @classmethod
-    def make(cls, trainer_name: str, data: str, given: Values, inherited: Values = NOTHING) -> Self:
+    def make(
+        cls,
+        trainer_name: str,
+        data: str,
+        given: Values,
+        inherited: Values = NOTHING,
+        basis: Values | None = None,
+    ) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
         settings, strategy, trainer_settings = check(trainer_name, given, inherited)
-        sources = Sources(data, settings.valid, settings.test)
+        sources = Sources(data, settings.valid, settings.test, basis)
         trainer = plugins.trainer_named(trainer_name)(sources, trainer_settings)
         if not isinstance(trainer.space, strategy.space_type):
             fitting = [
@@ -62,6 +70,14 @@ class Plan:
         groups = (self.settings, self.strategy, self.trainer.settings)
         return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
 
+    def code(self) -> dict[str, str | None]:
+        """A fingerprint for each setting that names the user's own code."""
+        return {
+            name: user_code.fingerprint(value)
+            for name, value in self.values().items()
+            if name in user_code.SETTINGS and user_code.is_reference(value)
+        }
+
     def environment(self) -> dict[str, Any]:
         """`jobs` changes with anything that would change the keys of the search's jobs."""
         return {
@@ -72,12 +88,7 @@ class Plan:
             "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
             **self.trainer.hardware,
             "jobs": digest(self.trainer.candidates.identity()),
-            "interface": self.trainer.interface,
-            "code": {
-                name: user_code.fingerprint(value)
-                for name, value in self.values().items()
-                if name in user_code.SETTINGS and user_code.is_reference(value)
-            },
+            "code": self.code(),
             "packages": _packages(),
         }
 
@@ -91,6 +102,12 @@ def check(
     strategy_name = trainer_type.default_strategy if asked is None else str(asked)
     strategy_type = plugins.strategy_named(strategy_name)
     groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
+    taken = {*RESERVED, *RunSettings.model_fields, *groups[-1].model_fields}
+    if strategy_type.command == "evolve" and (both := taken & strategy_type.model_fields.keys()):
+        raise InputError(
+            f"The strategy {strategy_name} has a field {min(both)!r}, and Phylon has a setting or "
+            "an argument of that name. Rename the field."
+        )
     for name in given:
         if not any(name in group.model_fields for group in groups):
             raise _unknown_setting(name, strategy_name, groups)

@@ -13,7 +13,9 @@ from phylon.errors import InputError
 from phylon.plan import PathLike, locate
 from phylon.reports import lineage, run_report, tendency
 from phylon.store import queries, views
+from phylon.store.database import workspace_folder
 from phylon.store.files import write_whole
+from phylon.store.models import RunRow
 from phylon.store.store import Store
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ class Run:
     """One run. Get it from `evolve`, `resume` or `Workspace.run`. Each reading is up to date."""
 
     def __init__(self, store: Store, name: str) -> None:
-        self._store = store
+        self._store, self._uid = store, store.run(name).uid
         self.name = name
         self.workspace: Path = store.folder
 
@@ -36,7 +38,7 @@ class Run:
     def summary(self) -> Row:
         """Its status, champion, scores and settings."""
         self._store.mark_killed_runs()
-        row = self._store.run(self.name)
+        row = self._row()
         with self._store.database.read() as session:
             return queries.summary(session, row)
 
@@ -44,12 +46,12 @@ class Run:
         """An individual, by default the champion, and all its ancestors, youngest first."""
         number = queries.checked_individual(self.summary(), individual)
         with self._store.database.read() as session:
-            return lineage.rows(session, self._store.run(self.name).id, number)
+            return lineage.rows(session, self._row().id, number)
 
     def table(self, view: str) -> "pandas.DataFrame":
         """This run's rows of a SQL view, such as `population` or `lineage`."""
         with self._store.database.read() as session:
-            return views.frame(session, view, self._store.run(self.name).name)
+            return views.frame(session, view, self._row().name)
 
     def predict(self, inputs: Any) -> list[Row]:
         """A row for each input, with its `prediction` and the probability of each class."""
@@ -57,7 +59,7 @@ class Run:
 
     def score(self, data: Any) -> dict[str, float]:
         """The trained champion's metrics on labelled data: on its test split, if it has one."""
-        source, own = _source(data), self._store.inputs_of(self._store.run(self.name))["data"]
+        source, own = _source(data), self._store.inputs_of(self._row())["data"]
         metrics = self._model().score(source)
         if isinstance(source, str) and source == own:
             log.warning(
@@ -71,7 +73,7 @@ class Run:
         self._store.mark_killed_runs()
         path = exporting.report_path(output, self.name)
         with self._store.database.read() as session:
-            page = run_report.page(session, self._store.run(self.name))
+            page = run_report.page(session, self._row())
         return exporting.write(path, page.to_bytes())
 
     def export(
@@ -85,7 +87,7 @@ class Run:
         """Write the trained champion, or another individual, as `pt2`, `onnx` or `python`.
 
         `output` is a file, whose ending can stand for the format, or a folder. Returns the files.
-        `force` replaces Python files, which may have been edited.
+        `force` replaces source and safetensors, which may have been edited.
         """
         format, path = exporting.export_path(output, format, self.name)
         model = self._model() if individual is None else self._model_of(individual)
@@ -93,7 +95,7 @@ class Run:
 
     def tendency(self) -> Row:
         """What a tendency study has found so far. `plot` is the path of its picture."""
-        row = self._store.run(self.name)
+        row = self._row()
         if row.strategy != "tendency":
             raise InputError(f"Run {self.name!r} is no tendency study: see `phylon tendency`.")
         with self._store.database.read() as session:
@@ -102,13 +104,19 @@ class Run:
         write_whole(plot, tendency.plot(found))
         return found | {"plot": str(plot)}
 
+    def _row(self) -> RunRow:
+        row = self._store.run(self.name)
+        if row.uid != self._uid:
+            raise InputError(f"Run {self.name!r} was deleted, and another has its name now.")
+        return row
+
     def _model(self) -> Model:
         trainer, content = self._stored_model()
         return plugins.trainer_named(trainer).load_model(content)
 
     def _stored_model(self) -> tuple[str, bytes]:
         """Its trainer's name, and its file."""
-        row = self._store.run(self.name)
+        row = self._row()
         with self._store.database.read() as session:
             finals = queries.finished_finals(session, row.id)
         if not finals:
@@ -122,7 +130,7 @@ class Run:
         return row.trainer, self._store.artifacts.read(str(finals[-1][1].artifact))
 
     def _model_of(self, individual: int) -> Model:
-        summary, row = self.summary(), self._store.run(self.name)
+        summary, row = self.summary(), self._row()
         number = queries.checked_individual(summary, individual)
         with self._store.database.read() as session:
             remains = queries.remains(session, row.id, number)
@@ -146,7 +154,11 @@ def located(
     run: Run | str | None, workspace: PathLike | None
 ) -> tuple[PathLike | None, str | None]:
     """A `Run` knows its workspace, and a name does not."""
-    return (run.workspace, run.name) if isinstance(run, Run) else (workspace, run)
+    if not isinstance(run, Run):
+        return workspace, run
+    if workspace is not None and workspace_folder(workspace) != run.workspace:
+        raise InputError(f"Run {run.name!r} is in {run.workspace}, and not in {workspace}.")
+    return run.workspace, run._row().name
 
 
 def _source(data: Any) -> Any:

@@ -65,11 +65,18 @@ def load(reference: str) -> Any:
 
 
 def fingerprint(reference: str) -> str | None:
-    """It changes with the source, where that can be read."""
+    """It changes with the module's source, or in a script or notebook with the definition's."""
+    found = load(reference)
     try:
-        return hashlib.sha256(inspect.getsource(load(reference)).encode()).hexdigest()[:32]
-    except (OSError, TypeError):
+        whole = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
+        source = (
+            Path(inspect.getfile(whole)).read_bytes()
+            if whole
+            else inspect.getsource(found).encode()
+        )
+    except (AttributeError, OSError, TypeError):
         return None
+    return hashlib.sha256(source).hexdigest()[:32]
 
 
 def _name_of(given: Any) -> str:

@@ -1,6 +1,7 @@
 """A workspace, and the sweeps in it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from phylon import exporting, housekeeping
@@ -9,7 +10,7 @@ from phylon.errors import InputError, unknown
 from phylon.names import composed
 from phylon.plan import PathLike
 from phylon.reports import comparison
-from phylon.run import Run
+from phylon.run import Run, located
 from phylon.store import queries
 from phylon.store.database import workspace_folder
 from phylon.store.store import Store
@@ -93,22 +94,22 @@ class Workspace:
             names.append(column if seen[column] == 1 else f"{column}_{seen[column]}")
         return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def report(self, *names: str, output: PathLike | None = None) -> Path:
+    def report(self, *runs: Run | Sweep | str, output: PathLike | None = None) -> Path:
         """Write the HTML page of a run or a sweep, or one that compares several runs."""
-        names = tuple(dict.fromkeys(map(composed, names)))
+        names = self._names(runs)
         if not names:
             raise InputError("Expected the name of a run or a sweep, or of several runs.")
         if len(names) == 1:
             is_sweep = self._store.has_sweep(names[0]) and not self._store.has_run(names[0])
             return (self.sweep if is_sweep else self.run)(names[0]).report(output)
         self._store.mark_killed_runs()
-        path, runs = exporting.report_path(output, "comparison"), [*map(self._store.run, names)]
+        path, rows = exporting.report_path(output, "comparison"), [*map(self._store.run, names)]
         with self._store.database.read() as session:
-            return exporting.write(path, comparison.of_runs(session, runs).to_bytes())
+            return exporting.write(path, comparison.of_runs(session, rows).to_bytes())
 
-    def delete(self, *names: str, dry_run: bool = False) -> list[str]:
+    def delete(self, *runs: Run | Sweep | str, dry_run: bool = False) -> list[str]:
         """Delete runs, and sweeps with their runs: all or none. Returns the runs' names."""
-        return housekeeping.delete(self._store, names, dry_run)
+        return housekeeping.delete(self._store, self._names(runs), dry_run)
 
     def gc(self, *, dry_run: bool = False) -> dict[str, int]:
         """Drop what no champion or resumable run needs. Returns the bytes of each kind."""
@@ -117,3 +118,9 @@ class Workspace:
     def ui(self, *, host: str = "127.0.0.1", port: int | None = None) -> None:
         """Print the link to the runs in the MLflow UI, and serve it until interrupted."""
         ui.serve(self._store, host, port)
+
+    def _names(self, runs: Sequence[Run | Sweep | str]) -> list[str]:
+        names = (
+            each.name if isinstance(each, Sweep) else located(each, self.path)[1] for each in runs
+        )
+        return list(dict.fromkeys(map(composed, names)))

@@ -4,7 +4,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import phylon
-from helpers import history, query
+from helpers import history, orders, query
 
 TOY = {"population": 6, "generations": 4, "mlflow": False, "elitism": 0.5}
 
@@ -98,3 +98,20 @@ def test_bad_starts(first, command, arguments, message):
     done = command("evolve", *arguments.split(), "--workspace", first.workspace)
     assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
     assert query(first.workspace, "SELECT name FROM runs") == [("first",)]
+
+
+def test_inherited_weights_compute_the_same_on_rows_of_another_scale(workspace):
+    frame, options = orders(300).drop(columns="band"), {"mlflow": False, "workspace": workspace}
+    first = phylon.evolve(frame, target="cost", population=3, generations=9, **options)
+    some = frame[(frame.shop == "Rye") & (frame.cost > 35)].dropna().iloc[:, ::-1]
+    run = phylon.evolve(some, from_run=first, generations=1, learning_rate=1e-12, final_epochs=1)
+    assert run.score(frame) == pytest.approx(first.score(frame), rel=1e-4)
+    assert phylon.resume(run, generations=2).summary()["generations"] == 2
+
+    same = phylon.train(first, epochs=1)
+    assert same.table("runs").dataset[0] == first.table("runs").dataset[0]
+    for changed in ({"target": "stamp"}, {"drop": "shop"}, {"scaling": "unit"}):
+        with pytest.raises(
+            phylon.InputError, match=f"setting '{next(iter(changed))}' would change"
+        ):
+            phylon.evolve(from_run=first, **changed)

@@ -50,3 +50,13 @@ def test_a_fit_on_images_stays_in_a_workspace_as_a_run(workspace):
     summary = phylon.Workspace(workspace).run(estimator.run_name_).summary()
     assert summary["data_description"].startswith("179 training, 21 validation and 0 test images")
     assert estimator.score(*stripes(30, seed=1)) > 0.9
+
+
+def recall(candidate):
+    return np.mean(candidate.predicted[candidate.actual == 10] == 10)
+
+
+def test_a_fitness_function_sees_the_labels_as_they_were_given():
+    X, y = np.repeat(np.eye(2), 12, axis=0), np.repeat([2, 10], 12)
+    fitted = PhylonClassifier(generations=1, fitness=recall, class_weight={10: 2}).fit(X, y)
+    assert fitted.summary_["valid"]["fitness"] == 1

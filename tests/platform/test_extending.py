@@ -28,6 +28,12 @@ from sweep_files import toy_sweep
 
 EXAMPLES = ROOT / "examples"
 CLIMB, MISSES = f"{EXAMPLES}/hill_climb.py:HillClimb", f"{EXAMPLES}/costly_misses.py:fitness"
+CLASH = """
+from phylon.extending import Strategy
+class Mine(Strategy):
+    patience: int = 1
+    def step(self, state, search): ...
+"""
 QUICK = {"mlflow": False, "generations": 5, "population": 3, "final_epochs": 2}
 
 
@@ -155,6 +161,7 @@ def test_a_sweep_takes_a_strategy_and_a_range_of_its_settings(workspace):
         ("def score(", {"fitness": "mine.py:score"}, "SyntaxError"),
         ("score = 1", {"fitness": "mine.py:score"}, "expected a function"),
         ("", {"fitness": lambda candidate: 0}, "no name by which a resume could find it"),
+        (CLASH, {"strategy": "mine.py:Mine"}, "has a field 'patience'"),
         ("", {"fitness": "mae"}, "Unknown fitness for classification"),
         ("", {"metric": "auc"}, "Did you mean 'fitness'"),
     ],
@@ -171,6 +178,8 @@ def test_bad_code_is_refused_before_a_run_starts(workspace, source, settings, me
     [
         ("members", "must return Generation"),
         ("Generation(founders(search, 1), 0)", "must return Generation"),
+        ("search.birth(members[0].individual.genome, 'x', {'p': members[0]})", "member.individual"),
+        ("search.birth((members[0].individual.genome, []), 'x')", "return a pair"),
         ("Generation(members, {1, 2})", "state must go to JSON and back"),
     ],
 )
@@ -185,3 +194,9 @@ class Mine(Strategy):
     with pytest.raises(phylon.PhylonError, match=message):
         phylon.evolve("toy", strategy="mine.py:Mine", workspace=workspace, mlflow=False)
     assert count(workspace, "generations") == 0
+
+
+def test_a_fitness_with_no_value_on_the_test_split_costs_no_model(workspace):
+    Path("mine.py").write_text("def f(c):\n    return 1 if len(c.actual) != 30 else float('nan')")
+    summary = phylon.evolve("iris", fitness="mine.py:f", workspace=workspace, **QUICK).summary()
+    assert (summary["valid"]["fitness"], "fitness" in summary["test"]) == (1, False)

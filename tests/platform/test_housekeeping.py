@@ -80,7 +80,7 @@ def test_an_ancestor_goes_only_with_its_descendants(workspace, command):
 
 def test_nothing_that_a_running_run_may_need_is_removed(workspace):
     phylon.evolve("toy", name="old", workspace=workspace, **TOY)
-    opened, orphan = phylon.Workspace(workspace), workspace / "artifacts" / "just-written"
+    opened, orphan = phylon.Workspace(workspace), workspace / "artifacts" / ("f" * 64)
 
     def meddle(progress):
         for name, message in (("new", "is running. Stop it"), ("old", "may be using its results")):
@@ -135,19 +135,21 @@ def test_gc_keeps_what_a_resume_needs_and_repeats_no_job(new_workspace):
     assert count(broken, "evaluations") == count(unbroken, "evaluations")
 
 
-def test_gc_drops_superseded_models_and_litter_and_shrinks_the_file(workspace, command):
+def test_gc_drops_superseded_models_and_litter_and_shrinks_the_file(workspace, command, caplog):
     run = phylon.evolve("wine", name="run", workspace=workspace, **TABLE | {"generations": 2})
     phylon.resume(run, generations=60)
-    (workspace / "snapshots" / "gone").mkdir(parents=True)
-    (workspace / "snapshots" / "gone" / "key").write_text("x")
+    for path in (f"snapshots/{'c' * 32}/key", "snapshots/mine.csv", "artifacts/mine/model.pkl"):
+        (workspace / path).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / path).write_text("x")
     for name, age in (("a" * 32, 7200), ("b" * 32, 0), ("mine", 7200)):
         (folder := workspace / "data" / name).mkdir(parents=True)
         os.utime(folder, (folder.stat().st_mtime - age,) * 2)
     before, pages = run.predict("wine"), query(workspace, "PRAGMA page_count")
-    assert len(files(workspace, "artifacts")) == 2
+    assert len(files(workspace, "artifacts")) == 3
 
-    assert command("gc", "--workspace", workspace).exit_code == 0
-    assert (len(files(workspace, "artifacts")), files(workspace, "snapshots")) == (1, [])
+    assert phylon.Workspace(workspace).gc()["snapshots"] == 1
+    assert (len(files(workspace, "artifacts")), files(workspace, "snapshots")) == (2, ["mine.csv"])
+    assert (workspace / "artifacts/mine/model.pkl").exists()
     assert files(workspace, "data") == ["b" * 32, "mine"]
     assert query(workspace, "PRAGMA page_count") < pages
     assert run.predict("wine") == before
@@ -157,6 +159,8 @@ def test_gc_drops_superseded_models_and_litter_and_shrinks_the_file(workspace, c
     again = phylon.train(run, individual=7)
     assert again.summary()["test"]["accuracy"] > 0.85
     assert again.export("seven")[0] == Path("seven/model.py")
+    assert "were not kept" in caplog.text
+    assert command("gc", "--workspace", workspace).stderr.startswith("Freed ")
 
 
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
@@ -202,4 +206,15 @@ def test_a_workspace_that_moved_alone_finds_its_data_where_it_was(workspace):
     orders(80).to_csv("orders.csv", index=False)
     phylon.evolve("orders.csv", target="band", workspace="here", **TABLE | {"generations": 2})
     shutil.move("here", workspace / "there")
+    (workspace / "orders.csv").write_text("another file of that name")
     assert phylon.resume(workspace=workspace / "there", generations=3).summary()["generations"] == 3
+
+
+def test_a_run_stays_in_its_workspace_and_is_not_mistaken_for_its_successor(workspace):
+    run = phylon.evolve("toy", workspace=workspace, **TOY)
+    with pytest.raises(phylon.InputError, match="and not in elsewhere"):
+        phylon.evolve(from_run=run, workspace="elsewhere")
+    phylon.Workspace(workspace).delete(run)
+    assert phylon.evolve("toy", workspace=workspace, **TOY).name == run.name
+    with pytest.raises(phylon.InputError, match="was deleted"):
+        run.summary()

@@ -2,8 +2,9 @@
 
 import math
 import pickle
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -60,7 +61,7 @@ class Judge:
     fitness: str
     classes: Sequence[Any]
     weighting: Literal["balanced"] | tuple[float, ...] | None
-    shipped: bytes | None = None  # a function of a script or notebook, which workers cannot import
+    shipped: bytes | None = None  # a script's or notebook's function, which no worker can import
 
     @classmethod
     def of(cls, settings: Objective, classes: Sequence[Any]) -> "Judge":
@@ -71,12 +72,21 @@ class Judge:
             raise unknown(f"fitness for {task}:", judge.fitness, known)
         if judge.is_own and not callable(judge._function):
             raise InputError(f"{judge.fitness}: expected a function of a candidate.")
-        if judge.fitness.startswith(f"{user_code.MAIN}:"):
-            return replace(judge, shipped=cloudpickle.dumps(judge._function))
         return judge
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Judge, (self.fitness, self.classes, self.weighting, self.shipped)
+        is_in_main = self.fitness.startswith(f"{user_code.MAIN}:")
+        shipped = cloudpickle.dumps(self._function) if is_in_main else None
+        return Judge, (self.fitness, self.classes, self.weighting, shipped)
+
+    def check_travels(self) -> None:
+        try:
+            pickle.dumps(self)
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"{self.fitness} must be sent to the workers, with the globals that it uses: "
+                f"{error}. Move it to a file of its own, which they can import."
+            ) from None
 
     @property
     def is_own(self) -> bool:
@@ -117,7 +127,12 @@ class Judge:
         try:
             return {**metrics, self.metric: float(value)}
         except (TypeError, ValueError):
-            raise PhylonError(f"{self.fitness} must return a number, and gave {value!r}.") from None
+            found = reprlib.repr(value)
+            raise PhylonError(f"{self.fitness} must return a number, and gave {found}.") from None
+
+    def reported(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """For the test split, on which a user's function may have no value without any harm."""
+        return {name: each for name, each in metrics.items() if name != OWN or math.isfinite(each)}
 
     def rank(self, metrics: Mapping[str, float]) -> float:
         return self._sign * metrics.get(self.metric, math.nan)

@@ -188,8 +188,8 @@ class Coordinator:
         [evaluation] = self._evaluator.evaluate(self._trainer.final, [job], on_tick)
         if evaluation.error:
             raise PhylonError(
-                f"The final training failed: {evaluation.error}. A new run with other `final_` "
-                "settings finds this search's evaluations in the cache."
+                f"The final training failed: {evaluation.error}. `phylon train` tries the champion "
+                "again, with the settings that you give it."
             )
         self._journal.finish_final(evaluation, self._clock.seconds)
 

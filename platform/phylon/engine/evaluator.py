@@ -20,13 +20,13 @@ OnTick = Callable[[float], None]
 
 class Evaluator:
     def __init__(
-        self, log: EvaluationLog, snapshots: Snapshots, executor: Executor, run_uid: str
+        self, log: EvaluationLog, snapshots: Snapshots, executor: Executor, scope: str
     ) -> None:
         self._log, self._snapshots, self._executor = log, snapshots, executor
-        self._run_uid = run_uid
+        self._scope = scope  # within which a private runner's results are reused
 
     def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
-        identity = digest(runner.identity()) + (self._run_uid if runner.is_private else "")
+        identity = digest(runner.identity()) + (self._scope if runner.is_private else "")
         keys = [_key(identity, job) for job in jobs]
         found = self._log.cached(keys)
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
@@ -92,10 +92,11 @@ def _checked(outcome: Outcome) -> Outcome:
     numbers += [value for epoch in outcome.curve for value in epoch.values()]
     if outcome.failure is None and all(n is not None and math.isfinite(n) for n in numbers):
         return outcome
+    what = "fitness" if math.isfinite(outcome.metrics.get("loss", math.nan)) else "result"
     return Outcome(
         outcome.key,
         outcome.seconds,
         params=outcome.params,
         failure=outcome.failure or Failure.DIVERGED,
-        error=outcome.error or "the result was not a finite number",
+        error=outcome.error or f"the {what} was not a finite number",
     )

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from itertools import cycle, islice
 from random import Random
@@ -83,6 +83,7 @@ class Member:
 class Generation(Generic[State]):
     members: Sequence[Member]
     state: State
+    _: KW_ONLY
     phase: str | None = None  # for the `generations` view
     contenders: Sequence[Member] | None = None  # who may become champion, if not every member
     is_last: bool = False  # the method has come to its own end

@@ -39,8 +39,21 @@ class Step:
         parents: Mapping[str, Individual] | None = None,
         changes: Sequence[Change] = (),
     ) -> Individual:
+        if not isinstance(genome, Genome):
+            raise PhylonError(
+                f"search.birth expected a genome, found {type(genome).__name__}. `mutate` and "
+                "`cross` return a pair: the genome, and its changes."
+            )
+        roles = {} if parents is None else parents
+        if not isinstance(roles, Mapping) or not all(
+            isinstance(p, Individual) for p in roles.values()
+        ):
+            raise PhylonError(
+                'search.birth expected parents such as {"parent": member.individual}, found '
+                f"{reprlib.repr(parents)}."
+            )
         individual = Individual(self._last.individuals + len(self.births), genome, self.generation)
-        self.births.append(Birth(individual, operator, dict(parents or {}), tuple(changes)))
+        self.births.append(Birth(individual, operator, dict(roles), tuple(changes)))
         return individual
 
     def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:

@@ -23,6 +23,7 @@ class Sources:
     data: str
     valid: str | None = None
     test: str | None = None
+    basis: Mapping[str, Any] | None = None  # that of the run from which this one starts
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,8 @@ class Trainer(ABC):
     space: Loader
     default_workers: int
     hardware: Mapping[str, str] = {}  # recorded with the run
-    interface: str | None = None  # weights carry over only between data with the same one
+    # If weights carry over to other runs: how it read the data, as JSON, for those to read alike.
+    basis: Mapping[str, Any] | None = None
     # Validation metrics that can be compared across settings, and whether higher is better.
     objectives: Mapping[str, bool] = {"accuracy": True, "balanced_accuracy": True, "loss": False}
 

@@ -80,15 +80,19 @@ class Database:
         with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
 
-    def compact(self) -> int:
-        """Hand the pages of deleted rows back to the file system, and return their bytes."""
-        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    def free_bytes(self) -> int:
+        """Of the pages that deleted rows have left. New rows use them."""
+        _, [(size,)] = self.query(
+            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        )
+        return int(size)
+
+    def compact(self) -> None:
+        """Hand the free pages back to the file system."""
         with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
-            [(before,)] = connection.execute(size)
             connection.execute("VACUUM")
             connection.execute("PRAGMA busy_timeout = 0")  # a reader only puts the rest off
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            return int(before - connection.execute(size).fetchone()[0])
 
     def query(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
         """Run a user's statement on a connection that can change nothing."""

@@ -14,6 +14,7 @@ from phylon.store.models import EvaluationRow, FinalRow, MemberRow, RunRow, Swee
 
 # A run copies its data before it is in the database, and reading that can take a while.
 DATA_GRACE_SECONDS = 3600
+HEX = "[0-9a-f]"
 
 
 def needed_weights(session: Session, run: RunRow) -> set[int]:
@@ -26,16 +27,16 @@ def unneeded_files(session: Session, folder: Path) -> Iterator[tuple[str, Path]]
     starts = [r.started_at.replace(tzinfo=UTC).timestamp() for r in runs if r.status == "running"]
     since = min([*starts, time.time()]) - 2 * bool(starts)  # some file systems round times
     models = {name for run in runs for name in _needed_models(session, run)}
-    for path in sorted(folder.glob("artifacts/*")):
+    for path in _ours(folder / "artifacts", HEX * 64, f"{HEX * 32}.partial"):
         if path.name not in models and path.stat().st_mtime <= since:
             yield "models", path
     unfinished = {run.uid for run in runs if run.status != "finished"}
-    for path in sorted(folder.glob("snapshots/*")):
+    for path in _ours(folder / "snapshots", HEX * 32):
         if path.name not in unfinished:
             yield "snapshots", path
     for path in unused_data(session, folder):
         if path.stat().st_mtime < time.time() - DATA_GRACE_SECONDS:
-            yield "copies of data", path
+            yield "data_copies", path
 
 
 def unused_data(session: Session, folder: Path) -> list[Path]:
@@ -43,8 +44,12 @@ def unused_data(session: Session, folder: Path) -> list[Path]:
     stored = [*session.execute(select(RunRow.data, RunRow.settings))]
     stored += session.execute(select(SweepRow.name, SweepRow.definition))
     mentioned = json.dumps([list(row) for row in stored])
-    copies = sorted(folder.glob("data/" + "[0-9a-f]" * 32))
-    return [path for path in copies if path.name not in mentioned]
+    return [path for path in _ours(folder / "data", HEX * 32) if path.name not in mentioned]
+
+
+def _ours(folder: Path, *patterns: str) -> list[Path]:
+    """A workspace may be a folder of the user's, with an `artifacts` or a `data` of their own."""
+    return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
 def _needed_models(session: Session, run: RunRow) -> set[str]:

@@ -137,6 +137,7 @@ class RunRow(Base):
     given: Mapped[Any] = mapped_column(Json, nullable=False)  # the names of those not left to us
     environment: Mapped[Any] = mapped_column(Json, nullable=False)
     terminals: Mapped[Any] = mapped_column(Json, nullable=False)  # names of inputs and outputs
+    basis: Mapped[Any] = mapped_column(Json, nullable=False)  # the trainer's
     status: Mapped[str]
     stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening
     error: Mapped[str | None]

@@ -29,4 +29,6 @@ def _moved(path: str, home: str, folder: Path) -> str:
     if Path(path).anchor != Path(home).anchor:  # a name, or another drive
         return path
     beside = (folder / os.path.relpath(path, home)).resolve()
-    return str(beside) if Path(path).is_relative_to(home) or beside.exists() else path
+    stayed_behind = Path(path).exists() and not Path(home).exists()
+    has_moved = Path(path).is_relative_to(home) or (beside.exists() and not stayed_behind)
+    return str(beside) if has_moved else path

@@ -64,14 +64,15 @@ class Store:
                     "that run with `phylon resume`."
                 )
             run.name = run.name or next(n for i in count(1) if (n := f"{stem}-{i}") not in names)
-            session.merge(
-                DatasetRow(
-                    fingerprint=run.dataset,
-                    description=dataset.description,
-                    fingerprints=dataset.fingerprints,
-                    split=dataset.split,
+            if not session.get(DatasetRow, run.dataset):
+                session.add(
+                    DatasetRow(
+                        fingerprint=run.dataset,
+                        description=dataset.description,
+                        fingerprints=dataset.fingerprints,
+                        split=dataset.split,
+                    )
                 )
-            )
             session.flush()
             session.add(run)
             session.flush()
@@ -87,12 +88,16 @@ class Store:
             run = session.scalar(select(RunRow).where(RunRow.name == name))
             if run is None and self.has_sweep(name):
                 raise InputError(
-                    f"{name!r} is a sweep, and no run. `phylon sweep FILE.toml` continues it, and "
-                    "`phylon show` names its best run."
+                    f"{name!r} is a sweep, and no run. `phylon show` names its best run, and "
+                    "`phylon sweep FILE.toml` continues it."
                 )
             if run is None:
                 raise unknown("run", name, _names(session))
             return run
+
+    def has_ancestors(self, run: RunRow) -> bool:
+        with self.database.read() as session:
+            return session.scalar(select(AncestorRow).filter_by(run_id=run.id).limit(1)) is not None
 
     def has_sweep(self, name: str) -> bool:
         with self.database.read() as session:

@@ -85,7 +85,7 @@ class Greedy(Strategy[State]):
         [evaluation] = search.evaluate([job])
         members = [Member(learner, evaluation)]
         if evaluation.fitness is None:
-            return Generation(members, state, "learning", is_last=True)
+            return Generation(members, state, phase="learning", is_last=True)
         train, valid = evaluation.metrics["train_loss"], evaluation.metrics["loss"]
         overfits = state.losses is not None and train < state.losses[0] and valid >= state.losses[1]
         is_full = not space.can_grow(wiring)
@@ -99,7 +99,7 @@ class Greedy(Strategy[State]):
         )
         is_spent = state.phases >= self.phases or state.stale >= self.stale_phases
         return Generation(
-            members, state, "learning", is_last=is_spent or (is_full and not self.pruning)
+            members, state, phase="learning", is_last=is_spent or (is_full and not self.pruning)
         )
 
     def _evolve(
@@ -130,7 +130,11 @@ class Greedy(Strategy[State]):
         # Scores on a sample cannot be compared with a learner's, so none of these can be champion.
         all_failed = all(member.rank == -math.inf for member in members)
         return Generation(
-            members, state.model_copy(update=after), state.phase, contenders=(), is_last=all_failed
+            members,
+            state.model_copy(update=after),
+            phase=state.phase,
+            contenders=(),
+            is_last=all_failed,
         )
 
     def _ranked(self, search: Search) -> list[Member]:

@@ -196,3 +196,27 @@ def test_force_replaces_an_edited_module(tables):
     Path("mine.py").write_text("mine")
     tables.run("cost").export("mine.py", force=True)
     assert len(Path("mine.py").read_text().splitlines()) in range(40, 80)
+
+
+def test_categories_mean_the_same_after_pandas_has_read_them(workspace):
+    rows = [f"{code},{pain}" for code in ("001", "1.50", "010") for pain in ("None", "mild")]
+    table = [f"{row},{n},{at**2}" for at, row in enumerate([*rows, "A1,mild"]) for n in range(2, 9)]
+    Path("train.csv").write_text("\n".join(["code,pain,n,target", *table]))
+    Path("new.csv").write_text("\n".join(["code,pain,n", *(f"{row},3" for row in rows)]))
+    options = {"categorical": "code", "generations": 1, "mlflow": False, "workspace": workspace}
+    run = phylon.evolve("train.csv", **options)
+    run.export("out")
+    network, reader = runpy.run_path("out/model.py")["load"](), runpy.run_path("out/model_io.py")
+    expected, frame = run.predict("new.csv"), pd.read_csv("new.csv")
+    assert len({row["prediction"] for row in expected}) == 6
+    assert (frame.code.dtype, frame.pain.isna().sum()) == (float, 3)
+    assert reader["answers"](network(torch.from_numpy(reader["prepare"](frame)))) == close_to(
+        expected
+    )
+    assert [row["prediction"] for row in run.predict(frame)] == [
+        row["prediction"] for row in expected
+    ]
+
+    Path("out/model.safetensors").write_text("tuned")
+    with pytest.raises(phylon.InputError, match="may be your edits"):
+        run.export("out")

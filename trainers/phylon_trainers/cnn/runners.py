@@ -160,7 +160,9 @@ class FinalRunner(CnnRunner):
         model, outcome = self._train(task, recipe, report)
         if test := self._tensors.get("test"):
             metrics = score(logits_of(model.network, test.images), test.labels)
-            outcome = replace(outcome, test=self._completed(model, metrics, "test"))
+            outcome = replace(
+                outcome, test=self.judge.reported(self._completed(model, metrics, "test"))
+            )
         split = "test" if test else "valid"
         answers = self._answers(model, split).digest(split)
         return replace(outcome, answers=answers, artifact=model.to_bytes())

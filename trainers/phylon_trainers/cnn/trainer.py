@@ -48,6 +48,7 @@ class CnnTrainer(Trainer):
             }
 
         judge = Judge.of(settings, data.train.classes)
+        judge.check_travels()
         self.objectives, common = judge.objectives, (space, Inputs.fit(data.train), judge)
         self.candidates = CandidateRunner(
             *common,

@@ -169,12 +169,13 @@ class FinalRunner(GraphRunner):
         model = self._model(wiring.with_weights(state["best"]))
         metrics = self._metrics(model.wiring, self.data["valid"])
         shown = "test" if "test" in self.data else "valid"
+        test = self._metrics(model.wiring, self.data["test"]) if shown == "test" else {}
         return Outcome(
             task.key,
             fitness=self.judge.rank(metrics),
             params=len(wiring.active),
             metrics=metrics,
-            test=self._metrics(model.wiring, self.data["test"]) if shown == "test" else {},
+            test=self.judge.reported(test),
             answers=model.answers(self.data[shown]).digest(shown),
             curve=[
                 {"epoch": epoch, "train_loss": train_loss, "valid_loss": valid_loss}

@@ -6,14 +6,13 @@ from pydantic import Field, model_validator
 
 from phylon.engine.trainer import Dataset, Sources, Trainer
 from phylon.errors import InputError
-from phylon.genomes.base import digest
 from phylon.genomes.node_space import NodeChoices, NodeSpace
 from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
 from phylon_trainers.graph.runners import FinalRunner, PaceRunner, SearchRunner, fingerprint
 from phylon_trainers.objective import Judge, Objective
-from phylon_trainers.tables import dataset, sources
+from phylon_trainers.tables import basis, dataset, sources
 from phylon_trainers.tables.settings import TableSettings
 
 DENSE_NODES, MOST_ADDED = 48, 5000
@@ -90,7 +89,7 @@ class GraphTrainer(Trainer):
         names = schema.classes or [target.name for target in schema.targets]
         terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
         self.dataset = Dataset(table.description, fingerprints, table.held_out, terminals)
-        self.interface = digest([schema.feature_names, schema.class_keys, outputs])
+        self.basis = basis.of(schema, settings)
         self.objectives = judge.objectives
         # A ReLU output that starts below zero would never learn.
         self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
@@ -99,6 +98,8 @@ class GraphTrainer(Trainer):
         unseen = {split: data[split] for split in ("train", "valid")}
         self.candidates, self.pace = SearchRunner(*common, unseen), PaceRunner(*common, unseen)
         self.final = FinalRunner(*common, data, len(data["train"].features) < WORKER_ROWS)
+        if not self.final.in_process:
+            judge.check_travels()
 
     @classmethod
     def accepts(cls, source: str) -> bool:

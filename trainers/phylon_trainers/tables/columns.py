@@ -85,7 +85,7 @@ class Column(BaseModel, frozen=True):
     def encode(self, parsed: pd.Series) -> NDArray[Any]:
         """A gap or an unseen category sets none of a category's features."""
         if self.kind == "category":
-            codes: NDArray[np.intp] = pd.Index(self.levels, dtype="str").get_indexer(parsed)
+            codes = values.positions(parsed, self.levels)
             return np.eye(len(self.levels) + 1, len(self.levels), dtype=np.float32)[codes]
         found = parsed.fillna(self.fill).to_numpy(float)
         features = [(found - self.centre) / self.scale]

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from phylon.engine.trainer import Sources
 from phylon.errors import InputError
-from phylon_trainers.tables import sources, splits, values
+from phylon_trainers.tables import basis, sources, splits, values
 from phylon_trainers.tables.columns import MAX_CATEGORIES, Column, reason_to_leave_out
+from phylon_trainers.tables.description import describe
 from phylon_trainers.tables.schema import Schema, with_targets
 from phylon_trainers.tables.settings import TableSettings
 from phylon_trainers.tables.sources import Table
@@ -37,7 +38,36 @@ class TableData:
 
 def read(given: Sources, settings: TableSettings) -> TableData:
     table = sources.read(given.data, settings.header)
-    cells = [own for _, own in table.cells.drop(columns=_named(table, settings.drop)).items()]
+    if given.basis:
+        schema, parsed = basis.adopt(given.basis, table, settings)
+        target, is_class = schema.targets[0], bool(schema.classes)
+        parts = _split(table, parsed, target, is_class, given, settings, schema.decimal)
+        left_out = dict.fromkeys(schema.unused, "as in the first run")
+    else:
+        schema, parsed, parts, left_out = _understood(table, given, settings)
+    count = len(schema.feature_names)
+    if not 0 < count <= MAX_FEATURES or count * len(parsed) > 5 * MAX_CELLS:
+        raise InputError(
+            f"{table.where}: its columns make {count:,} features. Expected 1 to {MAX_FEATURES:,}, "
+            f"and {5 * MAX_CELLS:,} values in all. --drop columns with many categories."
+        )
+    for split, source in (("valid", given.valid), ("test", given.test)):
+        if source:
+            parts[split] = schema.read(source, labelled=True)
+    held_out = {s: sorted(parts[s].index.tolist()) for s in sorted(parts) if s != "train"}
+    encoded = {s: (schema.features(rows), schema.wanted(rows)) for s, rows in parts.items()}
+    if given.valid or given.test:
+        _refuse_overlap(parts)
+    encoded.setdefault("valid", encoded["train"])
+    description = describe(schema, parts, left_out, len(table) - len(parsed), given, settings)
+    return TableData(schema, encoded, held_out, description)
+
+
+def _understood(
+    table: Table, given: Sources, settings: TableSettings
+) -> tuple[Schema, pd.DataFrame, dict[str, pd.DataFrame], dict[str, str]]:
+    """The schema, the parsed rows, their splits, and why each other column is left out."""
+    cells = [own for _, own in table.cells.drop(columns=table.columns(settings.drop)).items()]
     decimal = settings.decimal or values.decimal_mark(cells, table.where, None, table.separator)
     targets, parsed = _targets(table, settings, decimal)
     inputs, left_out = _inputs(table, settings, decimal, parsed)
@@ -58,41 +88,17 @@ def read(given: Sources, settings: TableSettings) -> TableData:
         classes=tuple(classes.values()),
         class_keys=tuple(classes),
     )
-    count = len(schema.feature_names)
-    if not 0 < count <= MAX_FEATURES or count * len(parsed) > 5 * MAX_CELLS:
-        raise InputError(
-            f"{table.where}: its columns make {count:,} features. Expected 1 to {MAX_FEATURES:,}, "
-            f"and {5 * MAX_CELLS:,} values in all. --drop columns with many categories."
-        )
-    for split, source in (("valid", given.valid), ("test", given.test)):
-        if source:
-            parts[split] = schema.read(source, labelled=True)
-    held_out = {s: sorted(parts[s].index.tolist()) for s in sorted(parts) if s != "train"}
-    encoded = {s: (schema.features(rows), schema.wanted(rows)) for s, rows in parts.items()}
-    if given.valid or given.test:
-        _refuse_overlap(parts)
-    encoded.setdefault("valid", encoded["train"])
-    description = _describe(schema, parts, left_out, len(table) - len(parsed), given, settings)
-    return TableData(schema, encoded, held_out, description)
-
-
-def _named(table: Table, asked: Sequence[str]) -> list[str]:
-    """`a,b` is two columns, unless a column has that very name."""
-    known = set(map(values.key, table.cells.columns))
-    parts = [
-        p for each in asked for p in ([each] if values.key(each) in known else each.split(","))
-    ]
-    return list(dict.fromkeys(table.column(part.strip()) for part in parts))
+    return schema, parsed, parts, left_out
 
 
 def _targets(
     table: Table, settings: TableSettings, decimal: Decimal
 ) -> tuple[tuple[Column, ...], pd.DataFrame]:
     usual = [name for name in table.cells if re.fullmatch(r"target(_\d+)?", name)]
-    names = _named(table, settings.target) or (["target"] if "target" in usual else usual)
+    names = table.columns(settings.target) or (["target"] if "target" in usual else usual)
     if not names:
         raise InputError(f"Name the column to predict with --target. {table.listing()}")
-    codes = _named(table, settings.categorical)
+    codes = table.columns(settings.categorical)
     targets = tuple(
         Column(name=name, kind="label")
         if name in codes
@@ -124,10 +130,10 @@ def _inputs(
     table: Table, settings: TableSettings, decimal: Decimal, parsed: pd.DataFrame
 ) -> tuple[list[Column], dict[str, str]]:
     """The columns to use, which are added to `parsed`, and why each other one is left out."""
-    left_out = dict.fromkeys(_named(table, settings.drop), "dropped")
+    left_out = dict.fromkeys(table.columns(settings.drop), "dropped")
     if by := settings.group_by or settings.time_by:
         left_out[table.column(by)] = "splits the rows"
-    codes, kept = _named(table, settings.categorical), _named(table, settings.keep)
+    codes, kept = table.columns(settings.categorical), table.columns(settings.keep)
     names = [name for name in table.cells if name not in left_out and name not in parsed]
     inputs, found = [], {}
     for name in names:
@@ -250,30 +256,3 @@ def _refuse_overlap(parts: Mapping[str, pd.DataFrame]) -> None:
             raise InputError(f"Every {split} row is in another split too. Give it rows of its own.")
         if repeats:
             log.warning("%d of the %d %s rows are in another split too.", repeats, len(own), split)
-
-
-def _describe(
-    schema: Schema,
-    parts: Mapping[str, pd.DataFrame],
-    left_out: Mapping[str, str],
-    unlabelled: int,
-    given: Sources,
-    settings: TableSettings,
-) -> str:
-    sizes = "{:,} training, {:,} validation and {:,} test rows"
-    rows = sizes.format(*(len(parts.get(split, ())) for split in ("train", "valid", "test")))
-    if given.data in sources.CURVES:
-        rows = "100 points, which serve for training, validation and test alike"
-    elif by := settings.group_by or settings.time_by:
-        rows += f", split by {by}"
-    rows += f"; {unlabelled:,} more had no target" if unlabelled else ""
-    task = f"regression of {', '.join(target.name for target in schema.targets)}"
-    if schema.classes:
-        task = (
-            f"classification of {schema.targets[0].name} into {', '.join(map(str, schema.classes))}"
-        )
-    lines = {"task": task + ("" if schema.has_header else "; no header, so columns count from 0")}
-    for kind in ("number", "boolean", "date", "category"):
-        lines[f"{kind} columns"] = ", ".join(c.name for c in schema.inputs if c.kind == kind)
-    lines["left out"] = ", ".join(f"{name} ({reason})" for name, reason in left_out.items())
-    return rows + "".join(f"\n  {label}: {text}" for label, text in lines.items() if text)

@@ -1,5 +1,6 @@
 """From raw rows to what an exported network takes. It is copied into exports."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
-from phylon_trainers.tables.values import decimal_mark, key, parse, typed
+from phylon_trainers.tables.values import (
+    as_frame,
+    decimal_mark,
+    key,
+    parse,
+    positions,
+    typed,
+    warn_of_unseen,
+)
 
 
 def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
@@ -17,8 +26,9 @@ def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
     Gives a column for each of `columns`: a number, 0 or 1 for a boolean, days since 1970 for a
     date, or a category's position in its `levels`. NaN is a gap or an unseen category.
     """
-    is_one_row = isinstance(raw, Mapping) and all(np.ndim(cell) == 0 for cell in raw.values())
-    frame = pd.DataFrame([raw] if is_one_row else raw).infer_objects()
+    if isinstance(raw, str | os.PathLike):
+        raise InputError("Expected rows, as from pd.read_csv(path, dtype=str), and found a path.")
+    frame = as_frame(raw)
     names = [str(name) for name in frame.columns]
     if names == [str(position) for position in range(len(names))]:
         names = next((order for order in about["orders"] if len(order) == len(names)), names)
@@ -37,6 +47,7 @@ def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
                 f"{own[is_bad].iloc[0]!r}."
             )
         if column["kind"] == "category":
-            parsed = parsed.map({level: at for at, level in enumerate(column["levels"])})
+            warn_of_unseen(column["name"], parsed, column.get("levels", []))
+            parsed = pd.Series(positions(parsed, column.get("levels", []))).replace(-1, np.nan)
         found.append(parsed.to_numpy(float, na_value=np.nan))
     return np.stack(found, axis=1)

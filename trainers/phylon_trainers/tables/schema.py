@@ -32,13 +32,20 @@ class Schema(BaseModel, frozen=True):
         return [name for column in self.inputs for name in column.feature_names]
 
     @property
+    def unused(self) -> list[str]:
+        used = {values.key(column.name) for column in (*self.inputs, *self.targets)}
+        return [name for name in self.names if values.key(name) not in used]
+
+    @property
     def outputs(self) -> int:
         return len(self.classes) if len(self.classes) > 2 else len(self.targets)
 
     def read(self, source: Any, *, labelled: bool) -> pd.DataFrame:
+        return self.parse(self.aligned(sources.read(source, self.has_header)), labelled=labelled)
+
+    def parse(self, table: Table, *, labelled: bool) -> pd.DataFrame:
         """The parsed columns of another table, whose columns may come in another order."""
         columns = [*self.inputs, *(self.targets if labelled else ())]
-        table = self._aligned(sources.read(source, self.has_header))
         present = {values.key(name): name for name in table.cells}
         if missing := [each.name for each in columns if values.key(each.name) not in present]:
             raise InputError(f"Expected the column {missing[0]!r}. {table.listing()}")
@@ -53,12 +60,7 @@ class Schema(BaseModel, frozen=True):
         for name in parsed.columns[parsed.isna().all()]:
             log.warning("Column %r of %s has no values.", name, table.where)
         for column in (each for each in self.inputs if each.kind == "category"):
-            known = parsed[column.name].dropna()
-            if len(unseen := known[~known.isin(column.levels)]):
-                log.warning(
-                    "Column %r has a rare or unseen category in %d row(s), such as %r.",
-                    *(column.name, len(unseen), unseen.iloc[0]),
-                )
+            values.warn_of_unseen(column.name, parsed[column.name], column.levels)
         return with_targets(parsed, self.targets, table.where) if labelled else parsed
 
     def features(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
@@ -113,7 +115,7 @@ class Schema(BaseModel, frozen=True):
         targets = {target.name for target in self.targets}
         return [list(self.names), [name for name in self.names if name not in targets]]
 
-    def _aligned(self, table: Table) -> Table:
+    def aligned(self, table: Table) -> Table:
         found = list(table.cells.columns)
         if found != [str(position) for position in range(len(found))]:
             return table

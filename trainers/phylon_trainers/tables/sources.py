@@ -4,6 +4,7 @@ import io
 import logging
 import zipfile
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,12 @@ class Table:
         if position.removeprefix("-").isdecimal() and -len(names) <= int(position) < len(names):
             return names[int(position)]
         raise InputError(f"{unknown('column', asked, names, listing=False)} {self.listing()}")
+
+    def columns(self, asked: Sequence[str]) -> list[str]:
+        """`a,b` is two columns, unless a column has that very name."""
+        known = set(map(key, self.cells.columns))
+        parts = [p for each in asked for p in ([each] if key(each) in known else each.split(","))]
+        return list(dict.fromkeys(self.column(part.strip()) for part in parts))
 
     def listing(self) -> str:
         if not self.has_header:
@@ -100,7 +107,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
     try:
         data = _unpacked(data) if memory.is_dataset(data) else data
         if not isinstance(data, tuple):
-            return pd.DataFrame(memory.as_array(data))
+            return values.as_frame(memory.as_array(data))
         parts = map(memory.as_array, data)
         features, targets = (pd.DataFrame(part).reset_index(drop=True) for part in parts)
     except ValueError as error:

@@ -6,11 +6,12 @@ It is copied into exports, so of Phylon's it imports only the error.
 import logging
 import re
 import warnings
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from phylon.errors import InputError
 
@@ -46,6 +47,12 @@ def key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
+def as_frame(rows: Any) -> pd.DataFrame:
+    """A DataFrame, an array, a list of rows, or one row as a dict."""
+    is_one_row = isinstance(rows, Mapping) and all(np.ndim(cell) == 0 for cell in rows.values())
+    return pd.DataFrame([rows] if is_one_row else rows).infer_objects()
+
+
 def typed(cells: pd.Series) -> pd.Series:
     """A DataFrame's column as floats, or else as text."""
     is_number = is_numeric(cells) and not pd.api.types.is_bool_dtype(cells)
@@ -65,6 +72,27 @@ def parse(
         return found.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True), pd.Series(False, cells.index)
     truths = found.map(BOOLEANS | {"1": 1.0, "0": 0.0}).astype(float)
     return truths, truths.isna() & found.notna()
+
+
+def positions(parsed: pd.Series, levels: Sequence[str]) -> NDArray[np.intp]:
+    """Each name's place among the levels, or -1.
+
+    pandas reads `None` as a gap and `007` as 7, and the rows must mean the same after that.
+    """
+    known = pd.Series(levels, dtype="str")
+    found = parsed.fillna("none") if "none" in levels else parsed
+    places: NDArray[np.intp] = pd.Index(known).get_indexer(found)
+    by_value = pd.to_numeric(known, errors="coerce").dropna().drop_duplicates(keep=False)
+    if len(by_value):
+        alike = pd.Index(by_value).get_indexer(pd.to_numeric(found[places < 0], errors="coerce"))
+        places[places < 0] = np.where(alike < 0, -1, by_value.index[alike])
+    return places
+
+
+def warn_of_unseen(name: str, parsed: pd.Series, levels: Sequence[str]) -> None:
+    if len(unseen := parsed[parsed.notna() & (positions(parsed, levels) < 0)]):
+        message = "Column %r has a rare or unseen category in %d row(s), such as %r."
+        log.warning(message, name, len(unseen), unseen.iloc[0])
 
 
 def spelled(cells: pd.Series) -> pd.Series:

@@ -1,0 +1,58 @@
+"""Reading a table as an earlier run read its own, so that its weights keep their meaning."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from phylon.errors import InputError
+from phylon_trainers.tables import values
+from phylon_trainers.tables.schema import Schema
+from phylon_trainers.tables.settings import TableSettings
+from phylon_trainers.tables.sources import Table
+
+
+def of(schema: Schema, settings: TableSettings) -> dict[str, Any]:
+    return {"schema": schema.model_dump(mode="json"), "scaling": settings.scaling}
+
+
+def adopt(
+    basis: Mapping[str, Any], table: Table, settings: TableSettings
+) -> tuple[Schema, pd.DataFrame]:
+    """The earlier columns, scales, categories and classes, and the table parsed by them."""
+    schema = Schema.model_validate(basis["schema"])
+    schema = schema.model_copy(update={"decimal": settings.decimal or schema.decimal})
+    try:
+        table = schema.aligned(table)
+        parsed = schema.parse(table, labelled=True)
+        schema.wanted(parsed)
+        if name := _contradiction(schema, basis["scaling"], table, settings):
+            raise InputError(f"The setting {name!r} would change them.")
+    except InputError as error:
+        raise InputError(
+            f"The first run's networks are wired to its columns, scales and classes. {error} "
+            "Or evolve a new network."
+        ) from None
+    layout = {"names": tuple(table.cells.columns), "has_header": table.has_header}
+    # The split is drawn from the rows' values, in the order in which a first reading has them.
+    order = [column.name for column in (*schema.targets, *schema.inputs)]
+    return schema.model_copy(update=layout), parsed[order]
+
+
+def _contradiction(
+    schema: Schema, scaling: str, table: Table, settings: TableSettings
+) -> str | None:
+    def named(asked: tuple[str, ...]) -> set[str]:
+        return set(map(values.key, table.columns(asked)))
+
+    inputs, targets = ({values.key(c.name) for c in own} for own in (schema.inputs, schema.targets))
+    numbers = {values.key(column.name) for column in schema.inputs if column.kind != "category"}
+    differs = {
+        "target": settings.target and named(settings.target) != targets,
+        "task": settings.task and (settings.task == "classification") != bool(schema.classes),
+        "drop": named(settings.drop) & inputs,
+        "categorical": named(settings.categorical) & numbers,
+        "keep": named(settings.keep) - inputs - targets - named(settings.drop),
+        "scaling": settings.scaling != scaling,
+    }
+    return next((name for name, is_so in differs.items() if is_so), None)
