@@ -34,7 +34,7 @@ function treeFigure(family, byNumber, height, chosen) {
   const data = [
     lines(births(others), "#e2e8f0", 1),
     lines(births(ancestors), "#fbd0a8", 1),
-    lines(family.line.map((number) => byNumber.get(number)), ORANGE, family.line.length > 200 ? 1 : 2.5),
+    lines(family.line.map((number) => byNumber.get(number)), "#9c4221", family.line.length > 200 ? 1 : 2.5),
     marks("others", others.filter((one) => one.fitness !== null), { color: "#8796ab" }),
     marks("no score", others.filter((one) => one.fitness === null), { color: "#c53030", symbol: "x" }),
     marks("the champion's ancestors", ancestors, { color: ORANGE }),
