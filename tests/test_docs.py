@@ -121,6 +121,7 @@ def test_the_python_examples_run(tmp_path):
     )
 
 
+@pytest.mark.xdist_group("exports")  # where the exporters are already imported
 def test_the_export_pages_example_runs(workspace, capsys, monkeypatch):
     options = {"generations": 1, "mlflow": False, "workspace": workspace}
     run = phylon.evolve(orders(60), target="band", **options)

@@ -12,7 +12,7 @@ import phylon
 from helpers import TINY, orders, stripes
 from phylon import PhylonClassifier, PhylonRegressor
 
-QUICK = {"generations": 5, "population": 3}
+QUICK = {"generations": 5, "population": 3, "settings": {"final_epochs": 1, "sample_rows": 256}}
 
 
 @parametrize_with_checks([PhylonClassifier(**QUICK), PhylonRegressor(**QUICK)])
