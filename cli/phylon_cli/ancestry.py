@@ -26,7 +26,7 @@ def tree(rows: Sequence[Row], depth: int) -> tuple[list[Row], int]:
             )
         for row in own:
             start = f"{indent[:-2]}├─" if role else indent
-            yield _printed(row, start + "● ", role, rows[0]["run"])
+            yield _printed(row, start + "● ", rows[0]["run"])
             role = ""
             for other_role, other in list(_parents(row).items())[1:] if level < depth else ():
                 if other not in placed:
@@ -75,7 +75,7 @@ def _number(value: float | None) -> str:
     return "none" if value is None else f"{value:.4g}"
 
 
-def _printed(row: Row, start: str, role: str, run: str) -> Row:
+def _printed(row: Row, start: str, run: str) -> Row:
     parents = ", ".join(f"{name} {number}" for name, number in row["parents"].items())
     birth = f"{row['operator']} of {parents}" if len(row["parents"]) > 1 else row["operator"]
     return {

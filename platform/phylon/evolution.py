@@ -18,12 +18,10 @@ from phylon.run import Run, located
 from phylon.store import queries
 from phylon.store.database import workspace_folder
 from phylon.store.models import RunRow
-from phylon.store.store import Store
+from phylon.store.store import LOCK_SECONDS, Store
 
 log = logging.getLogger("phylon")
 
-# Another command may hold a free run's lock for a moment, to see that it is free.
-LOCK_SECONDS = 2
 ENDINGS = {
     CALLBACK: "A callback stopped it. To reopen it, give a limit such as generations.",
     CONVERGENCE: "Its strategy came to an end, so a larger budget would change nothing.",

@@ -9,15 +9,12 @@ from pathlib import Path
 from sqlalchemy import select
 
 from phylon.errors import InputError
-from phylon.names import composed
 from phylon.store import garbage, queries, removal, weights
 from phylon.store.models import RunRow
-from phylon.store.store import Store
+from phylon.store.store import LOCK_SECONDS, Store
 from phylon.store.sweeps import Ledger
 from phylon.tracking import upkeep
 
-# Another command may hold a free run's lock for a moment, to see that it is free.
-LOCK_SECONDS = 2
 KINDS = ("weights", "models", "snapshots", "data_copies", "free_pages")
 
 
@@ -25,7 +22,7 @@ def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
     """All of them or none. Returns the runs' names, a sweep's among them."""
     store.mark_killed_runs()
     with ExitStack() as locks:
-        runs, sweeps = _locked(store, [composed(name) for name in names], locks)
+        runs, sweeps = _locked(store, names, locks)
         mirrored = [run.mlflow_run_id for run in runs]
         mirrored += [sweep.sweep().mlflow_run_id for sweep in sweeps]
         with store.database.write() as session:
@@ -73,7 +70,7 @@ def _locked(
     store: Store, names: Sequence[str], locks: ExitStack
 ) -> tuple[list[RunRow], list[Ledger]]:
     ledgers = Ledger.all(store)
-    sweeps = [ledgers[n] for n in dict.fromkeys(names) if n in ledgers and not store.has_run(n)]
+    sweeps = [ledgers[n] for n in names if n in ledgers and not store.has_run(n)]
     runs: dict[str, RunRow] = {}
     for sweep in sweeps:
         locks.enter_context(sweep.lock("claim"))

@@ -15,6 +15,7 @@ from pydantic import Field, NonNegativeFloat, field_validator
 
 from phylon import user_code
 from phylon.engine.candidate import Candidate
+from phylon.engine.trainer import LOWER_IS_BETTER
 from phylon.errors import InputError, PhylonError, unknown
 from phylon.settings import UNSET, Settings
 
@@ -139,7 +140,7 @@ class Judge:
 
     @property
     def _sign(self) -> int:
-        return -1 if self.metric in ("loss", WEIGHTED, "rmse", "mae") else 1
+        return -1 if self.metric in LOWER_IS_BETTER else 1
 
     @cached_property
     def _function(self) -> Any:

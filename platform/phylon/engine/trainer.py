@@ -15,6 +15,8 @@ from phylon.settings import Settings
 
 Row = dict[str, Any]
 
+LOWER_IS_BETTER = ("rmse", "mae", "loss", "weighted_loss")
+
 
 @dataclass(frozen=True)
 class Sources:

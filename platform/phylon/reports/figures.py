@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from phylon.engine.trainer import LOWER_IS_BETTER
 from phylon.escaping import plain
 
 Figure = dict[str, Any]
@@ -16,7 +17,6 @@ PALETTE = (
     *("#0e9aa7", "#b7791f", "#d53f8c", "#4a5568", "#7cb518"),
 )
 MOST_POINTS = 2000
-LOWER_IS_BETTER = ("rmse", "mae", "loss", "weighted_loss")
 
 
 class Sized(NamedTuple):

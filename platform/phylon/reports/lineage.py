@@ -12,6 +12,7 @@ from phylon.store import family
 from phylon.store.family import Key, Relative
 
 Family = Mapping[Key, Relative]
+Gains = Mapping[Key, float | None]
 
 
 def rows(session: Session, run_id: int, number: int) -> list[Row]:
@@ -51,7 +52,11 @@ def by_fitness(found: Family, one: Relative) -> dict[str, Key]:
     return dict(sorted(((r, key) for r, key in one.parents.items() if key in found), key=order))
 
 
-def gains(found: Family) -> dict[Key, float | None]:
+def main_parent(found: Family, one: Relative) -> Key | None:
+    return next(iter(by_fitness(found, one).values()), None)
+
+
+def gains(found: Family) -> Gains:
     """Fitness less that of the main parent, or else of the nearest ancestor that was scored alike.
 
     A child that failed has None. One with nothing to compare with has no entry.
@@ -59,7 +64,7 @@ def gains(found: Family) -> dict[Key, float | None]:
     gained: dict[Key, float | None] = {}
     latest: dict[Key, dict[Any, float]] = {}  # up the main line, the last fitness on each scale
     for key, one in found.items():
-        parent = next(iter(by_fitness(found, one).values()), None)
+        parent = main_parent(found, one)
         before = latest[parent] if parent else {}
         latest[key] = {} if one.fitness is None else before | {one.scale: one.fitness}
         if one.scale in before:

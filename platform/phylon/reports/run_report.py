@@ -10,7 +10,7 @@ from phylon.engine.progress import clock_time
 from phylon.engine.trainer import Row
 from phylon.reports import answers, figures, lineage, tree
 from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, text, thinned, trace
-from phylon.reports.lineage import Family
+from phylon.reports.lineage import Family, Gains
 from phylon.reports.page import Page, Panel, shown
 from phylon.store import family, queries
 from phylon.store.family import Key
@@ -26,16 +26,14 @@ def page(session: Session, run: RunRow) -> Page:
         return Page(run.name, _about(summary), {"status": run.status}, [], run.settings)
     found = family.everyone(session, run.id)
     champion = summary["champion"] and (run.id, summary["champion"]["individual"])
-    steps, drawn = (
-        queries.generation_statistics(session, run.id, 0),
-        tree.data(session, run, found, champion),
-    )
+    steps, gained = queries.generation_statistics(session, run.id, 0), lineage.gains(found)
+    drawn = tree.data(session, run, found, gained, champion)
     panels = [
         _fitness(steps, "generation", "Fitness by generation"),
         _fitness(steps, "seconds", "Fitness over time"),
         _family(len(drawn["people"]), len(found)),
         _size(found, champion),
-        _operators(found, family.kinds_of_change(session, run.id), run.id),
+        _operators(_success(found, gained, family.kinds_of_change(session, run.id), run.id)),
         _age(steps),
         _diversity(steps),
         champion
@@ -159,9 +157,11 @@ def _size(found: Family, champion: Key | None) -> Panel | None:
     )
 
 
-def success(found: Family, kinds: Sequence[tuple[int, str]], run_id: int) -> dict[str, list[bool]]:
+def _success(
+    found: Family, gained: Gains, kinds: Sequence[tuple[int, str]], run_id: int
+) -> dict[str, list[bool]]:
     """For each operator and each kind of change, whether each of its children gained."""
-    gained, outcomes = lineage.gains(found), defaultdict(list)
+    outcomes = defaultdict(list)
     for key, gain in gained.items():
         outcomes[found[key].operator].append((gain or 0) > 0)
     operators = set(outcomes)
@@ -171,8 +171,8 @@ def success(found: Family, kinds: Sequence[tuple[int, str]], run_id: int) -> dic
     return outcomes
 
 
-def _operators(found: Family, kinds: Sequence[tuple[int, str]], run_id: int) -> Panel | None:
-    outcomes = dict(list(success(found, kinds, run_id).items())[:MOST_BARS])
+def _operators(success: dict[str, list[bool]]) -> Panel | None:
+    outcomes = dict(list(success.items())[:MOST_BARS])
     if not outcomes:
         return None
     bars = {

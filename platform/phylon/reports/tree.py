@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from phylon.reports import lineage
 from phylon.reports.figures import thinned
-from phylon.reports.lineage import Family
+from phylon.reports.lineage import Family, Gains
 from phylon.store import family
 from phylon.store.family import Key
 from phylon.store.models import RunRow
@@ -18,10 +18,12 @@ SPEC_BYTES = 8_000_000  # of JSON, which packs to under half
 LONGEST_CHANGE = 400
 
 
-def data(session: Session, run: RunRow, found: Family, champion: Key | None) -> dict[str, Any]:
+def data(
+    session: Session, run: RunRow, found: Family, gained: Gains, champion: Key | None
+) -> dict[str, Any]:
     line, ancestors = _main_line(found, champion), _ancestors(found, champion)
     drawn = _drawn(found, line)
-    ranks, gained, made = _ranks(found), lineage.gains(found), family.changes(session, drawn)
+    ranks, made = _ranks(found), family.changes(session, drawn)
 
     def parents(key: Key) -> list[list[Any]]:
         links = lineage.by_fitness(found, found[key]) | found[key].parents
@@ -62,7 +64,7 @@ def _main_line(found: Family, key: Key | None) -> list[Key]:
     line = []
     while key:
         line.append(key)
-        key = next(iter(lineage.by_fitness(found, found[key]).values()), None)
+        key = lineage.main_parent(found, found[key])
     return line
 
 

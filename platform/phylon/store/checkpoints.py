@@ -17,6 +17,7 @@ from phylon.store.models import (
     AncestorRow,
     Base,
     EvaluationRow,
+    FinalRow,
     GenerationRow,
     GenomeRow,
     IndividualRow,
@@ -130,7 +131,7 @@ class Checkpoints:
         self._untrimmed += sum(len(each.weights or b"") for each in living)
         if self._untrimmed > self.spare_bytes / 8:  # trimming reads every size, so it is rare
             weights.trim(
-                session, self.run_id, weights.needed(session, self.run_id), self.spare_bytes
+                session, self.run_id, needed_evaluations(session, self.run_id), self.spare_bytes
             )
             self._untrimmed = 0
 
@@ -190,3 +191,15 @@ def last_generation(session: Session, run_id: int) -> GenerationRow | None:
     return session.scalar(
         select(GenerationRow).where(GenerationRow.run_id == run_id).order_by(newest_first).limit(1)
     )
+
+
+def needed_evaluations(session: Session, run_id: int) -> set[int]:
+    """The evaluations behind a run's champion, its model and its next generation."""
+    last = last_generation(session, run_id)
+    if last is None:
+        return set(session.scalars(select(AncestorRow.evaluation_id).filter_by(run_id=run_id)))
+    members = select(MemberRow.evaluation_id).filter_by(run_id=run_id, generation=last.number)
+    finals = select(FinalRow.evaluation_id).filter_by(run_id=run_id)
+    finals = finals.where(FinalRow.evaluation_id.is_not(None)).order_by(FinalRow.number.desc())
+    found = {*session.scalars(members), last.champion_evaluation_id, session.scalar(finals)}
+    return {number for number in found if number is not None}

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from phylon.store import weights
+from phylon.store.checkpoints import needed_evaluations
 from phylon.store.models import EvaluationRow, FinalRow, MemberRow, RunRow, SweepRow
 
 # A run copies its data before it is in the database, and reading that can take a while.
@@ -18,7 +18,7 @@ HEX = "[0-9a-f]"
 
 
 def needed_weights(session: Session, run: RunRow) -> set[int]:
-    return weights.needed(session, run.id) | _in_hand(session, run)
+    return needed_evaluations(session, run.id) | _in_hand(session, run)
 
 
 def unneeded_files(session: Session, folder: Path) -> Iterator[tuple[str, Path]]:

@@ -19,6 +19,9 @@ from phylon.store.journal import Journal
 from phylon.store.models import AncestorRow, DatasetRow, RunRow, SweepRow
 from phylon.store.places import relocated
 
+# Another command may hold a free run's lock for a moment, to see that it is free.
+LOCK_SECONDS = 2
+
 
 class Store:
     def __init__(self, folder: Path, *, create: bool) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from phylon.store.database import chunks
-from phylon.store.models import AncestorRow, FinalRow, GenerationRow, MemberRow, WeightsRow
+from phylon.store.models import WeightsRow
 
 _CHOSEN = WeightsRow.evaluation_id.in_(bindparam("ids"))
 ANY_RUNS = select(WeightsRow.evaluation_id, WeightsRow.content).where(_CHOSEN)
@@ -34,19 +34,6 @@ def hold(session: Session, run_id: int, weights: Mapping[int, bytes | None]) -> 
     if new:
         rows = [{"run_id": run_id, "evaluation_id": n, "content": each} for n, each in new.items()]
         session.connection().execute(insert(WeightsRow), rows)
-
-
-def needed(session: Session, run_id: int) -> set[int]:
-    """The evaluations behind a run's champion, its model and its next generation."""
-    generations = select(GenerationRow).filter_by(run_id=run_id)
-    last = session.scalar(generations.order_by(GenerationRow.number.desc()).limit(1))
-    if last is None:
-        return set(session.scalars(select(AncestorRow.evaluation_id).filter_by(run_id=run_id)))
-    members = select(MemberRow.evaluation_id).filter_by(run_id=run_id, generation=last.number)
-    finals = select(FinalRow.evaluation_id).filter_by(run_id=run_id)
-    finals = finals.where(FinalRow.evaluation_id.is_not(None)).order_by(FinalRow.number.desc())
-    found = {*session.scalars(members), last.champion_evaluation_id, session.scalar(finals)}
-    return {number for number in found if number is not None}
 
 
 def trim(session: Session, run_id: int, kept: Collection[int], spare_bytes: float) -> int:

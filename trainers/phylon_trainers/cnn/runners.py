@@ -3,7 +3,7 @@
 import math
 import statistics
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -127,24 +127,25 @@ class CnnRunner(Runner):
         for _ in training.steps():
             report(task.key, training.step / training.total_steps, training.snapshot)
         model = CnnModel(_genome(task.job), self.inputs, training.network)
-        metrics = self._completed(model, training.metrics, "valid")
+        metrics = self._completed(
+            model, training.metrics, lambda: self._answers(self._logits(model, "valid"), "valid")
+        )
         fitness = self.judge.rank(metrics)
         return model, Outcome(task.key, fitness=fitness, metrics=metrics, curve=training.curve)
 
     def _completed(
-        self, model: CnnModel, metrics: Mapping[str, float], split: str
+        self, model: CnnModel, metrics: Mapping[str, float], answers: Callable[[], Answers]
     ) -> dict[str, float]:
         size = self.space.measure(model.genome)
         return self.judge.completed(
-            metrics,
-            lambda: self._answers(model, split).candidate(
-                metrics, size.params, size.madds, model.outputs
-            ),
+            metrics, lambda: answers().candidate(metrics, size.params, size.madds, model.outputs)
         )
 
-    def _answers(self, model: CnnModel, split: str) -> Answers:
-        logits = logits_of(model.network, self._tensors[split].images)
-        return Answers(self.data[split].labels, model.probabilities(logits), self.inputs.classes)
+    def _answers(self, logits: torch.Tensor, split: str) -> Answers:
+        return Answers(self.data[split].labels, CnnModel.probabilities(logits), self.inputs.classes)
+
+    def _logits(self, model: CnnModel, split: str) -> torch.Tensor:
+        return logits_of(model.network, self._tensors[split].images)
 
 
 class CandidateRunner(CnnRunner):
@@ -158,14 +159,14 @@ class FinalRunner(CnnRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
         recipe = replace(self.recipe, epochs=task.job.options["epochs"])
         model, outcome = self._train(task, recipe, report)
-        if test := self._tensors.get("test"):
-            metrics = score(logits_of(model.network, test.images), test.labels)
-            outcome = replace(
-                outcome, test=self.judge.reported(self._completed(model, metrics, "test"))
-            )
-        split = "test" if test else "valid"
-        answers = self._answers(model, split).digest(split)
-        return replace(outcome, answers=answers, artifact=model.to_bytes())
+        split = "test" if "test" in self.data else "valid"
+        logits = self._logits(model, split)
+        answers = self._answers(logits, split)
+        if split == "test":
+            metrics = score(logits, self._tensors[split].labels)
+            test = self.judge.reported(self._completed(model, metrics, lambda: answers))
+            outcome = replace(outcome, test=test)
+        return replace(outcome, answers=answers.digest(split), artifact=model.to_bytes())
 
 
 @dataclass(eq=False)
