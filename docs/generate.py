@@ -10,10 +10,11 @@ from phylon_cli.main import cli
 
 OWNERS = {
     "run": "Every run",
+    "greedy.cnn": "Strategy `greedy`, for images",
     "sdag": "Strategy `sdag`",
     "aging": "Strategy `aging`",
     "random": "Strategy `random`",
-    "greedy": "Strategy `greedy`",
+    "greedy": "Strategy `greedy`, for tables",
     "tendency": "`phylon tendency`",
     "cnn": "Images",
     "graph": "Tables",

@@ -20,7 +20,9 @@ from phylon_cli.summaries import print_run
 )
 @click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out.")
 @click.option(
-    "--strategy", metavar="NAME", help="sdag, aging, random, for tables greedy, or FILE.py:Class."
+    "--strategy",
+    metavar="NAME",
+    help="greedy (the default), sdag, aging, random, or FILE.py:Class.",
 )
 @click.option("--fitness", metavar="NAME", help="A metric, or FILE.py:function. Default: loss.")
 @click.option("--from", "from_run", metavar="RUN", help="Start from this run's champion.")

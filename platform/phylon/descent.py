@@ -11,7 +11,7 @@ from phylon.engine.trainer import Row
 from phylon.errors import InputError
 from phylon.plan import Plan, on_disk
 from phylon.store import queries, weights
-from phylon.store.models import AncestorRow, GenomeRow, IndividualRow, RunRow
+from phylon.store.models import AncestorRow, EvaluationRow, GenomeRow, IndividualRow, RunRow
 from phylon.store.store import Store
 
 log = logging.getLogger("phylon")
@@ -57,7 +57,7 @@ class Origin:
         kept = {*plugins.trainer_named(trainer).settings_type.model_fields, *RUN_SETTINGS}
         kept = kept | {"valid", "test"} if data is None else kept - {"final_images"}
         if is_search and given.get("strategy", stored["strategy"]) == stored["strategy"]:
-            strategy = plugins.strategy_named(stored["strategy"])
+            strategy = plugins.strategy_named(stored["strategy"], trainer)
             if strategy.command == "evolve":
                 kept |= {"strategy", "final_epochs", "final_share", *strategy.model_fields}
         # Only what was given: what was sized from the data or the machine is sized again.
@@ -87,13 +87,14 @@ class Origin:
         ]
 
     def _check_weights(self, plan: Plan, has_own_test: bool) -> None:
-        if plan.trainer.basis is None:
-            return
         with self.store.database.read() as session:
-            lost = len(self.evaluations) - len(weights.stored(session, self.evaluations.values()))
+            rows = [session.get_one(EvaluationRow, each) for each in self.evaluations.values()]
+            had = {row.id for row in rows if row.has_weights}
+            lost = len(had) - len(weights.stored(session, had))
         if lost:
             log.warning("The weights of %d individual(s) were not kept: they learn anew.", lost)
-        if plan.trainer.dataset.fingerprint != self.run.dataset and not has_own_test:
+        is_other = plan.trainer.dataset.fingerprint != self.run.dataset
+        if plan.trainer.basis is not None and is_other and not has_own_test:
             log.warning(
                 "The weights go on from %s. If the new test split has rows that it trained on, the "
                 "score will flatter: name unseen ones with --test.",

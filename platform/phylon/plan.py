@@ -55,7 +55,7 @@ class Plan:
         if not isinstance(trainer.space, strategy.space_type):
             fitting = [
                 name
-                for name, other in plugins.strategies().items()
+                for name, other in plugins.strategies(trainer_name).items()
                 if isinstance(trainer.space, other.space_type) and other.command == "evolve"
             ]
             raise InputError(
@@ -87,7 +87,7 @@ class Plan:
             "cores": psutil.cpu_count(),
             "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
             **self.trainer.hardware,
-            "jobs": digest(self.trainer.candidates.identity()),
+            "jobs": digest(self.trainer.runner_for(self.strategy).identity()),
             "code": self.code(),
             "packages": _packages(),
         }
@@ -100,7 +100,7 @@ def check(
     trainer_type = plugins.trainer_named(trainer_name)
     asked = given.get("strategy", inherited.get("strategy"))
     strategy_name = trainer_type.default_strategy if asked is None else str(asked)
-    strategy_type = plugins.strategy_named(strategy_name)
+    strategy_type = plugins.strategy_named(strategy_name, trainer_name)
     groups: list[type[Settings]] = [RunSettings, strategy_type, trainer_type.settings_type]
     taken = {*RESERVED, *RunSettings.model_fields, *groups[-1].model_fields}
     if strategy_type.command == "evolve" and (both := taken & strategy_type.model_fields.keys()):
@@ -110,7 +110,7 @@ def check(
         )
     for name in given:
         if not any(name in group.model_fields for group in groups):
-            raise _unknown_setting(name, strategy_name, groups)
+            raise _unknown_setting(name, strategy_name, trainer_name, groups)
     values = {
         **strategy_type.implies,
         **inherited,
@@ -129,10 +129,12 @@ def given_settings(
     return given | {split: on_disk(given[split], workspace) for split in held_out}
 
 
-def _unknown_setting(name: str, strategy: str, groups: Sequence[type[Settings]]) -> InputError:
+def _unknown_setting(
+    name: str, strategy: str, trainer_name: str, groups: Sequence[type[Settings]]
+) -> InputError:
     if name in RENAMED:
         return InputError(f"Unknown setting {name!r}. Did you mean {RENAMED[name]!r}?")
-    for other, other_type in plugins.strategies().items():
+    for other, other_type in plugins.strategies(trainer_name).items():
         if name in other_type.model_fields and other_type.command == "evolve":
             return InputError(
                 f"{name!r} is a setting of {other}, and the strategy is {strategy}. Leave it out, "

@@ -14,8 +14,12 @@ from phylon.errors import InputError, unknown
 STRATEGIES, TRAINERS = "phylon.strategies", "phylon.trainers"
 
 
-def strategy_named(name: str) -> type[Strategy[Any]]:
-    """An installed one, or a user's own by its reference."""
+def strategy_named(name: str, trainer: str) -> type[Strategy[Any]]:
+    """An installed one, or a user's own by its reference.
+
+    A method that differs by the kind of data registers each further form as `name.trainer`.
+    """
+    name = f"{name}.{trainer}" if f"{name}.{trainer}" in _names(STRATEGIES) else name
     is_own = user_code.is_reference(name)
     found = user_code.load(name) if is_own else _load("strategy", STRATEGIES, name)
     if not (isinstance(found, type) and issubclass(found, Strategy)) or inspect.isabstract(found):
@@ -25,12 +29,19 @@ def strategy_named(name: str) -> type[Strategy[Any]]:
     return found
 
 
-def strategies() -> dict[str, type[Strategy[Any]]]:
-    return {name: strategy_named(name) for name in sorted(entry_points(group=STRATEGIES).names)}
+def strategies(trainer: str) -> dict[str, type[Strategy[Any]]]:
+    """By the names that users give."""
+    names = [name for name in _names(STRATEGIES) if "." not in name]
+    return {name: strategy_named(name, trainer) for name in names}
+
+
+def every_strategy() -> dict[str, type[Strategy[Any]]]:
+    """By the names under which they are registered."""
+    return {name: _load("strategy", STRATEGIES, name) for name in _names(STRATEGIES)}
 
 
 def trainers() -> dict[str, type[Trainer]]:
-    return {name: trainer_named(name) for name in sorted(entry_points(group=TRAINERS).names)}
+    return {name: trainer_named(name) for name in _names(TRAINERS)}
 
 
 def trainer_named(name: str) -> type[Trainer]:
@@ -52,8 +63,12 @@ def trainer_for(source: str) -> str:
 
 
 @cache  # finding entry points takes milliseconds, and a sweep checks thousands of points
+def _names(group: str) -> list[str]:
+    return sorted(entry_points(group=group).names)
+
+
+@cache
 def _load(what: str, group: str, name: str) -> Any:
-    points = entry_points(group=group)
-    if name not in points.names:
-        raise unknown(what, name, points.names)
-    return points[name].load()
+    if name not in _names(group):
+        raise unknown(what, name, [each for each in _names(group) if "." not in each])
+    return entry_points(group=group)[name].load()

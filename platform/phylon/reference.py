@@ -15,7 +15,7 @@ BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveM
 def describe_settings() -> list[Row]:
     """A row for each setting of a run and of every installed strategy and trainer."""
     groups: dict[str, type[Settings]] = {"run": RunSettings}
-    groups |= plugins.strategies()
+    groups |= plugins.every_strategy()
     groups |= {name: trainer.settings_type for name, trainer in plugins.trainers().items()}
     return [
         {

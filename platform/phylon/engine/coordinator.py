@@ -22,13 +22,13 @@ from phylon.engine.budget import (
     generation_limit,
 )
 from phylon.engine.evaluator import Evaluator
+from phylon.engine.pace import Pace
 from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, Job, Strategy
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.step import Step
 from phylon.engine.trainer import Trainer
 from phylon.errors import PhylonError
-from phylon.genomes.base import Genome
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.journal import Journal
 
@@ -67,7 +67,7 @@ class Coordinator:
         )
         self._last = self._checkpoints.latest(trainer.space)
         self._ancestors = self._checkpoints.ancestors(trainer.space)
-        self._paced: tuple[Genome, float] | None = None
+        self._pace = Pace(evaluator, trainer.pace)
         closing = SCORING_SECONDS + MIRROR_SECONDS * settings.mlflow
         # A short budget is better a little late than spent on nothing but the export.
         closing = min(closing, (settings.time or math.inf) / 3)
@@ -140,7 +140,7 @@ class Coordinator:
             if fraction < 1 and self._clock.seconds > deadline:
                 raise OutOfTime
 
-        runner = self._trainer.final if final else self._trainer.candidates
+        runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
         return self._evaluator.evaluate(runner, jobs, on_tick)
 
     def _stop(self, reason: str) -> None:
@@ -151,6 +151,8 @@ class Coordinator:
                 f"Every candidate failed, the last with: {error}. "
                 "The `evaluations` view has each reason."
             )
+        if reason != PRUNING and self._settings.time and self._settings.final_epochs is None:
+            self._pace.measure(self._champion_job(), self._settings.time - self._clock.seconds)
         epochs = 0 if reason == PRUNING else self._schedule.final_epochs(self._clock)
         self._journal.stop_search(reason, champion.individual.number, epochs, self._clock.seconds)
         if self._strategy.command == "evolve":
@@ -202,16 +204,7 @@ class Coordinator:
         return Job(genome, self._settings.seed, options, weights)
 
     def _epoch_seconds(self) -> float:
-        job = self._champion_job()
-        if self._paced is None or self._paced[0] != job.genome:
-            self._paced = job.genome, self._measure_pace(job)
-        return self._paced[1]
-
-    def _measure_pace(self, job: Job) -> float:
-        outcome = self._evaluator.measure(self._trainer.pace, job)
-        if outcome.failure:
-            raise PhylonError(f"The champion's training could not be timed: {outcome.error}.")
-        return outcome.metrics["epoch_seconds"]
+        return self._pace.estimate(self._champion_job())
 
     def _search_seconds_left(self, fraction: float) -> float | None:
         total = generation_limit(self._settings, self._strategy.default_generations)
@@ -247,10 +240,11 @@ class Coordinator:
     def _log_generation(self) -> None:
         self._logged = self._clock.seconds
         failed = sum(member.evaluation.fitness is None for member in self._last.members)
+        how = "failed or stopped early" if getattr(self._strategy, "early_stop", 0) else "failed"
         log.info(
             "generation %d  %s  best so far %s%s",
             self._last.generations - 1,
             clock_time(self._clock.seconds),
             best_in_words(self._progress("search", 1.0, None)),
-            f"  ({failed} of {len(self._last.members)} failed)" if failed else "",
+            f"  ({failed} of {len(self._last.members)} {how})" if failed else "",
         )

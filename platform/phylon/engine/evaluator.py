@@ -88,6 +88,8 @@ def _key(identity: str, job: Job) -> str:
 
 def _checked(outcome: Outcome) -> Outcome:
     """A result with NaN or infinity in it is a divergence, whichever trainer gave it."""
+    if outcome.failure == Failure.PRUNED and all(map(math.isfinite, outcome.metrics.values())):
+        return outcome
     numbers = [outcome.fitness, *outcome.metrics.values(), *outcome.test.values()]
     numbers += [value for epoch in outcome.curve for value in epoch.values()]
     if outcome.failure is None and all(n is not None and math.isfinite(n) for n in numbers):

@@ -18,7 +18,7 @@ from collections.abc import Generator, Sequence
 from phylon.engine.executor import TICK_SECONDS, Event
 from phylon.engine.protocols import Failure
 from phylon.engine.trainer import Advance, Outcome, Runner, Task
-from phylon.engine.worker import ENTRY, Raised, Started, write
+from phylon.engine.worker import ENTRY, SLOT, Raised, Started, write
 from phylon.errors import PhylonError
 
 START_ATTEMPTS = 3
@@ -36,7 +36,8 @@ WORKER_DEFAULTS = {
 class Worker:
     """The coordinator's end of a worker process. A message of None says that it has ended."""
 
-    def __init__(self, inbox: "queue.SimpleQueue[tuple[Worker, object]]") -> None:
+    def __init__(self, inbox: "queue.SimpleQueue[tuple[Worker, object]]", slot: int) -> None:
+        self.slot = slot
         self.task: Task | None = None
         self.started = False
         self._runners: list[Runner] = []
@@ -45,7 +46,12 @@ class Worker:
             [sys.executable, "-P", "-c", ENTRY],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**WORKER_DEFAULTS, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={
+                **WORKER_DEFAULTS,
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(sys.path),
+                SLOT: str(slot),
+            },
             start_new_session=True,  # Ctrl-C is for the coordinator alone
         )
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
@@ -158,7 +164,8 @@ class Pool:
     def _idle_worker(self) -> Worker | None:
         idle = next((worker for worker in self._workers if not worker.task), None)
         if idle is None and len(self._workers) < self._size:
-            self._workers.append(idle := Worker(self._inbox))
+            slot = min(set(range(self._size)) - {worker.slot for worker in self._workers})
+            self._workers.append(idle := Worker(self._inbox, slot))
         return idle
 
     def _drop(self, worker: Worker) -> int:

@@ -9,6 +9,8 @@ from itertools import cycle, islice
 from random import Random
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from pydantic import Field
+
 from phylon.genomes.base import Change, Genome, Space
 from phylon.settings import Settings
 
@@ -46,11 +48,12 @@ class Failure(StrEnum):
     TOO_LARGE = "too_large"
     OUT_OF_MEMORY = "out_of_memory"
     CRASHED = "crashed"
+    PRUNED = "pruned"  # stopped early as hopeless
 
     @property
     def repeats(self) -> bool:
         """Whether the same job would fail in the same way on any machine."""
-        return self in (Failure.DIVERGED, Failure.TOO_LARGE)
+        return self in (Failure.DIVERGED, Failure.TOO_LARGE, Failure.PRUNED)
 
 
 @dataclass(frozen=True)
@@ -137,11 +140,24 @@ class Strategy(Settings, Generic[State]):
     space_type: ClassVar[type] = Space  # what it needs of the trainer's space
     default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
     implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
+    inherits_weights: ClassVar[bool] = False  # its jobs go on from those of earlier ones
     command: ClassVar[str] = "evolve"  # the one that starts it
 
     @abstractmethod
     def step(self, state: State | None, search: Search) -> Generation[State]:
         """Make one generation."""
+
+
+class FromScratch(Strategy[State]):
+    """A method whose every candidate trains from new weights."""
+
+    early_stop: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Stop an image candidate after a third of its training, if its loss would be "
+        "in this worst share of the last generation's. 0 stops none.",
+    )
 
 
 def founders(search: Search, count: int) -> list[Individual]:
@@ -159,7 +175,22 @@ def founders(search: Search, count: int) -> list[Individual]:
     return born
 
 
-def scored(search: Search, individuals: Sequence[Individual]) -> list[Member]:
-    """Train each from scratch on the run's batches, so that a genome is only ever trained once."""
-    evaluations = search.evaluate([Job(each.genome, search.seed) for each in individuals])
-    return [Member(*pair) for pair in zip(individuals, evaluations, strict=True)]
+def scored(
+    search: Search, individuals: Sequence[Individual], early_stop: float = 0.0
+) -> list[Member]:
+    """Train each from scratch on the run's batches, so that a genome is only ever trained once.
+
+    The bar for `early_stop` comes from the last generation, and so not from the order of the jobs.
+    """
+    before = [member.evaluation.metrics.get("early_loss") for member in search.population]
+    losses = sorted(loss for loss in before if loss is not None)
+    options, known = {}, {}
+    if early_stop and losses:
+        options = {"give_up_above": losses[-1 - int(early_stop * len(losses))]}
+        # The bar is in a job's key, so the cache would not find those that live on.
+        known = {m.individual.genome: m.evaluation for m in search.population if m.rank > -math.inf}
+    new = [each.genome for each in individuals if each.genome not in known]
+    known |= zip(
+        new, search.evaluate([Job(each, search.seed, options) for each in new]), strict=True
+    )
+    return [Member(each, known[each.genome]) for each in individuals]

@@ -21,8 +21,8 @@ class Budget(Settings):
     generations: int | None = Field(
         None,
         ge=1,
-        description="Generations in all, counting generation 0. Unset: 10, but no limit under "
-        "`time` or `patience`, or for `greedy`, which ends by itself.",
+        description="Generations in all, counting generation 0. Unset: 10, or 15 for `greedy` on "
+        "images; no limit under `time` or `patience`, or for `greedy` on a table.",
     )
     time: float | None = Field(
         None,
@@ -48,8 +48,7 @@ class Budget(Settings):
 class RunSettings(Budget):
     strategy: str | None = Field(
         None,
-        description="The search method: a name, or your own as `file.py:Class`. Unset: `sdag` for "
-        "images, `greedy` for tables.",
+        description="The search method: a name, or your own as `file.py:Class`. Unset: `greedy`.",
     )
     preset: str | None = Field(
         None,
@@ -69,14 +68,15 @@ class RunSettings(Budget):
         0.35,
         gt=0,
         lt=1,
-        description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.1.",
+        description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.6 on "
+        "images and 0.1 on a table.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     spare_weights: float = Field(
         16,
         ge=0,
         description="Megabytes of its latest candidates' weights that a run keeps besides those "
-        "it needs, for export and for the cache. Only tables have such weights.",
+        "it needs, for export and for the cache. Of image strategies, only `greedy` has any.",
     )
     snapshot_seconds: float = Field(
         30, gt=0, le=60, description="How often a long job saves a snapshot to resume from."

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from phylon.engine.protocols import Failure, Job
+from phylon.engine.protocols import Failure, Job, Strategy
 from phylon.genomes.base import Loader, digest
 from phylon.settings import Settings
 
@@ -63,7 +63,7 @@ class Outcome:
     test: Mapping[str, float] = field(default_factory=dict)
     curve: Sequence[Mapping[str, float]] = ()
     answers: Mapping[str, Any] = field(default_factory=dict)  # a final training's, for the report
-    weights: bytes | None = None  # small, kept in the database, and handed to the strategy
+    weights: bytes | None = None  # kept in the database, and handed to the strategy
     artifact: bytes | None = None
     failure: Failure | None = None
     error: str | None = None
@@ -143,11 +143,15 @@ class Trainer(ABC):
 
     candidates: Runner
     final: Runner  # takes the option `epochs`, and gives the model as its artifact
-    pace: Runner  # times a few steps of `final`, and gives the metric `epoch_seconds`
+    pace: Runner  # times `final` for the option `seconds`, and gives the metric `epoch_seconds`
 
     @abstractmethod
     def __init__(self, sources: Sources, settings: Any) -> None:
         """Read the data, or raise InputError."""
+
+    def runner_for(self, strategy: Strategy[Any]) -> Runner:
+        """The one that does this strategy's search."""
+        return self.candidates
 
     @classmethod
     @abstractmethod

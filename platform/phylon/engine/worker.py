@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from phylon.engine.trainer import Runner
 
 ENTRY = "from phylon.engine.worker import serve; serve()"
+SLOT = "PHYLON_WORKER_SLOT"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Raised:
     """The runner raised an error, which is no verdict on the candidate."""
 
     traceback: str
+
+
+def worker_slot() -> int:
+    """A number from 0 that no other living worker of the pool has."""
+    return int(os.environ.get(SLOT, "0"))
 
 
 def write(pipe: Any, message: object) -> None:

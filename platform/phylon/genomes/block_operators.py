@@ -14,7 +14,7 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from phylon.genomes.base import Change
-from phylon.genomes.block_dag import ARITY, CONVOLUTIONS, IMAGE, Block, BlockDag, Op
+from phylon.genomes.block_dag import ARITY, IMAGE, MOTIFS, SIZED, Activation, Block, BlockDag, Op
 from phylon.settings import Settings
 
 
@@ -22,13 +22,23 @@ class BlockChoices(Settings):
     """What genomes may be made of."""
 
     blocks: tuple[Op, ...] = Field(
-        tuple(ARITY), min_length=1, description="Kinds of block, each entry equally likely."
+        tuple(op for op in ARITY if op not in MOTIFS),
+        min_length=1,
+        description="Kinds of block, each entry equally likely.",
+    )
+    activations: tuple[Activation, ...] = Field(
+        ("relu",),
+        min_length=1,
+        description="What may follow a convolution: ReLU and batch norm, or SELU alone.",
+    )
+    chain_only: bool = Field(
+        False, description="Every block reads the one before it: no `sum`, `concat` or rewiring."
     )
     depths: tuple[PositiveInt, ...] = Field(
         (32, 64, 128), min_length=1, description="Output channels that a convolution may have."
     )
     conv_kernels: tuple[PositiveInt, ...] = Field(
-        (1, 3), min_length=1, description="Kernel sizes of `conv` blocks; odd."
+        (1, 3), min_length=1, description="Kernel sizes of `conv` blocks and motifs; odd."
     )
     separable_kernels: tuple[PositiveInt, ...] = Field(
         (3, 5), min_length=1, description="Kernel sizes of `separable` blocks; odd."
@@ -62,20 +72,28 @@ class BlockChoices(Settings):
     def _ordered(self) -> Self:
         if self.min_genes > self.max_genes:
             raise ValueError(f"min_genes ({self.min_genes}) exceeds max_genes ({self.max_genes})")
+        if not self.kinds:
+            raise ValueError("chain_only needs one of `blocks` that has a single input")
         return self
 
+    @property
+    def kinds(self) -> list[Op]:
+        return [op for op in self.blocks if ARITY[op] == 1 or not self.chain_only]
+
     def kernels(self, op: Op) -> tuple[int, ...]:
-        return self.conv_kernels if op == "conv" else self.separable_kernels
+        return self.separable_kernels if op == "separable" else self.conv_kernels
 
 
 def random_block(position: int, choices: BlockChoices, rng: Random) -> Block:
-    op = rng.choice(choices.blocks)
+    op = rng.choice(choices.kinds)
     inputs = tuple(rng.randrange(IMAGE, position) for _ in range(ARITY[op]))
-    if rng.random() < choices.chain_probability:
+    if rng.random() < choices.chain_probability or choices.chain_only:
         inputs = (position - 1, *inputs[1:])
-    if op in CONVOLUTIONS:
-        return Block(op, inputs, rng.choice(choices.kernels(op)), rng.choice(choices.depths))
-    return Block(op, inputs)
+    if op not in SIZED:
+        return Block(op, inputs)
+    sizes = rng.choice(choices.kernels(op)), rng.choice(choices.depths)
+    activations = choices.activations
+    return Block(op, inputs, *sizes, rng.choice(activations) if activations[1:] else activations[0])
 
 
 def random_genome(choices: BlockChoices, rng: Random) -> BlockDag:
@@ -141,17 +159,21 @@ def change_depth(genome: BlockDag, position: int, choices: BlockChoices, rng: Ra
 
 def delete(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
     """The deleted gene's readers go to the gene before it."""
-    blocks = genome.blocks[:position] + _follow(genome.blocks[position + 1 :], position, -1)
+    blocks = genome.blocks[:position] + follow(genome.blocks[position + 1 :], position, -1)
     detail = {"position": position, "block": genome.blocks[position].spec()}
     return replace(genome, blocks=blocks), detail
 
 
 def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
-    """A gene inserted after another takes over its readers; one inserted before has none."""
+    """A gene inserted after another takes over its readers; one inserted before has none.
+
+    In a chain it would be a dead end, so there the next gene always reads it.
+    """
     side = rng.choice(("before", "after"))
     at = position + (side == "after")
     block = random_block(at, choices, rng)
-    blocks = (*genome.blocks[:at], block, *_follow(genome.blocks[at:], position, +1))
+    handed = at - 1 if choices.chain_only else position
+    blocks = (*genome.blocks[:at], block, *follow(genome.blocks[at:], handed, +1))
     return replace(genome, blocks=blocks), {"position": at, "side": side, "block": block.spec()}
 
 
@@ -166,9 +188,9 @@ MUTATIONS: dict[str, Callable[[BlockDag, int, BlockChoices, Random], Mutant]] = 
 
 def _possible_mutations(genome: BlockDag, position: int, choices: BlockChoices) -> dict[str, float]:
     block = genome.blocks[position]
-    sized = block.op in CONVOLUTIONS
+    sized = block.op in SIZED
     return {
-        "rewire": float(position > 0),
+        "rewire": float(position > 0 and not choices.chain_only),
         "delete": choices.deletion_weight * (len(genome.blocks) > 1),
         "insert": 1.0,
         "kernel": float(sized and set(choices.kernels(block.op)) != {block.kernel}),
@@ -184,7 +206,7 @@ def _alter(genome: BlockDag, position: int, field: str, value: Any) -> Mutant:
     return replace(genome, blocks=blocks), detail
 
 
-def _follow(blocks: tuple[Block, ...], first: int, shift: int) -> tuple[Block, ...]:
+def follow(blocks: tuple[Block, ...], first: int, shift: int) -> tuple[Block, ...]:
     """Move every input that points at `first` or later by `shift`."""
     return tuple(
         replace(block, inputs=tuple(s + shift if s >= first else s for s in block.inputs))

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.block_motifs import expanded
+
+# In training on a CPU, each takes about as long as this many multiply-adds an image.
+MADDS_PER_ACTIVATION, MADDS_PER_PARAMETER = 30, 4
 
 
 class Shape(NamedTuple):
@@ -28,6 +32,13 @@ class Size(NamedTuple):
     activations: int
     blocks: int
 
+    @property
+    def cost(self) -> int:
+        """The time that an image takes, in multiply-adds. It is the same on every machine."""
+        return (
+            self.madds + MADDS_PER_ACTIVATION * self.activations + MADDS_PER_PARAMETER * self.params
+        )
+
 
 def envelope(shapes: Sequence[Shape]) -> Shape:
     """The smallest shape that all of `shapes` can be padded to."""
@@ -46,7 +57,7 @@ def pool_window(shape: Shape) -> tuple[int, int]:
 
 
 def shapes(genome: BlockDag, image: Shape) -> dict[int, Shape]:
-    """The output shape at each position, with the image's at `IMAGE`."""
+    """The output shape at each position, with the image's at `IMAGE`. Expand motifs first."""
     found = {IMAGE: image}
     for position, block in enumerate(genome.blocks):
         found[position] = _output_shape(block, [found[source] for source in block.inputs])
@@ -54,6 +65,7 @@ def shapes(genome: BlockDag, image: Shape) -> dict[int, Shape]:
 
 
 def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
+    genes, genome = len(genome.blocks), expanded(genome)
     shape_at = shapes(genome, image)
     tail = envelope([shape_at[end] for end in genome.ends])
     features = tail.channels if genome.global_pool else tail.volume
@@ -68,10 +80,12 @@ def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
         else:
             weights = source.channels * (block.kernel**2 + block.depth)
             activations += source.volume
-        params += weights + 3 * block.depth  # a bias, and batch norm's scale and shift
+        params += weights + block.depth
         madds += weights * output.area
-        activations += output.volume  # batch norm's; ReLU works in place
-    return Size(params, madds, activations, len(genome.blocks))
+        if block.is_normalised:  # the activation itself works in place
+            params += 2 * block.depth
+            activations += output.volume
+    return Size(params, madds, activations, genes)
 
 
 def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:
@@ -86,3 +100,4 @@ def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:
             return padded
         case "concat":
             return padded._replace(channels=sum(shape.channels for shape in inputs))
+    raise ValueError(f"a {block.op} motif has no shape until it is expanded")

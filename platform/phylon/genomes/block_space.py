@@ -1,14 +1,17 @@
 """The search space of block DAGs for one kind of image: the operators, and the size caps."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Self
 
+from phylon.genomes import block_growth as growth
 from phylon.genomes import block_operators as operators
 from phylon.genomes.base import Change
 from phylon.genomes.block_dag import BlockDag
-from phylon.genomes.block_size import Shape, Size, measure
+from phylon.genomes.block_growth import Heir
+from phylon.genomes.block_size import Shape, Size, measure, shapes
 
 # Caps that no genome meets must end in failed evaluations, and not in an endless search for one.
 SAMPLE_ATTEMPTS = 100
@@ -20,6 +23,7 @@ class BlockSpace:
     image: Shape
     classes: int
     caps: Size
+    examples: int = 1  # training images
 
     def measure(self, genome: BlockDag) -> Size:
         return measure(genome, self.image, self.classes)
@@ -58,6 +62,50 @@ class BlockSpace:
 
     def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
         return operators.cross(outer, inner, rng)
+
+    # These serve strategies whose children inherit weights.
+
+    def starter(self, last_depth: int) -> BlockDag:
+        """Narrower than asked, if that is what the caps allow."""
+        genome = growth.starter(self.image, last_depth, self.choices)
+        return self.starter(last_depth // 2) if last_depth > 1 and self.excess(genome) else genome
+
+    def grow(self, parent: BlockDag, share: float, rng: Random) -> Heir | None:
+        """A child that costs about `share` more, so that siblings differ in pattern and not size.
+
+        Where every mutation is far more than that, it is the cheapest. None if none fits the caps.
+        """
+        heir, cost = Heir.of(parent), self.measure(parent).cost
+        while self.measure(heir.genome).cost < cost * (1 + 0.7 * share):
+            grown = self._draw(heir, growth.GROWING, cost * (1 + 1.5 * share), rng)
+            if grown is None:
+                break
+            heir = grown
+        if heir.changes:
+            return heir
+        every = (m for kind in growth.GROWING for m in self._mutants(heir, kind, math.inf))
+        return min(every, key=lambda each: self.measure(each.genome).cost, default=None)
+
+    def prune(self, parent: BlockDag, rng: Random) -> Heir | None:
+        return self._draw(Heir.of(parent), growth.PRUNING, math.inf, rng)
+
+    def _draw(
+        self, heir: Heir, weights: Mapping[growth.Mutation, float], most_cost: float, rng: Random
+    ) -> Heir | None:
+        left = dict(weights)
+        while left:
+            [kind] = rng.choices(list(left), list(left.values()))
+            if mutants := self._mutants(heir, kind, most_cost):
+                return rng.choice(mutants)
+            del left[kind]
+        return None
+
+    def _mutants(self, heir: Heir, kind: growth.Mutation, most_cost: float) -> list[Heir]:
+        return [
+            each
+            for each in kind(heir, shapes(heir.genome, self.image), self.choices)
+            if self.measure(each.genome).cost <= most_cost and not self.excess(each.genome)
+        ]
 
     def _is_allowed(self, mutant: BlockDag) -> bool:
         return not (self.choices.mutate_within_caps and self.excess(mutant))

@@ -94,9 +94,21 @@ def _of_blocks(change: Change) -> str:
         case (("insert" | "delete") as kind, {"position": at, "block": block}):
             size = " {kernel}x{kernel} {depth}".format(**block) if "depth" in block else ""
             return f"{kind} {block['op']}{size} at {at}"
+        case "deepen", {"position": at, "block": block}:
+            return "residual {op} {kernel}x{kernel} {depth} after {at}".format(**block, at=at)
+        case "skip", {"position": at, "source": source}:
+            return f"skip from {source} to {at}"
+        case "remove", {"positions": positions}:
+            return f"remove {_blocks(positions)}"
+        case kind, {"positions": positions, "from": old, "to": new}:
+            return f"{kind} {'of ' * (kind == 'kernel')}{_blocks(positions)} from {old} to {new}"
         case "rewire", {"position": at, "to": sources}:
             read = " and ".join("the image" if each == -1 else str(each) for each in sources)
             return f"block {at} now reads {read}"
         case kind, {"position": at, "from": old, "to": new}:
             return f"{kind} of block {at} from {old} to {new}"
     return change.kind
+
+
+def _blocks(positions: Sequence[int]) -> str:
+    return f"block{'s' * (len(positions) > 1)} {', '.join(map(str, positions))}"

@@ -22,6 +22,7 @@ CACHED = select(EvaluationRow).where(
         EvaluationRow.failure.is_(None), *(EvaluationRow.failure == f for f in Failure if f.repeats)
     ),
 )
+STATUS = {None: "ok", Failure.PRUNED: "pruned"}
 KNOWN = select(GenomeRow.hash).where(GenomeRow.hash.in_(bindparam("hashes")))
 
 
@@ -68,7 +69,7 @@ class EvaluationLog:
             "key": outcome.key,
             "run_id": self.run_id,
             "genome": genome.hash,
-            "status": "failed" if outcome.failure else "ok",
+            "status": STATUS.get(outcome.failure, "failed"),
             "failure": outcome.failure,
             "error": outcome.error,
             "fitness": outcome.fitness,

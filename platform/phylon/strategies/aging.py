@@ -9,10 +9,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from phylon.engine.protocols import Generation, Individual, Search, Strategy, founders, scored
+from phylon.engine.protocols import FromScratch, Generation, Individual, Search, founders, scored
 
 
-class Aging(Strategy[None]):
+class Aging(FromScratch[None]):
     presets = {"thesis": {"population": 100, "generations": 100}}
 
     population: int = Field(16, ge=2, le=100_000, description="Length of the queue.")
@@ -39,7 +39,7 @@ class Aging(Strategy[None]):
         assert self.children_per_generation
         children = [self._child(search) for _ in range(self.children_per_generation)]
         survivors = search.population[len(children) :]  # slots run from the oldest to the youngest
-        return Generation([*survivors, *scored(search, children)], None)
+        return Generation([*survivors, *scored(search, children, self.early_stop)], None)
 
     def _child(self, search: Search) -> Individual:
         sample = search.rng.choices(search.population, k=self.sample_size)

@@ -2,13 +2,13 @@
 
 from pydantic import Field
 
-from phylon.engine.protocols import Generation, Search, Strategy, founders, scored
+from phylon.engine.protocols import FromScratch, Generation, Search, founders, scored
 
 
-class RandomSearch(Strategy[None]):
+class RandomSearch(FromScratch[None]):
     presets = {"thesis": {"population": 100, "generations": 100}}
 
     population: int = Field(16, ge=1, le=100_000, description="Genomes drawn in each generation.")
 
     def step(self, state: None, search: Search) -> Generation[None]:
-        return Generation(scored(search, founders(search, self.population)), None)
+        return Generation(scored(search, founders(search, self.population), self.early_stop), None)

@@ -12,17 +12,17 @@ from pydantic import Field
 
 from phylon.engine.protocols import (
     Evaluation,
+    FromScratch,
     Generation,
     Individual,
     Member,
     Search,
-    Strategy,
     founders,
     scored,
 )
 
 
-class Sdag(Strategy[None]):
+class Sdag(FromScratch[None]):
     presets = {
         "thesis": {"population": 100, "generations": 100},
         "sdag": {},  # to stand beside its variants in a sweep
@@ -57,7 +57,7 @@ class Sdag(Strategy[None]):
         elites = floor_share(self.elitism, self.population)
         individuals = [self._elite(search) for _ in range(elites)]
         individuals += [self._child(search) for _ in range(self.population - elites)]
-        return Generation(scored(search, individuals), None)
+        return Generation(scored(search, individuals, self.early_stop), None)
 
     def beats(self, first: Evaluation, second: Evaluation) -> bool:
         """Fitness is minus the mean loss, so a gap in one is a gap in the other."""

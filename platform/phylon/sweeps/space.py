@@ -60,7 +60,9 @@ class Space:
     def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """With the fixed ones, and less those that only another of the sweep's strategies has."""
         given = self.definition.settings | dict(params)
-        own = plugins.strategy_named(str(given.get("strategy", self._strategy))).model_fields
+        own = plugins.strategy_named(
+            str(given.get("strategy", self._strategy)), self.trainer
+        ).model_fields
         foreign = self._strategy_settings - own.keys() - self._shared.keys()
         return {name: value for name, value in given.items() if name not in foreign}
 
@@ -108,7 +110,11 @@ class Space:
             "strategy" not in o for a in lists if "strategy" in a.names for o in a.options.values()
         ):
             names.add(self._strategy)
-        return {field for name in names for field in plugins.strategy_named(name).model_fields}
+        return {
+            field
+            for name in names
+            for field in plugins.strategy_named(name, self.trainer).model_fields
+        }
 
     def _axis(self, name: str, entry: Any) -> Axis:
         try:
@@ -126,8 +132,8 @@ class Space:
         """By the setting's type: `{ low = 0, high = 1 }` for a share is not two values."""
         swept = self.definition.space.get("strategy")
         named = [self._strategy, *(swept if isinstance(swept, list) else ())]
-        own = map(plugins.strategy_named, filter(user_code.is_reference, named))
-        strategies = [*plugins.strategies().values(), *own]
+        own = [plugins.strategy_named(n, self.trainer) for n in named if user_code.is_reference(n)]
+        strategies = [*plugins.strategies(self.trainer).values(), *own]
         fields = {k: v for s in strategies for k, v in s.model_fields.items()} | self._shared
         if name not in fields:
             raise InputError(

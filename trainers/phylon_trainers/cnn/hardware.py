@@ -1,23 +1,47 @@
 """Choosing the device, and setting torch up for a job."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 
+from phylon.engine.worker import worker_slot
 from phylon.errors import InputError
+
+CARD_SHARE = 0.25  # of its free memory, which other workers need too
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: str
-    threads: int
-    deterministic: bool
+    threads: int = 1  # within each operation
+    lanes: int = 1
+    deterministic: bool = False
+    precision: str = "float32"
+
+    def identity(self) -> list[object]:
+        """All of it that can change a result."""
+        return [self.device, self.threads, self.deterministic, self.precision]
 
     def apply(self) -> None:
         torch.set_num_threads(self.threads)
         if self.device != "cpu":
             torch.use_deterministic_algorithms(self.deterministic)
+        if self.device == "cuda":
+            # Workers take the cards in turn. torch counts only those in CUDA_VISIBLE_DEVICES.
+            torch.cuda.set_device(worker_slot() % torch.cuda.device_count())
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.precision == "float32":
+            return nullcontext()
+        return torch.autocast(self.device, torch.bfloat16)
+
+    def home_of(self, size: int) -> str:
+        """Where data of this many bytes is kept. If not on the card, it goes a batch at a time."""
+        if self.device == "cuda" and size > CARD_SHARE * torch.cuda.mem_get_info()[0]:
+            return "cpu"
+        return self.device
 
     def wait(self) -> None:
         """Let queued kernels end, so that a clock can be read."""
@@ -38,6 +62,21 @@ def choose_device(asked: str) -> str:
             "has one, or start a run with --device cpu."
         )
     return asked
+
+
+def choose_precision(asked: str, device: str) -> str:
+    """bfloat16 has the range of float32, and so needs no scaling of the loss."""
+    has_it = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if asked == "bfloat16" and not has_it:
+        raise InputError(
+            f"The precision 'bfloat16' needs a CUDA card that has it, and the device is "
+            f"{device_name(device)}. Start a run with --set precision=float32."
+        )
+    return "bfloat16" if has_it and asked != "float32" else "float32"
+
+
+def card_count(device: str) -> int:
+    return torch.cuda.device_count() if device == "cuda" else 1
 
 
 def device_name(device: str) -> str:

@@ -20,7 +20,7 @@ from phylon.genomes.block_size import Shape
 from phylon_trainers import weights_file
 from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
-from phylon_trainers.cnn.training import logits_of, score
+from phylon_trainers.cnn.scoring import logits_of, score
 from phylon_trainers.export import mlflow_model
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
@@ -67,11 +67,11 @@ class CnnModel:
     genome: BlockDag
     inputs: Inputs
     network: Network
+    trained_on: str  # the fingerprint of its training images
 
     def to_bytes(self) -> bytes:
-        return weights_file.save(
-            self._arrays(), {"genome": self.genome.spec(), "inputs": asdict(self.inputs)}
-        )
+        header = {"genome": self.genome.spec(), "inputs": asdict(self.inputs)}
+        return weights_file.save(self._arrays(), header | {"trained_on": self.trained_on})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -79,7 +79,7 @@ class CnnModel:
         genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        return cls(genome, inputs, network.eval())
+        return cls(genome, inputs, network.eval(), header["trained_on"])
 
     def predict(self, source: Any) -> list[Row]:
         found = self._unlabelled(source)
@@ -101,7 +101,7 @@ class CnnModel:
         return score(self._logits(found.images), torch.from_numpy(found.labels))
 
     def with_weights(self, weights: bytes) -> Self:
-        raise NotImplementedError("a candidate for images leaves no weights")
+        return self.from_bytes(weights)
 
     def export(self, format: str, stem: str) -> dict[str, bytes]:
         return self._bundle().files(format, stem)
@@ -152,4 +152,4 @@ class CnnModel:
                 known,
             )
         batch = torch.tensor(with_channels(images, self.inputs.channels))
-        return logits_of(self.network, batch.to(self.network.mean.device))
+        return logits_of(self.network, batch)

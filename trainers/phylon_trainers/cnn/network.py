@@ -1,4 +1,4 @@
-"""A block DAG as a PyTorch module."""
+"""A block DAG as a PyTorch module. `source.py` writes the plain version that this must equal."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -7,8 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from phylon.genomes.block_dag import IMAGE, Block, BlockDag
+from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.block_motifs import expanded
 from phylon.genomes.block_size import Shape, envelope, margins, pool_window, shapes
+from phylon_trainers.cnn import fused
+from phylon_trainers.cnn.program import Program
+
+Tensors = dict[int, Tensor]
 
 
 class Network(nn.Module):
@@ -19,69 +24,112 @@ class Network(nn.Module):
 
     def __init__(self, genome: BlockDag, image: Shape, classes: int) -> None:
         super().__init__()
-        shape_at = shapes(genome, image)
-        self.inputs = [block.inputs for block in genome.blocks]
-        self.ends, self.global_pool = genome.ends, genome.global_pool
-        self.tail = envelope([shape_at[end] for end in self.ends])
+        self.genome = genome = expanded(genome)
+        self.shape_at = shape_at = shapes(genome, image)
+        self.program = Program.of(genome, shape_at)
+        self.tail = envelope([shape_at[end] for end in genome.ends])
         self.blocks = nn.ModuleList(
-            _layer(block, shape_at[block.inputs[0]], shape_at[position])
-            for position, block in enumerate(genome.blocks)
+            _layers(block, shape_at[block.inputs[0]].channels) for block in genome.blocks
         )
-        self.linear = nn.Linear(
-            self.tail.channels if self.global_pool else self.tail.volume, classes
-        )
+        features = self.tail.channels if genome.global_pool else self.tail.volume
+        self.linear = nn.Linear(features, classes)
         self.register_buffer("mean", torch.zeros(image.channels))
         self.register_buffer("std", torch.ones(image.channels))
 
     def initialise(self, seed: int, mean: Sequence[float], std: Sequence[float]) -> None:
-        """Draw He normal weights, and take the statistics of the training pixels."""
+        """Draw He normal weights, or LeCun's before SELU, and take the pixels' statistics."""
         generator = torch.Generator().manual_seed(seed)
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                nn.init.kaiming_normal_(layer.weight, generator=generator)
-                if layer.bias is not None:
-                    nn.init.zeros_(layer.bias)
+        owners = [*zip(self.genome.blocks, self.blocks, strict=True), (None, self.linear)]
+        for block, owner in owners:
+            for layer in owner.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    if block and block.activation == "selu":
+                        nn.init.kaiming_normal_(layer.weight, 1, generator=generator)
+                    else:
+                        nn.init.kaiming_normal_(layer.weight, generator=generator)
+                    if layer.bias is not None:
+                        nn.init.zeros_(layer.bias)
         self.mean.copy_(torch.tensor(mean))
         self.std.copy_(torch.tensor(std))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, momentum: float = 0.0) -> Tensor:
+        """In training, batch norm's running statistics move by `momentum`."""
         # Permuting N x H x W x C leaves the memory as it is, which is channels last.
-        outputs = {IMAGE: ((images.float() - self.mean) / self.std).permute(0, 3, 1, 2)}
-        for position, (block, inputs) in enumerate(zip(self.blocks, self.inputs, strict=True)):
-            output = outputs[position] = block(*(outputs[source] for source in inputs))
-            if self.training and output.requires_grad:
-                output.register_hook(_channels_last)
-        logits: Tensor = self.linear(self._features([outputs[end] for end in self.ends]))
+        values = {IMAGE: ((images - self.mean) / self.std).permute(0, 3, 1, 2)}
+        totals: Tensors = {}
+        program = self.program
+        for position in (IMAGE, *program.blocks):
+            block = program.blocks.get(position)
+            if block and block.op in CONVOLUTIONS:
+                self._convolve(position, values, totals, momentum)
+            elif block and position not in program.values:
+                totals[position] = self._passed(position, [totals[s] for s in block.inputs])
+            elif block and position not in values:
+                values[position] = self._joined(position, [values[s] for s in block.inputs])
+            if position in program.totals and position not in totals:
+                totals[position] = values[position].sum(dim=(2, 3))
+        if self.genome.global_pool:
+            ends = (_pad(totals[end], [self.tail.channels]) for end in program.ends)
+            features = reduce(torch.add, ends) / self.tail.area
+        else:
+            features = _added([values[end] for end in program.ends], self.tail).flatten(1)
+        logits: Tensor = self.linear(features)
         return logits
 
-    def _features(self, ends: Sequence[Tensor]) -> Tensor:
-        if not self.global_pool:
-            return reduce(torch.add, (_pad(end, self.tail) for end in ends)).flatten(1)
-        # Zero padding adds nothing to a channel's total, so the tail can pool before it pads.
-        totals = [_pad(end.sum(dim=(2, 3)), [self.tail.channels]) for end in ends]
-        return torch.stack(totals).sum(dim=0) / self.tail.area
+    def layers(self, position: int) -> list[nn.Module]:
+        return list(self.blocks[position].children())
+
+    def has_kernels(self) -> bool:
+        return self.mean.device.type == "cpu"
+
+    def _convolve(self, position: int, values: Tensors, totals: Tensors, momentum: float) -> None:
+        block, layers = self.program.blocks[position], self.layers(position)
+        z = values[block.inputs[0]]
+        for layer in layers:
+            if isinstance(layer, nn.Conv2d):
+                z = layer(z)
+        norm, pool = layers[-1], self.program.pooled.get(position)
+        if not isinstance(norm, nn.BatchNorm2d):
+            values[position] = norm(z)
+        elif not self.has_kernels():
+            statistics = norm.running_mean, norm.running_var, norm.weight, norm.bias
+            values[position] = functional.batch_norm(
+                z.relu_(), *statistics, self.training, momentum
+            )
+        elif pool is not None:
+            values[pool], totals[position] = fused.normalise(z, norm, "pooled", momentum)
+        else:
+            wanted: fused.Wanted = "values" if position in self.program.values else "totals"
+            values[position], totals[position] = fused.normalise(z, norm, wanted, momentum)
+
+    def _joined(self, position: int, inputs: Sequence[Tensor]) -> Tensor:
+        """The values of a block without parameters."""
+        block, output = self.program.blocks[position], self.shape_at[position]
+        window = pool_window(self.shape_at[block.inputs[0]])
+        match block.op:
+            case "max_pool" if window == (2, 2) and self.has_kernels():
+                return fused.max_pool(inputs[0])
+            case "max_pool":
+                return functional.max_pool2d(inputs[0], window)
+            case "avg_pool":
+                return functional.avg_pool2d(inputs[0], window)
+            case "sum":
+                return _added(inputs, output)
+        return torch.cat([_pad(each, output[1:]) for each in inputs], dim=1)
+
+    def _passed(self, position: int, totals: Sequence[Tensor]) -> Tensor:
+        """The totals of such a block, from those of its inputs."""
+        block, output = self.program.blocks[position], self.shape_at[position]
+        match block.op:
+            case "avg_pool":
+                return totals[0] * (output.area / self.shape_at[block.inputs[0]].area)
+            case "sum":
+                return reduce(torch.add, (_pad(each, [output.channels]) for each in totals))
+        return torch.cat(list(totals), dim=1)
 
 
-class Sum(nn.Module):
-    def __init__(self, output: Shape) -> None:
-        super().__init__()
-        self.sides = tuple(output)
-
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        return _pad(first, self.sides) + _pad(second, self.sides)
-
-
-class Concat(nn.Module):
-    def __init__(self, output: Shape) -> None:
-        super().__init__()
-        self.sides = (output.height, output.width)
-
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        return torch.cat([_pad(first, self.sides), _pad(second, self.sides)], dim=1)
-
-
-def _layer(block: Block, source: Shape, output: Shape) -> nn.Module:
-    channels, kernel, depth = source.channels, block.kernel, block.depth
+def _layers(block: Block, channels: int) -> nn.Sequential:
+    kernel, depth = block.kernel, block.depth
     match block.op:
         case "conv":
             convolutions = [nn.Conv2d(channels, depth, kernel, padding=kernel // 2)]
@@ -92,20 +140,14 @@ def _layer(block: Block, source: Shape, output: Shape) -> nn.Module:
                 ),
                 nn.Conv2d(channels, depth, 1),
             ]
-        case "max_pool":
-            return nn.MaxPool2d(pool_window(source))
-        case "avg_pool":
-            return nn.AvgPool2d(pool_window(source))
-        case "sum":
-            return Sum(output)
-        case "concat":
-            return Concat(output)
-    return nn.Sequential(*convolutions, nn.ReLU(inplace=True), nn.BatchNorm2d(depth))
+        case _:
+            return nn.Sequential()
+    after = [nn.ReLU(), nn.BatchNorm2d(depth)] if block.is_normalised else [nn.SELU()]
+    return nn.Sequential(*convolutions, *after)
 
 
-def _channels_last(gradient: Tensor) -> Tensor:
-    """The tail, padding and `cat` give strided gradients, on which batch norm has no fast path."""
-    return gradient.contiguous(memory_format=torch.channels_last)
+def _added(tensors: Sequence[Tensor], sides: Sequence[int]) -> Tensor:
+    return reduce(torch.add, (_pad(each, sides) for each in tensors))
 
 
 def _pad(tensor: Tensor, sides: Sequence[int]) -> Tensor:

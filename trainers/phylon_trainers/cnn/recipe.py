@@ -1,6 +1,9 @@
 """How to train. It is apart from the loop so that settings can be read without importing torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+SHORT_STEPS = 500  # `muon_rate` is for a training of up to this many
 
 
 @dataclass(frozen=True)
@@ -11,8 +14,18 @@ class Recipe:
     batch_size: int
     learning_rate: float
     one_cycle: bool = False
+    warm_up: float = 0.2  # the share of that cycle in which the rate rises
+    muon_rate: float = 0.0  # above 0, Muon and not Adam updates the convolutions
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
     flip: bool = False
     shift: int = 0
+    shards: int = 1  # the parts of a batch, each with its own statistics in batch norm
     scores_train: bool = False  # after each epoch, in place of the mean loss of its steps
+    give_up_above: float | None = None  # the `early_loss` past which a candidate is hopeless
+
+    def lasting(self, epochs: float, images: int) -> Self:
+        """Small turns add up like a random walk, so a longer training takes smaller ones."""
+        steps = epochs * images / self.batch_size
+        share = min(1.0, SHORT_STEPS / steps) ** 0.4
+        return replace(self, epochs=epochs, muon_rate=share * self.muon_rate)

@@ -1,15 +1,14 @@
 """What workers do with a block DAG: train it as a candidate or as the champion, or time it."""
 
 import math
-import statistics
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from time import monotonic
 from typing import Any
 
+import numba
 import torch
 
 from phylon.engine.protocols import Failure, Job
@@ -18,26 +17,19 @@ from phylon.genomes.block_dag import BlockDag
 from phylon.genomes.block_space import BlockSpace
 from phylon_trainers.answers import Answers
 from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
+from phylon_trainers.cnn.inheritance import inherit
+from phylon_trainers.cnn.lanes import Lanes
 from phylon_trainers.cnn.model import CnnModel, Inputs
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.training import (
-    Diverged,
-    Examples,
-    Training,
-    logits_of,
-    score,
-    seed_of,
-)
+from phylon_trainers.cnn.scoring import logits_of, score
+from phylon_trainers.cnn.training import Diverged, Examples, Hopeless, Training, seed_of
 from phylon_trainers.images.dataset import fingerprint
 from phylon_trainers.images.pictures import ImageSet
 from phylon_trainers.objective import Judge
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
-VERSION = 1
-
-# On a CPU, writing and reading one activation takes about as long as this many multiply-adds.
-MADDS_PER_ACTIVATION = 100
+VERSION = 2
 
 
 @dataclass(eq=False)
@@ -49,6 +41,8 @@ class CnnRunner(Runner):
     hardware: Hardware
     data: Mapping[str, ImageSet]
 
+    reports_early_loss = False
+
     def __post_init__(self) -> None:
         self.is_private = self.judge.is_own
         self._fingerprints = {split: fingerprint(images) for split, images in self.data.items()}
@@ -58,8 +52,8 @@ class CnnRunner(Runner):
             "runner": type(self).__name__,
             "version": VERSION,
             "torch": str(torch.__version__),
-            "precision": "float32",
-            "hardware": asdict(self.hardware),
+            "numba": numba.__version__,
+            "hardware": self.hardware.identity(),
             "caps": self.space.caps,
             "inputs": asdict(self.inputs),
             "objective": self.judge.identity(),
@@ -68,12 +62,11 @@ class CnnRunner(Runner):
         }
 
     def cost(self, job: Job) -> float:
-        size = self.space.measure(_genome(job))
-        return size.madds + MADDS_PER_ACTIVATION * size.activations
+        return self.space.measure(_genome(job)).cost
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        self.hardware.apply()
         for task in tasks:
+            self._hardware_for(task.job).apply()
             began = monotonic()
             outcome = self._attempt(task, report)
             params = self.space.measure(_genome(task.job)).params
@@ -91,15 +84,21 @@ class CnnRunner(Runner):
             return self._perform(task, report)
         except Diverged as error:
             return Outcome(task.key, failure=Failure.DIVERGED, error=str(error))
+        except Hopeless as error:
+            metrics = {"early_loss": error.early_loss}
+            return Outcome(task.key, metrics=metrics, failure=Failure.PRUNED, error=str(error))
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
             return Outcome(task.key, failure=Failure.OUT_OF_MEMORY, error=f"out of memory: {error}")
 
+    def _hardware_for(self, job: Job) -> Hardware:
+        return self.hardware
+
     @cached_property
     def _tensors(self) -> dict[str, Examples]:
         """The data goes to the device once, and stays there as bytes."""
-        device = self.hardware.device
+        device = self.hardware.home_of(sum(each.images.nbytes for each in self.data.values()))
 
         def moved(images: ImageSet) -> Examples:
             weights = self.judge.weights(images.labels)
@@ -116,9 +115,17 @@ class CnnRunner(Runner):
         # Not from the whole key: a thread count or an unreached cap must not redraw the weights.
         seed = seed_of(task.job.genome.hash, task.job.seed)
         network.initialise(seed, self.inputs.mean, self.inputs.std)
+        if task.job.weights:
+            self._inherit(network, task.job, CnnModel.from_bytes(task.job.weights))
         network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         train, valid = self._tensors["train"], self._tensors["valid"]
-        return Training(network, train, valid, recipe, task.job.seed)
+        return Training(network, train, valid, recipe, task.job.seed, self._hardware_for(task.job))
+
+    def _inherit(self, network: Network, job: Job, parent: CnnModel) -> None:
+        """Weights from other images may not fit, and may have seen these ones' test split."""
+        if parent.trained_on == self._fingerprints["train"]:
+            origins = job.options.get("origins", range(len(network.genome.blocks)))
+            inherit(network, parent.network, origins)
 
     def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[CnnModel, Outcome]:
         training = self._begin(task, recipe)
@@ -126,11 +133,15 @@ class CnnRunner(Runner):
             training.restore(task.snapshot)
         for _ in training.steps():
             report(task.key, training.step / training.total_steps, training.snapshot)
-        model = CnnModel(_genome(task.job), self.inputs, training.network)
+        model = CnnModel(
+            _genome(task.job), self.inputs, training.network, self._fingerprints["train"]
+        )
         metrics = self._completed(
             model, training.metrics, lambda: self._answers(self._logits(model, "valid"), "valid")
         )
         fitness = self.judge.rank(metrics)
+        if self.reports_early_loss:
+            metrics["early_loss"] = training.early_loss
         return model, Outcome(task.key, fitness=fitness, metrics=metrics, curve=training.curve)
 
     def _completed(
@@ -145,19 +156,52 @@ class CnnRunner(Runner):
         return Answers(self.data[split].labels, CnnModel.probabilities(logits), self.inputs.classes)
 
     def _logits(self, model: CnnModel, split: str) -> torch.Tensor:
-        return logits_of(model.network, self._tensors[split].images)
+        return logits_of(model.network, self._tensors[split].images, Lanes(self.hardware.lanes))
 
 
 class CandidateRunner(CnnRunner):
     """It is never given the test images. A job's options override its recipe."""
 
+    reports_early_loss = True
+
     def _perform(self, task: Task, report: Report) -> Outcome:
         return self._train(task, replace(self.recipe, **task.job.options), report)[1]
 
 
+@dataclass(eq=False)
+class HeirRunner(CnnRunner):
+    """Goes on from a parent's weights with the final recipe, and hands its own on.
+
+    The options are `images` to train on, and `origins` for a child or `learn` for a learner.
+    A learner is alone in its generation, and so has all the threads.
+    """
+
+    alone: Hardware
+
+    # Shares of the peak rates. A child must show its gain before a high rate has drowned it.
+    LEARNER_RATE, CHILD_RATE = 0.7, 0.3
+    FEWEST_STEPS = 4
+
+    def identity(self) -> Mapping[str, Any]:
+        return {**super().identity(), "alone": self.alone.identity()}
+
+    def _hardware_for(self, job: Job) -> Hardware:
+        return self.alone if job.options.get("learn") else self.hardware
+
+    def _perform(self, task: Task, report: Report) -> Outcome:
+        options, count = task.job.options, len(self.data["train"])
+        images = max(options["images"], self.FEWEST_STEPS * min(self.recipe.batch_size, count))
+        share = self.LEARNER_RATE if options.get("learn") else self.CHILD_RATE
+        recipe = replace(
+            self.recipe, epochs=images / count, muon_rate=share * self.recipe.muon_rate
+        )
+        model, outcome = self._train(task, recipe, report)
+        return replace(outcome, weights=model.to_bytes())
+
+
 class FinalRunner(CnnRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
-        recipe = replace(self.recipe, epochs=task.job.options["epochs"])
+        recipe = self.recipe.lasting(task.job.options["epochs"], len(self.data["train"]))
         model, outcome = self._train(task, recipe, report)
         split = "test" if "test" in self.data else "valid"
         logits = self._logits(model, split)
@@ -176,21 +220,19 @@ class PaceRunner(CnnRunner):
     train_images: int
     valid_images: int
 
-    WARM_STEPS = 3
-    SECONDS = 1.0
+    WARM_STEPS = 2
 
     def _perform(self, task: Task, report: Report) -> Outcome:
-        # A rate of zero does the same work, and cannot diverge.
-        training = self._begin(task, replace(self.recipe, epochs=1000, learning_rate=0.0))
+        # So long a cycle stays at a rate of nearly zero, and cannot diverge.
+        training = self._begin(task, replace(self.recipe, epochs=1e9))
         marks: list[float] = []
         for _ in training.steps():
             self.hardware.wait()
             marks.append(monotonic())
             timed = marks[self.WARM_STEPS :]
-            if len(timed) > self.WARM_STEPS and timed[-1] - timed[0] > self.SECONDS:
+            if len(timed) > self.WARM_STEPS and timed[-1] - timed[0] > task.job.options["seconds"]:
                 break
-        # The median leaves out the steps that end an epoch, and so include its validation.
-        step = statistics.median(after - before for before, after in pairwise(timed))
+        step = (timed[-1] - timed[0]) / (len(timed) - 1)
         steps = self.train_images // training.batch_size
         # Scoring an image takes about a third as long as learning from it.
         steps += math.ceil(self.valid_images / training.batch_size / 3)

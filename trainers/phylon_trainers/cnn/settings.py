@@ -17,6 +17,7 @@ MADDS_CAP = 25_000_000
 ACTIVATIONS_CAP = 250_000
 # One epoch of a small set is too few steps to tell candidates apart.
 FEWEST_SEEN = 2000
+FULL_BATCH, MUON_RATE = 256, 0.11
 
 SDAG_A = {
     "blocks": ("conv", "separable", "max_pool"),
@@ -51,6 +52,10 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         "sdag-c": SDAG_B | {"global_pool": False},
         "sdag-d": {"global_pool": False},
         "sdag-e": SDAG_B,
+        "conv-only": {"blocks": ("conv",), "depths": (16, 32, 64), "min_genes": 2, "max_genes": 6},
+        "chain-only": {"chain_only": True},
+        "selu": {"activations": ("selu",), "learning_rate": 0.003, "final_learning_rate": 0.003},
+        "motifs": {"blocks": ("conv", "max_pool", "max_pool", "residual", "dense", "inception")},
     }
 
     task: Literal["classification"] = Field("classification", description="The one task.")
@@ -90,15 +95,29 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     final_images: int | None = Field(
         None, ge=2, description="Most images for the final training, balanced by class. Unset: all."
     )
-    final_batch_size: int = Field(50, ge=2, description="Images in a batch of the final training.")
-    final_learning_rate: float = Field(0.02, gt=0, description="Peak rate of its one cycle.")
+    final_batch_size: int | None = Field(
+        None,
+        ge=2,
+        description="Images in a batch of the final training, whose recipe `greedy` uses "
+        "throughout. Unset: 32 to 256, by the number of images.",
+    )
+    final_muon_rate: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Peak angle by which Muon turns a convolution in a step; 0 leaves them to "
+        f"AdamW. Unset: {MUON_RATE} for batches of {FULL_BATCH}, and less for smaller ones.",
+    )
+    final_learning_rate: float = Field(0.04, gt=0, description="AdamW's peak rate, for the rest.")
     final_weight_decay: float = Field(0.05, ge=0, description="Its AdamW weight decay.")
     final_label_smoothing: float = Field(0.1, ge=0, lt=1, description="Its label smoothing.")
     final_shift: int | None = Field(
         None, ge=0, description="Most pixels by which it shifts images. Unset: 1/14 of a side."
     )
-    final_flip: bool = Field(
-        False, description="Mirror images at random: good for photos, wrong for text and signs."
+    final_flip: bool | None = Field(
+        None,
+        description="Mirror images at random: good for photos, wrong for text and signs. Unset: if "
+        "the training images cannot be told from their mirrors.",
     )
 
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
@@ -107,19 +126,26 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     deterministic: bool = Field(
         False, description="Use only repeatable GPU kernels. The CPU always repeats."
     )
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="Of training's arithmetic. `auto` takes bfloat16 on cards that have it."
+    )
     threads: int = Field(1, ge=1, le=1024, description="CPU threads for each candidate.")
     final_threads: int | None = Field(
         None,
         ge=1,
         le=1024,
-        description="CPU threads for the final training. Unset: the cores, to 8.",
+        description="CPU threads for the final training and for `greedy`'s learners. "
+        "Unset: the cores, to 8.",
     )
 
-    def resolved(self, image: Shape, train_images: int, device: str, cores: int) -> Self:
+    def resolved(self, image: Shape, train_images: int, cores: int) -> Self:
         """Fill in what depends on the data or the machine. A resume finds it already filled."""
         scale = max(1.0, image.area / CAP_AREA)
         seen = min(FEWEST_SEEN, self.candidate_images)
+        batch = self.final_batch_size or min(FULL_BATCH, max(32, 32 * (train_images // 1000)))
         automatic = {
+            "final_batch_size": batch,
+            "final_muon_rate": round(MUON_RATE * math.sqrt(min(1, batch / FULL_BATCH)), 3),
             "max_madds": math.ceil(MADDS_CAP * scale),
             "max_activations": math.ceil(ACTIVATIONS_CAP * scale),
             "candidate_epochs": min(math.ceil(seen / train_images), 50),
@@ -127,7 +153,7 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
             "final_threads": min(cores, 8),
         }
         unset = {name: value for name, value in automatic.items() if getattr(self, name) is None}
-        return self.model_copy(update=unset | {"device": device})
+        return self.model_copy(update=unset)
 
     def caps(self) -> Size:
         assert self.max_madds
@@ -140,13 +166,17 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
 
     def final_recipe(self) -> Recipe:
         """Its epochs are a placeholder: each job says how many."""
+        assert self.final_batch_size
         return Recipe(
             epochs=1,
             batch_size=self.final_batch_size,
             learning_rate=self.final_learning_rate,
             one_cycle=True,
+            warm_up=0.05,
+            muon_rate=self.final_muon_rate or 0.0,
+            shards=2 if self.device == "cpu" else 1,
             weight_decay=self.final_weight_decay,
             label_smoothing=self.final_label_smoothing,
-            flip=self.final_flip,
+            flip=bool(self.final_flip),
             shift=self.final_shift or 0,
         )

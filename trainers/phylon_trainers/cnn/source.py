@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.block_motifs import expanded
 from phylon.genomes.block_size import Shape, envelope, margins, pool_window, shapes
 
 NETWORK = '''\
@@ -31,36 +32,35 @@ the probabilities of {classes} classes."""
         return self.logits(images).softmax(dim=1)
 '''
 
-MAKERS = {
-    "conv": """
-
-def conv(channels, depth, kernel):
-    return nn.Sequential(
-        nn.Conv2d(channels, depth, kernel, padding=kernel // 2),
-        nn.ReLU(),
-        nn.BatchNorm2d(depth),
-    )
-""",
-    "separable": """
-
-def separable(channels, depth, kernel):
-    return nn.Sequential(
-        nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=channels, bias=False),
-        nn.Conv2d(channels, depth, 1),
-        nn.ReLU(),
-        nn.BatchNorm2d(depth),
-    )
-""",
+CONVOLVING = {
+    "conv": ["nn.Conv2d(channels, depth, kernel, padding=kernel // 2)"],
+    "separable": [
+        "nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=channels, bias=False)",
+        "nn.Conv2d(channels, depth, 1)",
+    ],
 }
+ACTIVATING = {"relu": ["nn.ReLU()", "nn.BatchNorm2d(depth)"], "selu": ["nn.SELU()"]}
+
+MAKER = """
+
+def {name}(channels, depth, kernel):
+    return nn.Sequential(
+{layers}
+    )
+"""
 
 
 def write(genome: BlockDag, image: Shape, classes: int) -> str:
-    shape_at, layers, steps = shapes(genome, image), [], []
+    genome = expanded(genome)
+    shape_at, layers, steps, makers = shapes(genome, image), [], [], {}
     for position, block in enumerate(genome.blocks):
         if block.op in CONVOLUTIONS:
             channels = shape_at[block.inputs[0]].channels
+            name = block.op if block.activation == "relu" else f"{block.op}_{block.activation}"
+            own = [f"{layer}," for layer in CONVOLVING[block.op] + ACTIVATING[block.activation]]
+            makers[name] = MAKER.format(name=name, layers=_indented(own))
             layers.append(
-                f"self.block{position} = {block.op}({channels}, {block.depth}, {block.kernel})"
+                f"self.block{position} = {name}({channels}, {block.depth}, {block.kernel})"
             )
         sides = " x ".join(map(str, shape_at[position]))
         steps.append(f"x{position} = {_step(block, position, shape_at)}  # {sides}")
@@ -72,7 +72,7 @@ def write(genome: BlockDag, image: Shape, classes: int) -> str:
             f"features = {'features + ' if count else ''}{_end(genome, end, shape_at, tail)}"
         )
     return NETWORK.format(
-        makers="".join(MAKERS[op] for op in MAKERS if any(b.op == op for b in genome.blocks)),
+        makers="".join(makers.values()),
         image=image,
         classes=classes,
         layers=_indented(layers),
@@ -93,9 +93,8 @@ def _step(block: Block, position: int, shape_at: Mapping[int, Shape]) -> str:
             return f"F.{block.op}2d({_name(source)}, {pool_window(shape_at[source])})"
         case "sum":
             return " + ".join(_padded(_name(s), shape_at[s], output) for s in block.inputs)
-        case "concat":
-            parts = [_padded(_name(s), shape_at[s], output[1:]) for s in block.inputs]
-            return f"torch.cat([{', '.join(parts)}], dim=1)"
+    parts = [_padded(_name(s), shape_at[s], output[1:]) for s in block.inputs]
+    return f"torch.cat([{', '.join(parts)}], dim=1)"
 
 
 def _end(genome: BlockDag, end: int, shape_at: Mapping[int, Shape], tail: Shape) -> str:

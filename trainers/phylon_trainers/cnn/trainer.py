@@ -3,67 +3,69 @@
 Every trainer is asked whether it reads a user's data, so torch is imported only once this one does.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from joblib import cpu_count
 
-from phylon.engine.trainer import Model, Sources, Trainer
+from phylon.engine.protocols import Strategy
+from phylon.engine.trainer import Model, Runner, Sources, Trainer
 from phylon.genomes.block_space import BlockSpace
 from phylon_trainers.cnn.settings import CnnSettings
 from phylon_trainers.images import dataset, memory, sources
 from phylon_trainers.images.pictures import ImageSet
 from phylon_trainers.objective import Judge
 
-# Each worker holds a context on the one card, and a few are enough to keep it fed.
-GPU_WORKERS = 2
+# Each worker holds a context on its card, and a few are enough to keep it fed.
+WORKERS_PER_CARD = 3
 PACE_BATCHES = 20
 
 
 class CnnTrainer(Trainer):
     settings_type = CnnSettings
-    default_strategy = "sdag"
+    default_strategy = "greedy"
     reads = sources.READS
-    reading_settings = (*dataset.ImageSettings.model_fields, "device", "class_weight")
+    reading_settings = (*dataset.ImageSettings.model_fields, "device", "precision", "class_weight")
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
-        from phylon_trainers.cnn.hardware import Hardware, choose_device, device_name
+        from phylon_trainers.cnn import hardware, runners
         from phylon_trainers.cnn.model import Inputs
-        from phylon_trainers.cnn.runners import CandidateRunner, FinalRunner, PaceRunner
+        from phylon_trainers.cnn.symmetry import is_symmetric
 
-        device, cores = choose_device(settings.device), cpu_count()
+        device, cores = hardware.choose_device(settings.device), cpu_count()
+        precision = hardware.choose_precision(settings.precision, device)
         data = dataset.read(given, settings)
-        self.settings = settings = settings.resolved(data.shape, len(data.train), device, cores)
-        self.dataset = data.summary()
+        train = _head(data.train, settings.final_images)
+        flip = is_symmetric(train) if settings.final_flip is None else settings.final_flip
+        chosen = {"device": device, "precision": precision, "final_flip": flip}
+        settings = settings.model_copy(update=chosen).resolved(data.shape, len(train), cores)
+        self.settings, self.dataset = settings, data.summary()
         self.space = space = BlockSpace(
-            settings, data.shape, len(data.train.classes), settings.caps()
+            settings, data.shape, len(train.classes), settings.caps(), len(train)
         )
-        self.hardware = {"device": device_name(device)}
-        workers = max(1, cores // settings.threads)
-        self.default_workers = workers if device == "cpu" else min(workers, GPU_WORKERS)
+        self.hardware = {"device": hardware.device_name(device)}
+        self.default_workers = max(1, cores // settings.threads)
+        if device != "cpu":
+            on_cards = WORKERS_PER_CARD * hardware.card_count(device)
+            self.default_workers = min(self.default_workers, on_cards)
 
-        def first(train: int, valid: int) -> dict[str, ImageSet]:
-            return {
-                "train": data.train.take(range(min(train, len(data.train)))),
-                "valid": data.valid.take(range(min(valid, len(data.valid)))),
-            }
-
-        judge = Judge.of(settings, data.train.classes)
+        recipe, threads = settings.final_recipe(), settings.final_threads or 1
+        lanes = min(recipe.shards, threads)
+        shared = hardware.Hardware(device, settings.threads, 1, settings.deterministic, precision)
+        alone = replace(shared, threads=threads // lanes, lanes=lanes)
+        judge = Judge.of(settings, train.classes)
         judge.check_travels()
         self.objectives, common = judge.objectives, (space, Inputs.fit(data.train), judge)
-        self.candidates = CandidateRunner(
-            *common,
-            settings.candidate_recipe(),
-            Hardware(device, settings.threads, settings.deterministic),
-            first(settings.candidate_images, settings.candidate_valid_images),
-        )
-        recipe = settings.final_recipe()
-        hardware = Hardware(device, settings.final_threads or 1, settings.deterministic)
-        train = data.train
-        if settings.final_images:
-            train = first(settings.final_images, 1)["train"]
-        self.final = FinalRunner(*common, recipe, hardware, data.splits | {"train": train})
-        sample = first(PACE_BATCHES * recipe.batch_size, 1)
-        self.pace = PaceRunner(*common, recipe, hardware, sample, len(train), len(data.valid))
+        valid = _head(data.valid, settings.candidate_valid_images)
+        few = {"train": _head(data.train, settings.candidate_images), "valid": valid}
+        timed = {"train": _head(train, PACE_BATCHES * recipe.batch_size), "valid": _head(valid, 1)}
+        self.candidates = runners.CandidateRunner(*common, settings.candidate_recipe(), shared, few)
+        self.heirs = runners.HeirRunner(*common, recipe, shared, few | {"train": train}, alone)
+        self.final = runners.FinalRunner(*common, recipe, alone, data.splits | {"train": train})
+        self.pace = runners.PaceRunner(*common, recipe, alone, timed, len(train), len(data.valid))
+
+    def runner_for(self, strategy: Strategy[Any]) -> Runner:
+        return self.heirs if strategy.inherits_weights else self.candidates
 
     @classmethod
     def accepts(cls, source: str) -> bool:
@@ -78,3 +80,8 @@ class CnnTrainer(Trainer):
         from phylon_trainers.cnn.model import CnnModel
 
         return CnnModel.from_bytes(artifact)
+
+
+def _head(images: ImageSet, most: int | None) -> ImageSet:
+    """A split has its classes in turn, so its first images are as balanced as can be."""
+    return images if most is None or most >= len(images) else images.take(range(most))

@@ -6,7 +6,7 @@ So a snapshot needs no scheduler and no random state: the step stands for both.
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import safetensors.torch
@@ -15,16 +15,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from phylon.genomes.base import digest
+from phylon_trainers.cnn.augmentation import augment
+from phylon_trainers.cnn.hardware import Hardware
+from phylon_trainers.cnn.lanes import Lanes
 from phylon_trainers.cnn.network import Network
-from phylon_trainers.cnn.optimiser import AdamW
+from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
+from phylon_trainers.cnn.scoring import logits_of, score
 
-WARM_UP = 0.2
-SCORING_BATCH = 100
+NORM_MOMENTUM = 0.1
+SMALLEST_SHARD = 16
 
 
 class Diverged(Exception):
     """The loss is no longer a finite number."""
+
+
+class Hopeless(Exception):
+    def __init__(self, early_loss: float, bar: float) -> None:
+        super().__init__(f"stopped early: its early_loss of {early_loss:.4g} was over {bar:.4g}")
+        self.early_loss = early_loss
 
 
 class Examples(NamedTuple):
@@ -35,11 +45,18 @@ class Examples(NamedTuple):
 
 class Training:
     def __init__(
-        self, network: Network, train: Examples, valid: Examples, recipe: Recipe, seed: int
+        self,
+        network: Network,
+        train: Examples,
+        valid: Examples,
+        recipe: Recipe,
+        seed: int,
+        hardware: Hardware,
     ) -> None:
         self.network, self.train, self.valid = network, train, valid
         self.recipe, self.seed = recipe, seed
-        self.optimiser = AdamW(list(network.parameters()), recipe.weight_decay)
+        self._hardware, self._lanes = hardware, Lanes(hardware.lanes)
+        self.optimiser = Optimiser(network, recipe, self._lanes)
         # Batches are always full: batch norm cannot take a last one of a single image.
         self.batch_size = min(recipe.batch_size, len(train.labels))
         self.epoch_steps = len(train.labels) // self.batch_size
@@ -47,7 +64,15 @@ class Training:
         self.step = 0
         self.curve: list[dict[str, float]] = []
         self.metrics: dict[str, float] = {}
-        self._loss_total = torch.zeros((), device=train.images.device)
+        third = math.ceil(self.total_steps / 3)
+        self._early_steps = range(third // 2, third)
+        # This epoch's total and the early mean. They stay on the device, so no step waits for it.
+        self._losses = torch.zeros(2, device=network.mean.device)
+
+    @property
+    def early_loss(self) -> float:
+        """The mean training loss over the second sixth of the steps."""
+        return self._losses[1].item()
 
     def steps(self) -> Iterator[None]:
         """Train to the end, pausing after each step."""
@@ -67,40 +92,65 @@ class Training:
         tensors |= {f"optimiser.{name}": t for name, t in self.optimiser.state().items()}
         progress = json.dumps([self.step, self.curve, self.metrics]).encode()
         tensors["progress"] = torch.tensor(list(progress), dtype=torch.uint8)
-        tensors["loss_total"] = self._loss_total
+        tensors["losses"] = self._losses
         return safetensors.torch.save({n: t.cpu().contiguous() for n, t in tensors.items()})
 
     def restore(self, snapshot: bytes) -> None:
         tensors = safetensors.torch.load(snapshot)
         self.step, self.curve, self.metrics = json.loads(tensors["progress"].numpy().tobytes())
-        self._loss_total.copy_(tensors["loss_total"])
+        self._losses.copy_(tensors["losses"])
         self.network.load_state_dict(_under("network.", tensors))
         for name, tensor in self.optimiser.state().items():
             tensor.copy_(tensors[f"optimiser.{name}"])
 
     def _learn(self, batch: Tensor) -> None:
+        device = self.network.mean.device
         images = augment(self.train.images[batch], self.recipe, self._random("augment", self.step))
+        parts = min(self.recipe.shards, math.ceil(len(batch) / SMALLEST_SHARD))
+        shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()
-        loss = functional.cross_entropy(
-            self.network(images),
-            self.train.labels[batch],
+        losses, gradients = zip(*self._lanes.map(self._gradients, enumerate(shards)), strict=True)
+        self.optimiser.step(
+            gradients, rate_share(self.recipe, (self.step + 0.5) / self.total_steps)
+        )
+        loss = sum(losses)
+        self._losses[0] += loss
+        if self.step in self._early_steps:
+            self._losses[1] += loss / len(self._early_steps)
+        self.step += 1
+        bar = self.recipe.give_up_above
+        if bar is not None and self.step == self._early_steps.stop and self.early_loss > bar:
+            raise Hopeless(self.early_loss, bar)
+
+    def _gradients(
+        self, shard: tuple[int, tuple[Tensor, Tensor]]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """One shard's part of the batch's loss, and of its gradients."""
+        number, (images, rows) = shard
+        # One shard keeps the running statistics. They begin as a plain mean, to suit short jobs.
+        momentum = 0.0 if number else max(NORM_MOMENTUM, 1 / (self.step + 1))
+        with self._hardware.autocast():
+            logits = self.network(images, momentum)
+        losses = functional.cross_entropy(
+            logits.float(),
+            self.train.labels[rows].to(images.device),
             label_smoothing=self.recipe.label_smoothing,
-            reduction="mean" if self.train.weights is None else "none",
+            reduction="none",
         )
         if self.train.weights is not None:
-            loss = (loss * self.train.weights[batch]).mean()
-        self.optimiser.step(loss, learning_rate(self.recipe, (self.step + 0.5) / self.total_steps))
-        self._loss_total += loss.detach()
-        self.step += 1
+            losses = losses * self.train.weights[rows].to(images.device)
+        loss = losses.sum() / self.batch_size
+        return loss.detach(), torch.autograd.grad(loss, self.optimiser.parameters)
+
+    def _score(self, examples: Examples) -> dict[str, float]:
+        return score(logits_of(self.network, examples.images, self._lanes), examples.labels)
 
     def _end_epoch(self, steps: int) -> None:
-        train_loss = self._loss_total.item() / steps
-        self._loss_total.zero_()
+        train_loss = self._losses[0].item() / steps
+        self._losses[0] = 0
         if self.recipe.scores_train:
-            train_loss = score(logits_of(self.network, self.train.images), self.train.labels)[
-                "loss"
-            ]
-        self.metrics = score(logits_of(self.network, self.valid.images), self.valid.labels)
+            train_loss = self._score(self.train)["loss"]
+        self.metrics = self._score(self.valid)
         if not all(map(math.isfinite, [train_loss, *self.metrics.values()])):
             raise Diverged(f"the loss was not finite in epoch {len(self.curve) + 1}")
         self.curve.append(
@@ -120,47 +170,11 @@ def seed_of(*parts: int | str) -> int:
     return int(digest(parts)[:15], 16)
 
 
-def learning_rate(recipe: Recipe, progress: float) -> float:
+def rate_share(recipe: Recipe, progress: float) -> float:
     """One cycle rises in a straight line to the full rate, and falls in one to zero."""
     if not recipe.one_cycle:
-        return recipe.learning_rate
-    return recipe.learning_rate * min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
-
-
-def augment(images: Tensor, recipe: Recipe, generator: torch.Generator) -> Tensor:
-    """Shift and mirror each image at random. A shift repeats the pixels at the edge."""
-    if not recipe.shift and not recipe.flip:
-        return images
-    count, height, width, _ = images.shape
-    down, across = torch.randint(
-        -recipe.shift, recipe.shift + 1, (2, count, 1), generator=generator
-    )
-    rows = (torch.arange(height) + down).clamp(0, height - 1)
-    columns = (torch.arange(width) + across).clamp(0, width - 1)
-    if recipe.flip:
-        mirrored = torch.rand(count, 1, generator=generator) < 0.5
-        columns = torch.where(mirrored, columns.flip(1), columns)
-    return images[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
-
-
-def logits_of(network: Network, images: Tensor) -> Tensor:
-    network.eval()
-    with torch.no_grad():
-        return torch.cat([network(batch) for batch in torch.split(images, SCORING_BATCH)])
-
-
-def score(logits: Tensor, labels: Tensor) -> dict[str, float]:
-    """Balanced accuracy is the mean of the accuracies of the classes that are present."""
-    logits, labels = logits.cpu(), labels.cpu()
-    losses = functional.cross_entropy(logits, labels, reduction="none").double()
-    hits = (logits.argmax(dim=1) == labels).double()
-    counts = labels.bincount()
-    return {
-        "accuracy": hits.mean().item(),
-        "balanced_accuracy": (labels.bincount(hits) / counts)[counts > 0].mean().item(),
-        "loss": losses.mean().item(),
-        "loss_std": losses.std(correction=0).item(),
-    }
+        return 1.0
+    return min(progress / recipe.warm_up, (1 - progress) / (1 - recipe.warm_up))
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,0 +1,200 @@
+"""Mutations of a block DAG that a trained network can take without forgetting.
+
+Those that grow keep its function exactly: new channels are read with weights of zero, and a new
+branch is silent where it is added in. Those that prune lose as little as they can. Each lists the
+mutants that it can make, and `cnn/inheritance.py` in the trainers moves the weights.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from phylon.genomes.base import Change
+from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.block_operators import BlockChoices, follow
+from phylon.genomes.block_size import Shape, pool_window
+
+LANE = 16  # channels come in multiples of this, which fill a processor's vectors
+NARROWEST = 32
+LAST_SIDE = 4
+
+
+@dataclass(frozen=True)
+class Heir:
+    """A genome, and for each block the position in the parent of the weights that it takes."""
+
+    genome: BlockDag
+    origins: tuple[int | None, ...]
+    changes: tuple[Change, ...] = ()
+
+    @classmethod
+    def of(cls, parent: BlockDag) -> Self:
+        return cls(parent, tuple(range(len(parent.blocks))))
+
+    def altered(self, positions: Sequence[int], kind: str, field: str, value: int) -> "Heir":
+        blocks = list(self.genome.blocks)
+        detail = {"positions": list(positions), "from": getattr(blocks[positions[0]], field)}
+        for position in positions:
+            blocks[position] = replace(blocks[position], **{field: value})  # type: ignore[arg-type]
+        return self._then(blocks, self.origins, kind, detail | {"to": value})
+
+    def branched(self, at: int, branch: Sequence[Block], kind: str, **detail: Any) -> "Heir":
+        """The branch comes after the block at `at`, whose readers now read the sum of the two."""
+        added = [*branch, Block("sum", (at, at + len(branch)))]
+        before, after = self.genome.blocks[: at + 1], self.genome.blocks[at + 1 :]
+        origins = (*self.origins[: at + 1], *[None] * len(added), *self.origins[at + 1 :])
+        detail |= {"position": at, "block": branch[-1].spec()}
+        return self._then([*before, *added, *follow(after, at, len(added))], origins, kind, detail)
+
+    def bypassed(self, at: int, kept: int) -> "Heir":
+        """The sum at `at` gives way to its input `kept`, and what only it read goes with it."""
+        old = self.genome.blocks
+        alive = {kept if end == at else end for end in self.genome.ends}
+        for position in reversed(range(len(old))):
+            if position in alive:
+                alive.update(kept if source == at else source for source in old[position].inputs)
+        left = sorted(alive - {IMAGE})
+        moved = {IMAGE: IMAGE} | {position: new for new, position in enumerate(left)}
+        moved[at] = moved[kept]
+        blocks = [replace(old[p], inputs=tuple(moved[s] for s in old[p].inputs)) for p in left]
+        gone = {"positions": [position for position in range(len(old)) if position not in alive]}
+        return self._then(blocks, [self.origins[position] for position in left], "remove", gone)
+
+    def _then(
+        self,
+        blocks: Sequence[Block],
+        origins: Sequence[int | None],
+        kind: str,
+        detail: Mapping[str, Any],
+    ) -> "Heir":
+        genome = replace(self.genome, blocks=tuple(blocks))
+        return Heir(genome, tuple(origins), (*self.changes, Change(kind, detail)))
+
+
+Shapes = Mapping[int, Shape]
+Mutation = Callable[[Heir, Shapes, BlockChoices], Iterator[Heir]]
+
+
+def starter(image: Shape, last_depth: int, choices: BlockChoices) -> BlockDag:
+    """One convolution at each scale, down to a small side, each twice as deep as the one before."""
+    pool = next((op for op in choices.kinds if op.endswith("pool")), None)
+    pools, side = 0, max(image.height, image.width)
+    while pool and side > LAST_SIDE:
+        pools, side = pools + 1, side // 2
+    blocks: list[Block] = []
+    for left in range(pools, -1, -1):
+        depth = max(last_depth >> left, min(NARROWEST, last_depth))
+        blocks.append(_convolutions(len(blocks) - 1, depth, choices)[0])
+        if pool and left:
+            blocks.append(Block(pool, (len(blocks) - 1,)))
+    return BlockDag(tuple(blocks), choices.global_pool)
+
+
+def deepen(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    """A convolution of a block's output is added to that output."""
+    if "sum" in choices.kinds:
+        for at in _trunk(heir.genome):
+            for block in _convolutions(at, shape_at[at].channels, choices):
+                yield heir.branched(at, [block], "deepen")
+
+
+def add_skip(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    """A pool's output, pooled further to fit, joins a later block's by a 1 x 1 convolution."""
+    trunk = _trunk(heir.genome) if "sum" in choices.kinds else []
+    for source in (at for at in trunk if heir.genome.blocks[at].op.endswith("pool")):
+        for at in (later for later in trunk if later > source):
+            branch: list[Block] = []
+            _, *sides = shape_at[source]
+            while sides[0] * sides[1] > shape_at[at].area:
+                branch.append(Block("avg_pool", (at + len(branch) if branch else source,)))
+                window = pool_window(Shape(1, *sides))
+                sides = [side // by for side, by in zip(sides, window, strict=True)]
+            if not branch or "avg_pool" in choices.kinds:
+                read = at + len(branch) if branch else source
+                last = replace(_convolutions(read, shape_at[at].channels, choices)[0], kernel=1)
+                yield heir.branched(at, [*branch, last], "skip", source=source)
+
+
+def widen(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    for group in channel_groups(heir.genome, shape_at):
+        depth = shape_at[group[0]].channels
+        yield heir.altered(_makers(heir, group), "widen", "depth", depth + _some_of(depth))
+
+
+def narrow(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    for group in channel_groups(heir.genome, shape_at):
+        if (depth := shape_at[group[0]].channels) > NARROWEST:
+            yield heir.altered(_makers(heir, group), "narrow", "depth", depth - _some_of(depth))
+
+
+def enlarge_kernel(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    for at, block in enumerate(heir.genome.blocks):
+        side = max(shape_at[at].height, shape_at[at].width)
+        larger = [kernel for kernel in choices.kernels(block.op) if block.kernel < kernel <= side]
+        if block.op in CONVOLUTIONS and larger:
+            yield heir.altered([at], "kernel", "kernel", min(larger))
+
+
+def shrink_kernel(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    for at, block in enumerate(heir.genome.blocks):
+        if smaller := [kernel for kernel in choices.kernels(block.op) if kernel < block.kernel]:
+            yield heir.altered([at], "kernel", "kernel", max(smaller))
+
+
+def remove_branch(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
+    for at, block in enumerate(heir.genome.blocks):
+        kept = block.inputs[0]
+        if block.op == "sum" and kept != IMAGE and shape_at[kept] == shape_at[at]:
+            yield heir.bypassed(at, kept)
+
+
+GROWING: dict[Mutation, float] = {deepen: 3, widen: 3, add_skip: 1, enlarge_kernel: 1}
+PRUNING: dict[Mutation, float] = {narrow: 2, remove_branch: 1, shrink_kernel: 1}
+
+
+def channel_groups(genome: BlockDag, shape_at: Shapes) -> list[list[int]]:
+    """The sets of blocks that carry the same channels, and so can only change width together.
+
+    Those are left out in which a channel would move: by a concatenation, or by centred padding.
+    """
+    group_of = {at: {at} for at in shape_at}
+    fixed, ties = {IMAGE}, [genome.ends]
+    for at, block in enumerate(genome.blocks):
+        if block.op == "concat":
+            fixed.update((at, *block.inputs))
+        elif block.op not in CONVOLUTIONS:
+            ties.append([at, *block.inputs])
+    for tied in ties:
+        merged = set().union(*(group_of[at] for at in tied))
+        group_of.update(dict.fromkeys(merged, merged))
+    return [
+        sorted(group)
+        for at, group in group_of.items()
+        if at == min(group) and not group & fixed
+        if len({shape_at[each].channels for each in group}) == 1
+    ]
+
+
+def _trunk(genome: BlockDag) -> list[int]:
+    """Where a branch may join: not ahead of a sum, where it could as well come after."""
+    summed = {source for block in genome.blocks if block.op == "sum" for source in block.inputs}
+    return [
+        at for at, block in enumerate(genome.blocks) if at not in summed and block.op != "avg_pool"
+    ]
+
+
+def _convolutions(source: int, depth: int, choices: BlockChoices) -> list[Block]:
+    """One of each kind that is allowed, with the kernel nearest to 3."""
+    return [
+        Block(op, (source,), min(choices.kernels(op), key=lambda k: abs(k - 3)), depth, activation)
+        for op in [op for op in choices.kinds if op in CONVOLUTIONS] or ["conv"]
+        for activation in choices.activations
+    ]
+
+
+def _makers(heir: Heir, group: Sequence[int]) -> list[int]:
+    return [at for at in group if heir.genome.blocks[at].op in CONVOLUTIONS]
+
+
+def _some_of(depth: int) -> int:
+    return LANE * max(1, round(depth / 4 / LANE))

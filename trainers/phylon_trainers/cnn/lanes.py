@@ -1,0 +1,32 @@
+"""Threads that each take whole pieces of a step: shards of a batch, or layers to update.
+
+On small images that is faster than sharing every operation between threads. The pieces are the same
+for any number of lanes, and so are the results.
+"""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Lanes:
+    count: int = 1
+
+    def map(self, function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
+        if self.count == 1:
+            return list(map(function, pieces))
+        return list(_pool(self.count, torch.get_num_threads()).map(function, pieces))
+
+
+@cache
+def _pool(count: int, threads: int) -> ThreadPoolExecutor:
+    """A thread keeps its own count of torch's threads, and oneDNN's compiled convolutions."""
+    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(threads,))
