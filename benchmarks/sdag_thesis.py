@@ -61,6 +61,7 @@ def slacks(data: str) -> None:
     settings = EXPERIMENTS["load"]("exp02", "cpu")["settings"] | {"final_threads": 1}
     pairs = [{"mean_slack": slack, "std_slack": slack / 10} for slack in SLACKS]
     file = {"name": "slacks", "data": data, "seeds": SEEDS, "settings": settings}
+    file["strategy"] = "sdag"
     trials = phylon.sweep(file | {"space": {"slacks": pairs}}).summary()["trials"]
     runs = {t["settings"]["mean_slack"]: [*map(phylon.Workspace().run, t["runs"])] for t in trials}
     drawn = []

@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -34,6 +35,8 @@ def _isolate(tmp_path, monkeypatch):
     while STARTED:
         if (process := STARTED.pop()).poll() is None:
             process.terminate()
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_flush_denormal(False)  # a runner that was called here sets it
     log = logging.getLogger("phylon")  # the commands take it over
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)

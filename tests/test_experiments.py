@@ -21,7 +21,8 @@ def test_each_has_the_thesiss_number_of_points(scale):
 
 def test_the_thesiss_scale_is_its_own():
     for name in RUNNER["NAMES"]:
-        groups = check("cnn", load(name)["settings"])
+        file = load(name)
+        groups = check("cnn", {"strategy": file.get("strategy", "sdag")} | file["settings"])
         found = {key: value for group in groups for key, value in group}
         if name == "tendency":
             expected = {"lengths": (5, 10, 15, 20, 25, 30), "networks": 100, "epochs": 100}

@@ -147,7 +147,7 @@ class Driver:
         values = self._store.inputs_of(row) | dict(limits)
         basis = row.basis if self._store.has_ancestors(row) else None
         try:
-            plan = Plan.make(row.trainer, values.pop("data"), values, basis=basis)
+            plan = Plan.make(row.trainer, values.pop("data"), {}, values, basis)
         except InputError as error:
             raise InputError(
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"

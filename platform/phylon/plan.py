@@ -66,7 +66,7 @@ class Plan:
         return cls(settings, strategy, trainer, trainer_name, data, sorted({*names, *inherited}))
 
     def values(self) -> dict[str, Any]:
-        """Every setting as resolved, from which `make` gives the same plan again."""
+        """Every setting as resolved, and `make` gives the same plan if it inherits them."""
         groups = (self.settings, self.strategy, self.trainer.settings)
         return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
 
@@ -111,12 +111,15 @@ def check(
     for name in given:
         if not any(name in group.model_fields for group in groups):
             raise _unknown_setting(name, strategy_name, trainer_name, groups)
-    values = {
-        **strategy_type.implies,
-        **inherited,
-        **expand(given, groups),
-        "strategy": strategy_name,
-    }
+    expanded = expand(given, groups)
+    if unused := trainer_type.unused_by(strategy_type) & expanded.keys():
+        name = min(unused, key=lambda each: (each not in given, each))
+        what = repr(name) if name in given else f"The preset {given['preset']!r}"
+        raise InputError(
+            f"{what} is for strategies that train each candidate from scratch, and the strategy "
+            f"is {strategy_name}. Leave it out, or use --strategy sdag."
+        )
+    values = {**strategy_type.implies, **inherited, **expanded, "strategy": strategy_name}
     return RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
 
 

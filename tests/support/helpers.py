@@ -20,7 +20,9 @@ PATIENCE_SECONDS = 180
 STARTED = []  # so that a test that fails leaves no process running
 
 # A search on real images that takes seconds.
-TINY = {"depths": "4,8", "min_genes": 2, "max_genes": 4, "candidate_images": 200, "device": "cpu"}
+TINY = {"strategy": "sdag", "depths": "4,8", "min_genes": 2, "max_genes": 4}
+TINY |= {"candidate_images": 200, "device": "cpu"}
+TINY_GREEDY = {"start_depth": 16, "population": 3, "trial_images": 2000, "device": "cpu"}
 
 
 def query(workspace, sql, *parameters):

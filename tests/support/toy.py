@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from phylon.engine.protocols import Failure, Generation, Strategy, founders, scored
 from phylon.engine.trainer import Dataset, Outcome, Runner, Trainer
+from phylon.engine.worker import worker_slot
 from phylon.genomes.block_operators import BlockChoices
 from phylon.genomes.block_size import Shape, Size
 from phylon.genomes.block_space import BlockSpace
@@ -37,8 +38,10 @@ def is_faulty(genome_hash, share):
 def note(event, key):
     """Tell the test, through a file, what really happened in whichever process."""
     if ledger := os.environ.get("TOY_LEDGER"):
+        entry = {"event": event, "key": key, "at": time.time()}
+        entry |= {"pid": os.getpid(), "slot": worker_slot()}
         with Path(ledger).open("a") as file:
-            file.write(json.dumps({"event": event, "key": key, "at": time.time()}) + "\n")
+            file.write(json.dumps(entry) + "\n")
 
 
 def ledger(event):
@@ -60,6 +63,9 @@ class ToyRunner(Runner):
 
     def identity(self):
         return {"role": self.role, **self.settings.model_dump()}
+
+    def cost(self, job):
+        return 1
 
     def run(self, tasks, report):
         for task in tasks:
@@ -85,7 +91,10 @@ class ToyRunner(Runner):
         loss = 1.0 if settings.flat else loss + Random(task.key).random() / 10
         loss = math.nan if fault == "nan" else loss
         params = self.space.measure(genome).params
+        if loss > task.job.options.get("give_up_above", math.inf):
+            return Outcome(task.key, metrics={"early_loss": loss}, failure=Failure.PRUNED, error="")
         metrics = {"loss": loss, "loss_std": loss / 2, "accuracy": 1 / (1 + loss)}
+        metrics["early_loss"] = loss
         return Outcome(task.key, 0.0, -loss, params, metrics)
 
     def final(self, task):

@@ -73,6 +73,7 @@ class Coordinator:
         closing = min(closing, (settings.time or math.inf) / 3)
         self._schedule = Schedule(settings, closing, *journal.earlier_finals(), self._epoch_seconds)
         self._step_seconds: float | None = None
+        self._step_cost, self._cost = 0.0, 0.0  # of the last generation's jobs, and of this one's
         self._beat, self._logged = clock.seconds, -math.inf
 
     def run(self) -> None:
@@ -83,7 +84,7 @@ class Coordinator:
 
     def _search(self) -> str:
         while not (reason := self._reason_to_stop()):
-            began = self._clock.seconds
+            began, self._step_cost, self._cost = self._clock.seconds, self._cost, 0.0
             step = Step(
                 self._last,
                 self._settings.seed,
@@ -123,10 +124,12 @@ class Coordinator:
             return "failures"
         if champion and self._is_hopeless and self._is_hopeless():
             return PRUNING
-        # Generation 0 also pays for the start-up, so its length says little about the next.
-        expected = self._step_seconds if self._step_seconds and generations > 1 else 0.0
         deadline = self._deadline()
-        return "time" if self._clock.seconds + expected > deadline else None
+        return "time" if self._clock.seconds + self._usual_seconds() > deadline else None
+
+    def _usual_seconds(self) -> float:
+        """Generation 0 also pays for the start-up, so its length says little about the next."""
+        return self._step_seconds if self._step_seconds and self._last.generations > 1 else 0.0
 
     def _deadline(self) -> float:
         """There is none until there is a champion, however long that takes."""
@@ -141,6 +144,12 @@ class Coordinator:
                 raise OutOfTime
 
         runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
+        if deadline < math.inf:
+            cost = sum(map(runner.cost, jobs))
+            self._cost += cost
+            expected = self._usual_seconds() * cost / self._step_cost if self._step_cost else 0.0
+            if self._clock.seconds + expected > deadline:
+                raise OutOfTime
         return self._evaluator.evaluate(runner, jobs, on_tick)
 
     def _stop(self, reason: str) -> None:

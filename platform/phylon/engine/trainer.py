@@ -100,7 +100,7 @@ class Runner(ABC):
         """An outcome for each task. Trouble that is not the candidate's is raised."""
 
     def cost(self, job: Job) -> float:
-        """Any measure of a job's length. The longest start first, so that workers end together."""
+        """In proportion to a job's length, or 0. The longest start first, to end together."""
         return 0.0
 
 
@@ -152,6 +152,11 @@ class Trainer(ABC):
     def runner_for(self, strategy: Strategy[Any]) -> Runner:
         """The one that does this strategy's search."""
         return self.candidates
+
+    @classmethod
+    def unused_by(cls, strategy: type[Strategy[Any]]) -> set[str]:
+        """The settings that would have no effect under this strategy."""
+        return set()
 
     @classmethod
     @abstractmethod

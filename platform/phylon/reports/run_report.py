@@ -88,7 +88,7 @@ def _fitness(steps: Sequence[Row], along: str, title: str) -> Panel:
             series("best", steps, "best_fitness", BLUE),
         ]
     else:
-        note += " Phases are scored on different data, so compare only within one."
+        note += " On a table, phases are scored on different data: compare only within one."
         traces = [
             series(
                 f"best, {text(phase)}",

@@ -60,10 +60,7 @@ class Space:
     def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """With the fixed ones, and less those that only another of the sweep's strategies has."""
         given = self.definition.settings | dict(params)
-        own = plugins.strategy_named(
-            str(given.get("strategy", self._strategy)), self.trainer
-        ).model_fields
-        foreign = self._strategy_settings - own.keys() - self._shared.keys()
+        foreign = self._strategy_settings - self._used_by(given.get("strategy", self._strategy))
         return {name: value for name, value in given.items() if name not in foreign}
 
     def resolved(self, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,11 +107,12 @@ class Space:
             "strategy" not in o for a in lists if "strategy" in a.names for o in a.options.values()
         ):
             names.add(self._strategy)
-        return {
-            field
-            for name in names
-            for field in plugins.strategy_named(name, self.trainer).model_fields
-        }
+        return {field for name in names for field in self._used_by(name)}
+
+    def _used_by(self, name: object) -> set[str]:
+        strategy = plugins.strategy_named(str(name), self.trainer)
+        unused = plugins.trainer_named(self.trainer).unused_by(strategy)
+        return {*strategy.model_fields, *self._shared} - unused
 
     def _axis(self, name: str, entry: Any) -> Axis:
         try:

@@ -10,6 +10,7 @@ import toy
 from helpers import count, history, query, set_flags
 from phylon.engine.budget import revise
 from phylon.engine.run_settings import Budget
+from phylon.extending import Generation, Strategy, founders, scored
 
 
 @pytest.fixture
@@ -85,6 +86,19 @@ def test_a_generation_that_overruns_is_abandoned_and_its_jobs_are_kept(workspace
     assert 30 < count(workspace, "evaluations") < 40
     phylon.resume(workspace=workspace, generations=4)
     assert count(workspace, "evaluations") == 40
+
+
+class Tripling(Strategy[None]):
+    population: int = 1
+
+    def step(self, state: None, search):
+        size = self.population * 3**search.generation
+        return Generation(scored(search, founders(search, size)), None)
+
+
+def test_a_generation_whose_jobs_would_overrun_is_not_begun(workspace, clock):
+    evolve(workspace, strategy=Tripling, population=1, time=100, final_epochs=0)
+    assert count(workspace, "evaluations") == count(workspace, "population") == 1 + 3 + 9 + 27
 
 
 def test_only_active_time_counts_and_the_shared_generations_are_equal(new_workspace, clock):

@@ -62,6 +62,13 @@ def test_a_job_whose_worker_died_once_leaves_no_trace(workspace):
     assert query(workspace, "SELECT status, count(*) FROM evaluations GROUP BY 1") == [("ok", 8)]
 
 
+def test_a_new_worker_takes_the_slot_of_the_one_that_died_and_so_its_card(workspace):
+    evolve(workspace, fault="die_once", job_seconds=0.2, final_epochs=0, workers=2)
+    slots = {entry["pid"]: entry["slot"] for entry in toy.ledger("start")}
+    assert len(slots) > 2
+    assert set(slots.values()) == {0, 1}
+
+
 def test_a_worker_may_die_while_the_champion_is_timed(workspace):
     run = evolve(workspace, fault="die_once", fault_share=0, time="1d")
     assert (run.summary()["status"], toy.starts("0")) == ("finished", 2)

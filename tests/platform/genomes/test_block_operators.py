@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from phylon.genomes import block_operators as operators
 from phylon.genomes.block_dag import ARITY, Block, BlockDag
+from phylon.genomes.block_motifs import expanded
 from phylon.genomes.block_operators import BlockChoices
 from phylon.genomes.block_size import Shape, Size, measure, shapes
 from phylon.genomes.block_space import BlockSpace
@@ -158,3 +159,34 @@ def test_shapes_and_size_worked_out_by_hand():
 def test_founders_fit_the_caps(rng):
     space = BlockSpace(CHOICES, Shape(3, 32, 32), 10, Size(5000, 10**9, 10**9, 999))
     assert space.measure(space.sample(rng)).params <= 5000
+
+
+@given(rngs)
+def test_a_chain_stays_one_under_mutation_and_crossover(rng):
+    choices = BlockChoices(chain_only=True, min_genes=1)
+    first, second = (operators.random_genome(choices, rng) for _ in range(2))
+    child, _ = operators.cross(first, second, rng)
+    child, _ = operators.mutate(child, range(len(child.blocks)), choices, rng)
+    assert inputs(child) == [(position - 1,) for position in range(len(child.blocks))]
+
+
+@pytest.mark.parametrize(
+    ("motif", "channels", "convolutions"),
+    [("residual", 16, 2), ("dense", 8 + 16, 2), ("inception", 16, 6)],
+)
+def test_a_motif_is_one_gene_for_several_blocks(motif, channels, convolutions):
+    genome = BlockDag(
+        (Block("conv", (-1,), 3, 8), Block(motif, (0,), 3, 16), Block("max_pool", (1,)))
+    )
+    plain = expanded(genome)
+    [end] = plain.ends
+    assert shapes(plain, Shape(3, 8, 8))[end] == Shape(channels, 4, 4)
+    assert [block.op for block in plain.blocks].count("conv") == 1 + convolutions
+    assert BlockDag.from_spec(genome.spec()) == genome
+
+
+def test_selu_has_another_hash_and_no_batch_norm():
+    relu, selu = (BlockDag((Block("conv", (-1,), 3, 8, each),)) for each in ("relu", "selu"))
+    assert BlockDag.from_spec(selu.spec()).hash == selu.hash != relu.hash
+    sizes = [measure(each, Shape(3, 8, 8), 2).params for each in (relu, selu)]
+    assert sizes[0] - sizes[1] == 2 * 8

@@ -13,11 +13,11 @@ from phylon.genomes.base import Space
 
 def is_general(strategy):
     """Whether it searches any space from scratch, and so can run on the toy's."""
-    return plugins.strategy_named(strategy).space_type is Space
+    return plugins.strategy_named(strategy, "graph").space_type is Space
 
 
 # test_retraining.py and test_tendency.py kill and resume the two that are no searches.
-SEARCHES = [name for name, each in plugins.strategies().items() if each.command == "evolve"]
+SEARCHES = [name for name, each in plugins.strategies("graph").items() if each.command == "evolve"]
 every = pytest.mark.parametrize("strategy", SEARCHES)
 # These need the toy's faults. test_greedy.py has their counterparts on node graphs.
 general = pytest.mark.parametrize("strategy", list(filter(is_general, SEARCHES)))
@@ -108,6 +108,25 @@ def test_a_nan_is_stored_as_a_failure_and_the_run_goes_on(strategy, workspace):
     assert all((fitness is None) == toy.is_faulty(genome, 0.3) for genome, fitness in rows)
     failures = "SELECT DISTINCT failure, error FROM evaluations WHERE status = 'failed'"
     assert query(workspace, failures) == [("diverged", "the result was not a finite number")]
+
+
+@general
+def test_early_stopping_prunes_by_the_generation_before(strategy, workspace):
+    evolve(workspace, strategy, early_stop=0.25, final_epochs=0)
+    first = "(SELECT min(id) FROM core_evaluations WHERE genome = p.genome)"
+    rows = query(
+        workspace,
+        f"""SELECT born, status, json_extract(metrics, '$.early_loss') FROM core_evaluations
+            JOIN (SELECT genome, min(born) AS born FROM individuals GROUP BY 1) p USING (genome)
+            WHERE id = {first}""",
+    )
+    assert {status for born, status, _ in rows if born == 0} == {"ok"}
+    # Two of the eight founders are over the bar.
+    founders = "SELECT loss FROM population WHERE generation = 0 ORDER BY loss"
+    [bar] = query(workspace, founders)[-3]
+    children = [(status, loss) for born, status, loss in rows if born == 1]
+    assert all((status == "pruned") == (loss > bar) for status, loss in children)
+    assert {status for _, status, _ in rows} == {"ok", "pruned"}
 
 
 @general

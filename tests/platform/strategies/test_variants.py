@@ -15,7 +15,9 @@ from phylon.plan import Plan, check
 from phylon.strategies.sdag import Sdag
 
 PLAIN = {("conv", 3), ("separable", 3), ("max_pool", None)}
+SDAG = {"strategy": "sdag"}
 QUICK = {"depths": "2,4", "candidate_epochs": 1, "final_epochs": 1, "mlflow": False, "workers": 1}
+QUICK |= SDAG
 
 
 @pytest.fixture
@@ -27,14 +29,15 @@ def images(tmp_path):
 
 def differences(preset, base):
     def values(name):
-        return {k: v for group in check("cnn", {"preset": name}) for k, v in group if k != "preset"}
+        groups = check("cnn", SDAG | {"preset": name})
+        return {k: v for group in groups for k, v in group if k != "preset"}
 
     return {key: value for key, value in values(preset).items() if values(base)[key] != value}
 
 
 def offspring(preset, images):
     """The kinds of block and of mutation in 40 rounds of mutation, and the founders' lengths."""
-    space, rng = Plan.make("cnn", images, {"preset": preset}).trainer.space, Random(0)
+    space, rng = Plan.make("cnn", images, SDAG | {"preset": preset}).trainer.space, Random(0)
     genomes, kinds = [space.sample(rng) for _ in range(20)], set()
     lengths = {len(genome.blocks) for genome in genomes}
     for _ in range(40):

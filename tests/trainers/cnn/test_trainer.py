@@ -11,7 +11,9 @@ from phylon.engine.trainer import Task
 from phylon.genomes.base import digest
 from phylon.genomes.block_dag import Block, BlockDag
 from phylon.plan import Plan
-from phylon_trainers.cnn.training import Recipe, augment, score
+from phylon_trainers.cnn.augmentation import augment
+from phylon_trainers.cnn.recipe import Recipe
+from phylon_trainers.cnn.scoring import score
 
 GENOME = BlockDag(
     (
@@ -29,7 +31,8 @@ DEVICES = [
 
 
 def trainer(data="digits", **settings):
-    return Plan.make("cnn", str(data), {"device": "cpu", "final_threads": 1} | settings).trainer
+    usual = {"strategy": "sdag", "device": "cpu", "final_threads": 1, "final_batch_size": 50}
+    return Plan.make("cnn", str(data), usual | settings).trainer
 
 
 def run(runner, task=TASK, report=lambda key, fraction, snapshot: None):
@@ -49,6 +52,25 @@ def test_training_continues_exactly_from_a_snapshot_at_any_step(device):
         task = replace(TASK, snapshot=snapshots[step - 1])
         assert run(final, task, lambda *_, taken=taken: taken.append(1)) == unbroken
         assert len(taken) == 62 - step
+
+
+def test_two_lanes_give_the_bytes_that_one_does():
+    assert run(trainer(final_threads=2).final) == run(trainer().final)
+
+
+def test_a_candidate_over_the_bar_stops_after_a_third_of_its_steps():
+    candidates, steps = trainer().candidates, []
+    whole = run(candidates, report=lambda *_: steps.append("whole"))
+    early_loss = whole.metrics["early_loss"]
+
+    def with_bar(bar, report=lambda *_: None):
+        options = TASK.job.options | {"give_up_above": bar}
+        return run(candidates, replace(TASK, job=replace(TASK.job, options=options)), report)
+
+    stopped = with_bar(early_loss * 0.999, lambda *_: steps.append("stopped"))
+    assert (stopped.failure, stopped.metrics) == (Failure.PRUNED, {"early_loss": early_loss})
+    assert steps.count("stopped") == pytest.approx(steps.count("whole") / 3, abs=1)
+    assert with_bar(early_loss) == whole
 
 
 def test_a_candidate_learns_and_never_holds_the_test_images():
@@ -132,9 +154,8 @@ def test_a_handful_of_tiny_images_can_be_trained_on(tmp_path):
 def test_the_thesis_preset_gives_its_sizes():
     if not (SHARED_DATA / "cifar10-small").exists():
         pytest.skip("the shared CIFAR-10 sample is not beside the checkout")
-    plan = Plan.make(
-        "cnn", str(SHARED_DATA / "cifar10-small"), {"preset": "thesis", "elitism": 0.1}
-    )
+    settings = {"strategy": "sdag", "preset": "thesis", "elitism": 0.1}
+    plan = Plan.make("cnn", str(SHARED_DATA / "cifar10-small"), settings)
     candidates, values = plan.trainer.candidates, plan.values()
     assert (values["population"], values["generations"], values["elitism"]) == (100, 100, 0.1)
     assert candidates.recipe == Recipe(epochs=1, batch_size=50, learning_rate=0.001)

@@ -12,6 +12,7 @@ from graphs import grown
 from helpers import orders
 from phylon.engine.trainer import Sources
 from phylon.genomes import node_operators
+from phylon.genomes.block_dag import ARITY
 from phylon.genomes.block_operators import BlockChoices, random_genome
 from phylon.genomes.block_size import Shape
 from phylon_trainers.cnn.model import CnnModel, Inputs
@@ -28,7 +29,13 @@ seeds = st.integers(0, 2**32)
 @given(seeds, st.booleans(), st.sampled_from([Shape(3, 9, 6), Shape(1, 1, 5), Shape(3, 8, 8)]))
 def test_block_dags(seed, global_pool, shape):
     choices = BlockChoices(
-        depths=(3, 4), min_genes=1, chain_probability=0.4, global_pool=global_pool
+        blocks=tuple(ARITY),
+        activations=("relu", "selu"),
+        depths=(3, 4),
+        min_genes=1,
+        max_genes=8,
+        chain_probability=0.4,
+        global_pool=global_pool,
     )
     genome = random_genome(choices, Random(seed))
     network, statistics = (
@@ -37,7 +44,7 @@ def test_block_dags(seed, global_pool, shape):
     )
     network.initialise(seed, *statistics)
     images = np.random.default_rng(seed).integers(0, 256, (4, *shape[1:], shape.channels), np.uint8)
-    network(torch.from_numpy(images))  # so that batch norm has statistics of its own
+    network(torch.from_numpy(images), momentum=0.1)  # so that batch norm has statistics of its own
     model = CnnModel(genome, Inputs(*shape, [0, 1, 2], *statistics, 255), network)
 
     found = build(model.export("python", "model"))(torch.from_numpy(images))

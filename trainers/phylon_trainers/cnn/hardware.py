@@ -8,6 +8,7 @@ import torch
 
 from phylon.engine.worker import worker_slot
 from phylon.errors import InputError
+from phylon_trainers.cnn.lanes import prepare_thread
 
 CARD_SHARE = 0.25  # of its free memory, which other workers need too
 
@@ -25,7 +26,7 @@ class Hardware:
         return [self.device, self.threads, self.deterministic, self.precision]
 
     def apply(self) -> None:
-        torch.set_num_threads(self.threads)
+        prepare_thread(self.threads)
         if self.device != "cpu":
             torch.use_deterministic_algorithms(self.deterministic)
         if self.device == "cuda":

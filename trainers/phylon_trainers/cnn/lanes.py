@@ -26,7 +26,14 @@ class Lanes:
         return list(_pool(self.count, torch.get_num_threads()).map(function, pieces))
 
 
+def prepare_thread(threads: int) -> None:
+    """Each thread has these for itself, and hands them on to those that it starts."""
+    # What belongs to a silent channel decays towards zero, and denormal numbers are very slow.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+
+
 @cache
 def _pool(count: int, threads: int) -> ThreadPoolExecutor:
-    """A thread keeps its own count of torch's threads, and oneDNN's compiled convolutions."""
-    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(threads,))
+    """It lasts, since a thread keeps oneDNN's compiled convolutions."""
+    return ThreadPoolExecutor(count, initializer=prepare_thread, initargs=(threads,))

@@ -85,9 +85,15 @@ def _turn(weight: Tensor, gradient: Tensor, momentum: Tensor, angle: float) -> N
     # In channels-last order a filter is one row, with no copy.
     rows = weight.permute(0, 2, 3, 1)
     direction = orthogonalised(gradient.lerp_(momentum, MOMENTUM).permute(0, 2, 3, 1).flatten(1))
-    norm = rows.norm()
-    rows.addcmul_(direction.reshape(rows.shape), norm / direction.norm().clamp(1e-20), value=-angle)
-    rows.mul_(norm / rows.norm().clamp(1e-20))
+    norms = _norms(rows)
+    scale = norms.norm() / direction.norm().clamp(1e-20)
+    rows.addcmul_(direction.reshape(rows.shape), scale, value=-angle)
+    # Each filter for itself: one that was let shrink would fall under its bias, and never fire.
+    rows.mul_(norms / _norms(rows).clamp(1e-20))
+
+
+def _norms(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=(1, 2, 3), keepdim=True)  # type: ignore[no-any-return]
 
 
 def _total(parameter: Tensor, gradients: Sequence[Tensor]) -> Tensor:

@@ -29,3 +29,13 @@ class Recipe:
         steps = epochs * images / self.batch_size
         share = min(1.0, SHORT_STEPS / steps) ** 0.4
         return replace(self, epochs=epochs, muon_rate=share * self.muon_rate)
+
+    def gentler(self, share: float) -> Self:
+        """With that share of the batch, in one shard, and of the rates."""
+        return replace(
+            self,
+            batch_size=max(2, round(share * self.batch_size)),
+            shards=1,
+            learning_rate=share * self.learning_rate,
+            muon_rate=share * self.muon_rate,
+        )

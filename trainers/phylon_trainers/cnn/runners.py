@@ -62,7 +62,7 @@ class CnnRunner(Runner):
         }
 
     def cost(self, job: Job) -> float:
-        return self.space.measure(_genome(job)).cost
+        return 0 if self.space.excess(_genome(job)) else self.space.measure(_genome(job)).cost
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
@@ -178,9 +178,12 @@ class HeirRunner(CnnRunner):
 
     alone: Hardware
 
-    # Shares of the peak rates. A child must show its gain before a high rate has drowned it.
-    LEARNER_RATE, CHILD_RATE = 0.7, 0.3
+    # Of a child's batch and rates. It must show its gain in few images, and not have it drowned.
+    CHILD_SHARE = 0.5
     FEWEST_STEPS = 4
+
+    def cost(self, job: Job) -> float:
+        return super().cost(job) * float(job.options["images"])
 
     def identity(self) -> Mapping[str, Any]:
         return {**super().identity(), "alone": self.alone.identity()}
@@ -190,11 +193,9 @@ class HeirRunner(CnnRunner):
 
     def _perform(self, task: Task, report: Report) -> Outcome:
         options, count = task.job.options, len(self.data["train"])
-        images = max(options["images"], self.FEWEST_STEPS * min(self.recipe.batch_size, count))
-        share = self.LEARNER_RATE if options.get("learn") else self.CHILD_RATE
-        recipe = replace(
-            self.recipe, epochs=images / count, muon_rate=share * self.recipe.muon_rate
-        )
+        recipe = self.recipe if options.get("learn") else self.recipe.gentler(self.CHILD_SHARE)
+        images = max(options["images"], self.FEWEST_STEPS * min(recipe.batch_size, count))
+        recipe = recipe.lasting(images / count, count)
         model, outcome = self._train(task, recipe, report)
         return replace(outcome, weights=model.to_bytes())
 

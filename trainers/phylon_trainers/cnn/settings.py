@@ -19,6 +19,11 @@ ACTIVATIONS_CAP = 250_000
 FEWEST_SEEN = 2000
 FULL_BATCH, MUON_RATE = 256, 0.11
 
+# These shape random genomes and their training, and `greedy` has neither.
+FROM_SCRATCH = {"depths", "min_genes", "max_genes", "chain_probability", "deletion_weight"}
+FROM_SCRATCH |= {"mutate_within_caps", "candidate_images", "candidate_epochs"}
+FROM_SCRATCH |= {"batch_size", "learning_rate", "one_cycle"}
+
 SDAG_A = {
     "blocks": ("conv", "separable", "max_pool"),
     "conv_kernels": (3,),
@@ -55,7 +60,11 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         "conv-only": {"blocks": ("conv",), "depths": (16, 32, 64), "min_genes": 2, "max_genes": 6},
         "chain-only": {"chain_only": True},
         "selu": {"activations": ("selu",), "learning_rate": 0.003, "final_learning_rate": 0.003},
-        "motifs": {"blocks": ("conv", "max_pool", "max_pool", "residual", "dense", "inception")},
+        "motifs": {
+            "blocks": ("conv", "max_pool", "max_pool", "residual", "dense", "inception"),
+            "min_genes": 3,
+            "max_genes": 8,
+        },
     }
 
     task: Literal["classification"] = Field("classification", description="The one task.")

@@ -11,7 +11,7 @@ from joblib import cpu_count
 from phylon.engine.protocols import Strategy
 from phylon.engine.trainer import Model, Runner, Sources, Trainer
 from phylon.genomes.block_space import BlockSpace
-from phylon_trainers.cnn.settings import CnnSettings
+from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.images import dataset, memory, sources
 from phylon_trainers.images.pictures import ImageSet
 from phylon_trainers.objective import Judge
@@ -66,6 +66,10 @@ class CnnTrainer(Trainer):
 
     def runner_for(self, strategy: Strategy[Any]) -> Runner:
         return self.heirs if strategy.inherits_weights else self.candidates
+
+    @classmethod
+    def unused_by(cls, strategy: type[Strategy[Any]]) -> set[str]:
+        return FROM_SCRATCH if strategy.inherits_weights else set()
 
     @classmethod
     def accepts(cls, source: str) -> bool:

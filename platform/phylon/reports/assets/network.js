@@ -9,10 +9,10 @@ function toGraph(spec, terminals) {
 }
 
 function blockGraph({ genes, global_pool }, { outputs }) {
-  const blocks = genes.map(({ op, inputs, kernel, depth }, position) => ({
+  const blocks = genes.map(({ op, inputs, kernel, depth, activation }, position) => ({
     kind: op,
-    lines: [`${position}  ${op.replace("_", " ")}`, ...(depth ? [`${kernel}×${kernel}, ${depth}`] : [])],
-    traits: [op, `${op} ${kernel}`, `${op} ${depth}`],
+    lines: [`${position}  ${op.replace("_", " ")}`, ...(depth ? [`${kernel}×${kernel}, ${depth}${activation ? ` ${activation}` : ""}`] : [])],
+    traits: [op, `${op} ${kernel}`, `${op} ${depth}`, ...(activation ? [activation] : [])],
     sources: inputs.map((source) => source + 1),
   }));
   const read = new Set(blocks.flatMap((block) => block.sources));

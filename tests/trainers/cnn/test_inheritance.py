@@ -1,0 +1,100 @@
+"""Children of block DAGs, with their parents' weights."""
+
+from random import Random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from phylon.genomes.block_dag import Block, BlockDag
+from phylon.genomes.block_growth import GROWING, PRUNING, Heir, narrow, starter
+from phylon.genomes.block_operators import BlockChoices, random_genome
+from phylon.genomes.block_size import Shape, measure, shapes
+from phylon_trainers.cnn.inheritance import inherit
+from phylon_trainers.cnn.network import Network
+
+CHOICES = BlockChoices(
+    activations=("relu", "selu"), conv_kernels=(1, 3, 5), depths=(4, 48), min_genes=1, max_genes=6
+)
+seeds = st.integers(0, 2**32)
+images = st.sampled_from([Shape(3, 9, 6), Shape(1, 1, 12), Shape(3, 12, 12)])
+
+
+def built(genome, image, seed):
+    network = Network(genome, image, 3)
+    network.initialise(seed, [128.0] * image.channels, [64.0] * image.channels)
+    return network.double()
+
+
+def logits(network, image):
+    shape = (5, image.height, image.width, image.channels)
+    pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        return network.train()(pixels, momentum=0.0), network.eval()(pixels)
+
+
+def trained(genome, image):
+    """Nothing in it has the value that a new network would."""
+    network, generator = built(genome, image, 0), torch.Generator().manual_seed(0)
+    for each in [*network.parameters(), *network.blocks.buffers()]:
+        if each.ndim == 1:
+            each.data.uniform_(0.5, 1.5, generator=generator)
+    return network
+
+
+def child_of(parent, heir, image):
+    child = built(heir.genome, image, 1)
+    inherit(child, parent, heir.origins)
+    return child
+
+
+def parent_genome(rng, image):
+    """A run begins with a starter, or with any genome of another run."""
+    choices = CHOICES.model_copy(update={"global_pool": rng.random() < 0.7})
+    return rng.choice([starter(image, 48, choices), random_genome(choices, rng)])
+
+
+def mutant(heir, mutation, image, rng):
+    return rng.choice(list(mutation(heir, shapes(heir.genome, image), CHOICES)) or [heir])
+
+
+@pytest.mark.parametrize("last", GROWING)
+@settings(max_examples=25)
+@given(seeds, images)
+def test_growth_keeps_the_function(last, seed, image):
+    rng = Random(seed)
+    heir = Heir.of(parent_genome(rng, image))
+    parent = trained(heir.genome, image)
+    for mutation in [*rng.choices(list(GROWING), k=rng.randrange(3)), last]:
+        heir = mutant(heir, mutation, image, rng)
+    child = child_of(parent, heir, image)
+    torch.testing.assert_close(logits(child, image), logits(parent, image))
+    grew = measure(heir.genome, image, 3).params > measure(parent.genome, image, 3).params
+    assert grew == bool(heir.changes)
+
+
+@pytest.mark.parametrize("mutation", PRUNING)
+@settings(max_examples=25)
+@given(seeds, images)
+def test_a_pruned_child_is_cheaper_and_takes_only_its_parents_weights(mutation, seed, image):
+    rng = Random(seed)
+    grown = mutant(Heir.of(parent_genome(rng, image)), rng.choice(list(GROWING)), image, rng).genome
+    parent, heir = trained(grown, image), mutant(Heir.of(grown), mutation, image, rng)
+    own, theirs = (
+        torch.cat([each.detach().flatten() for each in network.parameters()])
+        for network in (child_of(parent, heir, image), parent)
+    )
+    assert torch.isin(own, theirs).all()
+    saved = measure(grown, image, 3).cost - measure(heir.genome, image, 3).cost
+    assert (saved > 0) == bool(heir.changes)
+
+
+def test_narrowing_drops_the_channels_that_nothing_reads():
+    image = Shape(3, 4, 4)
+    genome = BlockDag((Block("conv", (-1,), 3, 48), Block("conv", (0,), 3, 8)))
+    parent = trained(genome, image)
+    parent.layers(1)[0].weight.data[:, ::3] = 0
+    [heir] = narrow(Heir.of(genome), shapes(genome, image), CHOICES)
+    assert heir.genome.blocks[0].depth == 32
+    torch.testing.assert_close(logits(child_of(parent, heir, image), image), logits(parent, image))
