@@ -5,7 +5,7 @@ READY := .venv/.ready
 .PHONY: demo test lint setup docs
 
 demo: $(READY)
-	$(BIN)/phylon evolve digits --population 12 --generations 4
+	$(BIN)/phylon evolve digits
 	@echo "First put phylon on your path:  . $(BIN)/activate" >&2
 
 test: $(READY)

@@ -1,4 +1,4 @@
-"""What the table benchmarks share."""
+"""What the benchmarks share."""
 
 import warnings
 from collections.abc import Callable, Iterable

@@ -5,6 +5,7 @@ branch is silent where it is added in. Those that prune lose as little as they c
 mutants that it can make, and `cnn/inheritance.py` in the trainers moves the weights.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from typing import Any, Self
 from phylon.genomes.base import Change
 from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
 from phylon.genomes.block_operators import BlockChoices, follow
-from phylon.genomes.block_size import Shape, pool_window
+from phylon.genomes.block_size import Shape, block_size, pool_window
 
 LANE = 16  # channels come in multiples of this, which fill a processor's vectors
 NARROWEST = 32
@@ -148,8 +149,17 @@ def remove_branch(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterat
             yield heir.bypassed(at, kept)
 
 
-GROWING: dict[Mutation, float] = {deepen: 3, widen: 3, add_skip: 1, enlarge_kernel: 1}
+GROWING: dict[Mutation, float] = {deepen: 3, widen: 3, add_skip: 0.5, enlarge_kernel: 0.5}
 PRUNING: dict[Mutation, float] = {narrow: 2, remove_branch: 1, shrink_kernel: 1}
+
+
+def imbalance(genome: BlockDag, shape_at: Shapes) -> float:
+    """Least where the scales cost alike. The smallest counts double: much of it reads padding."""
+    costs = Counter[int]()
+    for position in range(len(genome.blocks)):
+        costs[shape_at[position].area] += block_size(genome, position, shape_at).cost
+    costs[min(costs)] *= 2
+    return sum(cost**2 for cost in costs.values()) / costs.total() ** 2
 
 
 def channel_groups(genome: BlockDag, shape_at: Shapes) -> list[list[int]]:

@@ -1,6 +1,6 @@
 """The shapes and the size of a block DAG, worked out without building it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
@@ -69,23 +69,26 @@ def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
     shape_at = shapes(genome, image)
     tail = envelope([shape_at[end] for end in genome.ends])
     features = tail.channels if genome.global_pool else tail.volume
-    params, madds, activations = (features + 1) * classes, features * classes, 0
-    for position, block in enumerate(genome.blocks):
-        source, output = shape_at[block.inputs[0]], shape_at[position]
+    sizes = [Size((features + 1) * classes, features * classes, 0, 0)]
+    sizes += [block_size(genome, position, shape_at) for position in range(len(genome.blocks))]
+    return Size(*map(sum, zip(*sizes, strict=True)))._replace(blocks=genes)
+
+
+def block_size(genome: BlockDag, position: int, shape_at: Mapping[int, Shape]) -> Size:
+    block = genome.blocks[position]
+    source, output = shape_at[block.inputs[0]], shape_at[position]
+    if block.op not in CONVOLUTIONS:
+        return Size(0, 0, output.volume, 1)
+    if block.op == "conv":
+        weights, activations = source.channels * block.kernel**2 * block.depth, output.volume
+    else:
+        weights = source.channels * (block.kernel**2 + block.depth)
+        activations = source.volume + output.volume
+    params = weights + block.depth
+    if block.is_normalised:  # the activation itself works in place
+        params += 2 * block.depth
         activations += output.volume
-        if block.op not in CONVOLUTIONS:
-            continue
-        if block.op == "conv":
-            weights = source.channels * block.kernel**2 * block.depth
-        else:
-            weights = source.channels * (block.kernel**2 + block.depth)
-            activations += source.volume
-        params += weights + block.depth
-        madds += weights * output.area
-        if block.is_normalised:  # the activation itself works in place
-            params += 2 * block.depth
-            activations += output.volume
-    return Size(params, madds, activations, genes)
+    return Size(params, weights * output.area, activations, 1)
 
 
 def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:

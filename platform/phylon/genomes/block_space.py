@@ -15,6 +15,9 @@ from phylon.genomes.block_size import Shape, Size, measure, shapes
 
 # Caps that no genome meets must end in failed evaluations, and not in an endless search for one.
 SAMPLE_ATTEMPTS = 100
+# A short trial tells bad growth from good, but not good from better. So each mutation is the best
+# balanced of a few.
+DRAWS = 3
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ class BlockSpace:
         Where every mutation is far more than that, it is the cheapest. None if none fits the caps.
         """
         heir, cost = Heir.of(parent), self.measure(parent).cost
-        while self.measure(heir.genome).cost < cost * (1 + 0.7 * share):
-            grown = self._draw(heir, growth.GROWING, cost * (1 + 1.5 * share), rng)
+        while self.measure(heir.genome).cost < cost * (1 + 0.9 * share):
+            grown = self._draw(heir, growth.GROWING, cost * (1 + 1.4 * share), rng)
             if grown is None:
                 break
             heir = grown
@@ -96,9 +99,12 @@ class BlockSpace:
         while left:
             [kind] = rng.choices(list(left), list(left.values()))
             if mutants := self._mutants(heir, kind, most_cost):
-                return rng.choice(mutants)
+                return min(rng.choices(mutants, k=DRAWS), key=self._imbalance)
             del left[kind]
         return None
+
+    def _imbalance(self, heir: Heir) -> float:
+        return growth.imbalance(heir.genome, shapes(heir.genome, self.image))
 
     def _mutants(self, heir: Heir, kind: growth.Mutation, most_cost: float) -> list[Heir]:
         return [

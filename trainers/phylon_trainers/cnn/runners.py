@@ -222,6 +222,7 @@ class PaceRunner(CnnRunner):
     valid_images: int
 
     WARM_STEPS = 2
+    MARGIN = 1.04  # a long training also takes snapshots, and meets busier moments
 
     def _perform(self, task: Task, report: Report) -> Outcome:
         # So long a cycle stays at a rate of nearly zero, and cannot diverge.
@@ -237,7 +238,7 @@ class PaceRunner(CnnRunner):
         steps = self.train_images // training.batch_size
         # Scoring an image takes about a third as long as learning from it.
         steps += math.ceil(self.valid_images / training.batch_size / 3)
-        return Outcome(task.key, metrics={"epoch_seconds": step * steps})
+        return Outcome(task.key, metrics={"epoch_seconds": self.MARGIN * step * steps})
 
 
 def _genome(job: Job) -> BlockDag:
