@@ -117,8 +117,9 @@ PRICE = 2
 def sure(candidate):
     return candidate.outputs(numpy.full((1, 8, 8, 3), 99)).sum() - PRICE * candidate.madds
 print("started")
-run = phylon.evolve("data.npz", strategy=HillClimb, fitness=sure, children=2, generations=1,
-    final_epochs=0, mlflow=False, workers=1, name="run", workspace={str(workspace)!r}, **{TINY})
+settings = {TINY} | dict(strategy=HillClimb, fitness=sure, children=2, generations=1)
+run = phylon.evolve("data.npz",
+    final_epochs=0, mlflow=False, workers=1, name="run", workspace={str(workspace)!r}, **settings)
 """
     )
     Path("script.py").write_text(script)

@@ -13,7 +13,7 @@ from typing import Any, Self
 from phylon.genomes.base import Change
 from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
 from phylon.genomes.block_operators import BlockChoices, follow
-from phylon.genomes.block_size import Shape, block_size, pool_window
+from phylon.genomes.block_size import Shape, block_size, pooled
 
 LANE = 16  # channels come in multiples of this, which fill a processor's vectors
 NARROWEST = 32
@@ -92,9 +92,14 @@ def starter(image: Shape, last_depth: int, choices: BlockChoices) -> BlockDag:
 
 
 def deepen(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
-    """A convolution of a block's output is added to that output."""
-    if "sum" in choices.kinds:
-        for at in _trunk(heir.genome):
+    """A convolution of a block's output is added to that output.
+
+    Narrow layers gain little from stacking: a scale has room for two at 32 channels, three at 64.
+    """
+    blocks = enumerate(heir.genome.blocks)
+    stacked = Counter(shape_at[at].area for at, block in blocks if block.kernel > 1)
+    for at in _trunk(heir.genome) if "sum" in choices.kinds else []:
+        if shape_at[at].channels >= LANE << stacked[shape_at[at].area]:
             for block in _convolutions(at, shape_at[at].channels, choices):
                 yield heir.branched(at, [block], "deepen")
 
@@ -102,14 +107,15 @@ def deepen(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir
 def add_skip(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterator[Heir]:
     """A pool's output, pooled further to fit, joins a later block's by a 1 x 1 convolution."""
     trunk = _trunk(heir.genome) if "sum" in choices.kinds else []
-    for source in (at for at in trunk if heir.genome.blocks[at].op.endswith("pool")):
+    pools = [at for at in trunk if heir.genome.blocks[at].op.endswith("pool")]
+    # An end that gained a reader would leave the tail.
+    for source in (at for at in pools if at not in heir.genome.ends):
         for at in (later for later in trunk if later > source):
             branch: list[Block] = []
-            _, *sides = shape_at[source]
-            while sides[0] * sides[1] > shape_at[at].area:
+            shape = shape_at[source]
+            while shape.height > shape_at[at].height or shape.width > shape_at[at].width:
                 branch.append(Block("avg_pool", (at + len(branch) if branch else source,)))
-                window = pool_window(Shape(1, *sides))
-                sides = [side // by for side, by in zip(sides, window, strict=True)]
+                shape = pooled(shape)
             if not branch or "avg_pool" in choices.kinds:
                 read = at + len(branch) if branch else source
                 last = replace(_convolutions(read, shape_at[at].channels, choices)[0], kernel=1)
@@ -149,15 +155,19 @@ def remove_branch(heir: Heir, shape_at: Shapes, choices: BlockChoices) -> Iterat
             yield heir.bypassed(at, kept)
 
 
-GROWING: dict[Mutation, float] = {deepen: 3, widen: 3, add_skip: 0.5, enlarge_kernel: 0.5}
+GROWING: dict[Mutation, float] = {deepen: 12, widen: 16, add_skip: 1, enlarge_kernel: 1}
 PRUNING: dict[Mutation, float] = {narrow: 2, remove_branch: 1, shrink_kernel: 1}
 
 
 def imbalance(genome: BlockDag, shape_at: Shapes) -> float:
-    """Least where the scales cost alike. The smallest counts double: much of it reads padding."""
+    """Least where the scales cost alike.
+
+    The two ends count for more: the first sees only edges, and much of the last reads padding.
+    """
     costs = Counter[int]()
     for position in range(len(genome.blocks)):
         costs[shape_at[position].area] += block_size(genome, position, shape_at).cost
+    costs[max(costs)] *= 3
     costs[min(costs)] *= 2
     return sum(cost**2 for cost in costs.values()) / costs.total() ** 2
 

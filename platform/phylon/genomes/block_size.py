@@ -56,6 +56,11 @@ def pool_window(shape: Shape) -> tuple[int, int]:
     return min(2, shape.height), min(2, shape.width)
 
 
+def pooled(shape: Shape) -> Shape:
+    down, across = pool_window(shape)
+    return Shape(shape.channels, shape.height // down, shape.width // across)
+
+
 def shapes(genome: BlockDag, image: Shape) -> dict[int, Shape]:
     """The output shape at each position, with the image's at `IMAGE`. Expand motifs first."""
     found = {IMAGE: image}
@@ -97,8 +102,7 @@ def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:
         case "conv" | "separable":
             return padded._replace(channels=block.depth)
         case "max_pool" | "avg_pool":
-            down, across = pool_window(padded)
-            return Shape(padded.channels, padded.height // down, padded.width // across)
+            return pooled(padded)
         case "sum":
             return padded
         case "concat":

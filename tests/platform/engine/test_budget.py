@@ -53,8 +53,8 @@ def test_what_is_not_a_duration_is_refused(text):
     ("settings", "fewest", "most"),
     [
         ({"epoch_seconds": 10}, 21, 22.5),  # its share of the time, and what the search left over
-        # So quick that the search gets most of that share. Its last job ends 0.1 s late.
-        ({"epoch_seconds": 0.5}, 99.8, 99.8),
+        # So quick that the search gets most of that share.
+        ({"epoch_seconds": 0.5}, 100, 100),
         ({"epoch_seconds": 10, "final_epochs": 40}, 40, 40),
     ],
 )

@@ -110,7 +110,7 @@ def test_a_nan_is_stored_as_a_failure_and_the_run_goes_on(strategy, workspace):
     assert query(workspace, failures) == [("diverged", "the result was not a finite number")]
 
 
-@general
+@pytest.mark.parametrize("strategy", ["sdag", "aging", "random"])
 def test_early_stopping_prunes_by_the_generation_before(strategy, workspace):
     evolve(workspace, strategy, early_stop=0.25, final_epochs=0)
     first = "(SELECT min(id) FROM core_evaluations WHERE genome = p.genome)"

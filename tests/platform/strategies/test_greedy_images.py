@@ -92,9 +92,8 @@ def test_killed_and_then_extended_equals_uninterrupted(unbroken, workspace):
 
 def test_another_run_takes_the_weights_only_for_the_same_training_images(copy):
     def first_loss(name, **settings):
-        phylon.evolve(
-            from_run="run", name=name, workspace=copy, generations=1, final_epochs=0, **settings
-        )
+        settings |= {"generations": 1, "final_epochs": 0, "trial_images": 1}
+        phylon.evolve(from_run="run", name=name, workspace=copy, **settings)
         return query(copy, "SELECT loss FROM population WHERE run = ?", name)[0][0]
 
     assert first_loss("same") < first_loss("other", split_seed=1) / 2
@@ -107,7 +106,8 @@ def test_with_no_phases_the_starter_gets_the_final_training(copy):
 
 
 def test_a_network_that_cannot_grow_is_pruned(workspace):
-    np.savez("noise.npz", images=np.zeros((60, 4, 4), np.uint8), labels=np.arange(60) % 2)
+    pixels = np.random.default_rng(0).integers(256, size=(60, 4, 4), dtype=np.uint8)
+    np.savez("noise.npz", images=pixels, labels=np.arange(60) % 2)
     caps = {"start_depth": 48, "max_params": 700}
     evolve(workspace, data="noise.npz", generations=2, final_epochs=0, **caps)
     assert query(workspace, PHASES) == [("learning",), ("pruning",)]

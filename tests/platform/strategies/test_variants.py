@@ -88,7 +88,7 @@ def test_the_ageist_tournament_drops_the_oldest_of_three(ageism, dropped):
 @pytest.mark.parametrize(("weight", "share"), [(0.5, 2), (0.8, 1.25)])
 def test_e_can_delete_less_often_than_it_inserts(images, weight, share):
     settings = {"preset": "sdag-e", "deletion_weight": weight, "min_genes": 5, "max_genes": 5}
-    space, rng = Plan.make("cnn", images, settings).trainer.space, Random(0)
+    space, rng = Plan.make("cnn", images, SDAG | settings).trainer.space, Random(0)
     kinds = Counter(c.kind for _ in range(4000) for c in space.mutate(space.sample(rng), rng)[1])
     assert kinds["insert"] / kinds["delete"] == pytest.approx(share, rel=0.12)
 

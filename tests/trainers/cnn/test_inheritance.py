@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from phylon.genomes.block_dag import Block, BlockDag
@@ -62,6 +62,7 @@ def mutant(heir, mutation, image, rng):
 @pytest.mark.parametrize("last", GROWING)
 @settings(max_examples=25)
 @given(seeds, images)
+@example(670, Shape(3, 9, 6))  # a pool that only the tail reads
 def test_growth_keeps_the_function(last, seed, image):
     rng = Random(seed)
     heir = Heir.of(parent_genome(rng, image))

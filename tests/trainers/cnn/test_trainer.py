@@ -122,7 +122,8 @@ def test_an_unreached_cap_changes_a_jobs_key_and_not_its_result():
 
 
 def test_the_pace_is_measured():
-    assert run(trainer().pace).metrics["epoch_seconds"] > 0
+    task = replace(TASK, job=replace(TASK.job, options={"seconds": 0.1}))
+    assert run(trainer().pace, task).metrics["epoch_seconds"] > 0
 
 
 def test_scores_worked_out_by_hand():

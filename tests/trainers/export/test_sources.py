@@ -45,7 +45,7 @@ def test_block_dags(seed, global_pool, shape):
     network.initialise(seed, *statistics)
     images = np.random.default_rng(seed).integers(0, 256, (4, *shape[1:], shape.channels), np.uint8)
     network(torch.from_numpy(images), momentum=0.1)  # so that batch norm has statistics of its own
-    model = CnnModel(genome, Inputs(*shape, [0, 1, 2], *statistics, 255), network)
+    model = CnnModel(genome, Inputs(*shape, [0, 1, 2], *statistics, 255), network, "")
 
     found = build(model.export("python", "model"))(torch.from_numpy(images))
     np.testing.assert_allclose(found, model.outputs(images), atol=1e-5)
