@@ -153,7 +153,6 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
         ("evolve digits --strategy sdag --set min_genes=50", "min_genes (50) exceeds max_genes"),
         ("evolve digits --set learning_rate=0.1", "'learning_rate' is for strategies that train"),
         ("evolve digits --set preset=thesis", "The preset 'thesis' is for strategies that train"),
-        ("evolve digits --device cpu --set precision=bfloat16", "needs a CUDA card"),
         ("evolve digits --set preset=theses", "Did you mean 'thesis'?"),
         ("evolve digits --strategy sdgg", "Did you mean 'sdag'?"),
         ("evolve digits --device tpu", "'cpu'"),

@@ -41,8 +41,10 @@ def run(runner, task=TASK, report=lambda key, fraction, snapshot: None):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_training_continues_exactly_from_a_snapshot_at_any_step(device):
-    final = trainer(device=device, deterministic=True, final_shift=1, final_flip=True).final
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_training_continues_exactly_from_a_snapshot_at_any_step(device, precision):
+    augmented = {"final_shift": 1, "final_flip": True}
+    final = trainer(device=device, precision=precision, deterministic=True, **augmented).final
     snapshots = []
     unbroken = run(final, report=lambda key, fraction, snapshot: snapshots.append(snapshot()))
     assert (len(snapshots), len(unbroken.curve)) == (62, 3)
@@ -119,6 +121,24 @@ def test_the_key_covers_what_changes_a_candidates_result_and_no_more():
 def test_an_unreached_cap_changes_a_jobs_key_and_not_its_result():
     other = run(trainer(max_params=999_999).candidates, replace(TASK, key="cd" * 16))
     assert other.metrics == run(trainer().candidates).metrics
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bfloat16_rounds_otherwise_and_learns_as_well(device):
+    full, mixed = (
+        run(trainer(device=device, precision=precision).final).metrics["loss"]
+        for precision in ("float32", "bfloat16")
+    )
+    assert mixed != full
+    assert mixed == pytest.approx(full, rel=0.05)
+
+
+def test_a_run_in_bfloat16_can_move_to_a_processor_without_it(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert trainer().settings.precision == "float32"
+    assert not caplog.text
+    assert trainer(precision="bfloat16").settings.precision == "bfloat16"
+    assert "may be very slow" in caplog.text
 
 
 def test_the_pace_is_measured():

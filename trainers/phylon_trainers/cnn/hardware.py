@@ -1,5 +1,6 @@
 """Choosing the device, and setting torch up for a job."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import torch
 from phylon.engine.worker import worker_slot
 from phylon.errors import InputError
 from phylon_trainers.cnn.lanes import prepare_thread
+
+log = logging.getLogger("phylon")
 
 CARD_SHARE = 0.25  # of its free memory, which other workers need too
 
@@ -67,13 +70,20 @@ def choose_device(asked: str) -> str:
 
 def choose_precision(asked: str, device: str) -> str:
     """bfloat16 has the range of float32, and so needs no scaling of the loss."""
-    has_it = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if device == "cuda":
+        has_it = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_it = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    if asked == "auto":
+        return "bfloat16" if has_it else "float32"
+    # Not an error, so that a run can be resumed on an older machine.
     if asked == "bfloat16" and not has_it:
-        raise InputError(
-            f"The precision 'bfloat16' needs a CUDA card that has it, and the device is "
-            f"{device_name(device)}. Start a run with --set precision=float32."
+        log.warning(
+            "%s has no bfloat16 arithmetic, so training may be very slow. A new run can take "
+            "--set precision=float32.",
+            device_name(device),
         )
-    return "bfloat16" if has_it and asked != "float32" else "float32"
+    return asked
 
 
 def card_count(device: str) -> int:

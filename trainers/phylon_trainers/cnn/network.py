@@ -88,6 +88,8 @@ class Network(nn.Module):
         for layer in layers:
             if isinstance(layer, nn.Conv2d):
                 z = layer(z)
+        if self.has_kernels():
+            z = z.to(self.mean.dtype)  # they cannot read the bfloat16 of mixed precision
         norm, pool = layers[-1], self.program.pooled.get(position)
         if not isinstance(norm, nn.BatchNorm2d):
             values[position] = norm(z)

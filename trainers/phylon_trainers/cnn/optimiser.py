@@ -13,6 +13,7 @@ from torch import Tensor, nn
 # The function, and not the class, which imports the compiler at seconds a worker.
 from torch.optim.adamw import adamw
 
+from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.lanes import Lanes
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
@@ -23,8 +24,8 @@ POLYNOMIAL, ROUNDS = (3.4445, -4.775, 2.0315), 3
 
 
 class Optimiser:
-    def __init__(self, network: Network, recipe: Recipe, lanes: Lanes) -> None:
-        self._recipe, self._lanes = recipe, lanes
+    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
+        self._recipe, self._hardware = recipe, hardware
         turned = _scale_free(network) if recipe.muon_rate else []
         self._turned = sorted(turned, key=lambda each: -each.numel())  # so the lanes end together
         ids = set(map(id, turned))
@@ -47,9 +48,11 @@ class Optimiser:
 
         def turn(n: int) -> None:
             weight, momentum = self._turned[n].detach(), self._state["momentum"][n]
-            _turn(weight, _total(weight, gradients[n]), momentum, share * self._recipe.muon_rate)
+            angle = share * self._recipe.muon_rate
+            with self._hardware.autocast():
+                _turn(weight, _total(weight, gradients[n]), momentum, angle)
 
-        self._lanes.map(turn, range(len(self._turned)))
+        Lanes(self._hardware.lanes).map(turn, range(len(self._turned)))
         others: list[Tensor] = [each.detach() for each in self._others]
         adamw(
             others,
@@ -85,7 +88,7 @@ def _turn(weight: Tensor, gradient: Tensor, momentum: Tensor, angle: float) -> N
     # In channels-last order a filter is one row, with no copy.
     rows = weight.permute(0, 2, 3, 1)
     direction = orthogonalised(gradient.lerp_(momentum, MOMENTUM).permute(0, 2, 3, 1).flatten(1))
-    norms = _norms(rows)
+    direction, norms = direction.to(weight.dtype), _norms(rows)
     scale = norms.norm() / direction.norm().clamp(1e-20)
     rows.addcmul_(direction.reshape(rows.shape), scale, value=-angle)
     # Each filter for itself: one that was let shrink would fall under its bias, and never fire.

@@ -136,7 +136,8 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         False, description="Use only repeatable GPU kernels. The CPU always repeats."
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="Of training's arithmetic. `auto` takes bfloat16 on cards that have it."
+        "auto",
+        description="Of training's arithmetic. `auto` takes bfloat16 where the card or CPU has it.",
     )
     threads: int = Field(1, ge=1, le=1024, description="CPU threads for each candidate.")
     final_threads: int | None = Field(

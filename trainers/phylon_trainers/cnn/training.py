@@ -56,7 +56,7 @@ class Training:
         self.network, self.train, self.valid = network, train, valid
         self.recipe, self.seed = recipe, seed
         self._hardware, self._lanes = hardware, Lanes(hardware.lanes)
-        self.optimiser = Optimiser(network, recipe, self._lanes)
+        self.optimiser = Optimiser(network, recipe, hardware)
         # Batches are always full: batch norm cannot take a last one of a single image.
         self.batch_size = min(recipe.batch_size, len(train.labels))
         self.epoch_steps = len(train.labels) // self.batch_size
@@ -110,9 +110,8 @@ class Training:
         shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()
         losses, gradients = zip(*self._lanes.map(self._gradients, enumerate(shards)), strict=True)
-        self.optimiser.step(
-            gradients, rate_share(self.recipe, (self.step + 0.5) / self.total_steps)
-        )
+        share = rate_share(self.recipe, (self.step + 0.5) / self.total_steps)
+        self.optimiser.step(gradients, share)
         loss = sum(losses)
         self._losses[0] += loss
         if self.step in self._early_steps:
