@@ -94,6 +94,12 @@ class Origin:
         if lost:
             log.warning("The weights of %d individual(s) were not kept: they learn anew.", lost)
         is_other = plan.trainer.dataset.fingerprint != self.run.dataset
+        if had and is_other and plan.trainer.basis is None:
+            log.warning(
+                "The data is not that of %s. Unless the training split is the same, its networks "
+                "start from new weights.",
+                self.run.name,
+            )
         if plan.trainer.basis is not None and is_other and not has_own_test:
             log.warning(
                 "The weights go on from %s. If the new test split has rows that it trained on, the "

@@ -4,7 +4,7 @@ import hashlib
 import os
 import platform
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
@@ -62,8 +62,10 @@ class Plan:
                 f"The strategy {settings.strategy} does not work on this kind of data. "
                 f"Expected one of: {', '.join(fitting)}."
             )
-        names = expand(given, [type(strategy), type(trainer_settings)])
-        return cls(settings, strategy, trainer, trainer_name, data, sorted({*names, *inherited}))
+        names = {*expand(given, [type(strategy), type(trainer_settings)]), *inherited}
+        if strategy.command == "evolve":  # its networks need its size caps in a later run too
+            names |= strategy.implies.keys() & type(trainer_settings).model_fields.keys()
+        return cls(settings, strategy, trainer, trainer_name, data, sorted(names))
 
     def values(self) -> dict[str, Any]:
         """Every setting as resolved, and `make` gives the same plan if it inherits them."""
@@ -110,7 +112,11 @@ def check(
         )
     for name in given:
         if not any(name in group.model_fields for group in groups):
-            raise _unknown_setting(name, strategy_name, trainer_name, groups)
+            _refuse_foreign(name, "setting", strategy_name, trainer_name, lambda s: s.model_fields)
+            raise _unknown_setting(name, groups)
+    preset = str(given.get("preset"))
+    if not any(preset in group.presets for group in groups):
+        _refuse_foreign(preset, "preset", strategy_name, trainer_name, lambda each: each.presets)
     expanded = expand(given, groups)
     if unused := trainer_type.unused_by(strategy_type) & expanded.keys():
         name = min(unused, key=lambda each: (each not in given, each))
@@ -120,7 +126,9 @@ def check(
             f"is {strategy_name}. Leave it out, or use --strategy sdag."
         )
     values = {**strategy_type.implies, **inherited, **expanded, "strategy": strategy_name}
-    return RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
+    checked = RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
+    trainer_type.check(*checked[1:])
+    return checked
 
 
 def given_settings(
@@ -132,17 +140,25 @@ def given_settings(
     return given | {split: on_disk(given[split], workspace) for split in held_out}
 
 
-def _unknown_setting(
-    name: str, strategy: str, trainer_name: str, groups: Sequence[type[Settings]]
-) -> InputError:
+def _refuse_foreign(
+    name: str,
+    kind: str,
+    strategy: str,
+    trainer_name: str,
+    names_of: Callable[[type[Settings]], Container[str]],
+) -> None:
+    """Say which strategies have a setting or preset that this one lacks, if any do."""
+    others = plugins.strategies(trainer_name).items()
+    if owners := [n for n, each in others if each.command == "evolve" and name in names_of(each)]:
+        raise InputError(
+            f"{name!r} is a {kind} of {', '.join(owners)}, and the strategy is {strategy}. Leave "
+            f"it out, or use --strategy {' or '.join(owners)}."
+        )
+
+
+def _unknown_setting(name: str, groups: Sequence[type[Settings]]) -> InputError:
     if name in RENAMED:
         return InputError(f"Unknown setting {name!r}. Did you mean {RENAMED[name]!r}?")
-    for other, other_type in plugins.strategies(trainer_name).items():
-        if name in other_type.model_fields and other_type.command == "evolve":
-            return InputError(
-                f"{name!r} is a setting of {other}, and the strategy is {strategy}. Leave it out, "
-                f"or use --strategy {other}."
-            )
     for trainer in plugins.trainers().values():
         if name in trainer.settings_type.model_fields:
             return InputError(f"{name!r} is a setting only for {trainer.reads}. Leave it out.")

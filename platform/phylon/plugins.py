@@ -19,9 +19,12 @@ def strategy_named(name: str, trainer: str) -> type[Strategy[Any]]:
 
     A method that differs by the kind of data registers each further form as `name.trainer`.
     """
-    name = f"{name}.{trainer}" if f"{name}.{trainer}" in _names(STRATEGIES) else name
-    is_own = user_code.is_reference(name)
-    found = user_code.load(name) if is_own else _load("strategy", STRATEGIES, name)
+    if user_code.is_reference(name):
+        found = user_code.load(name)
+    else:
+        form = f"{name}.{trainer}"
+        _check_known("strategy", STRATEGIES, name)
+        found = _load(STRATEGIES, form if form in _names(STRATEGIES) else name)
     if not (isinstance(found, type) and issubclass(found, Strategy)) or inspect.isabstract(found):
         raise InputError(
             f"{name}: expected a subclass of phylon.extending.Strategy, with a method `step`."
@@ -31,13 +34,12 @@ def strategy_named(name: str, trainer: str) -> type[Strategy[Any]]:
 
 def strategies(trainer: str) -> dict[str, type[Strategy[Any]]]:
     """By the names that users give."""
-    names = [name for name in _names(STRATEGIES) if "." not in name]
-    return {name: strategy_named(name, trainer) for name in names}
+    return {name: strategy_named(name, trainer) for name in _public_names(STRATEGIES)}
 
 
 def every_strategy() -> dict[str, type[Strategy[Any]]]:
     """By the names under which they are registered."""
-    return {name: _load("strategy", STRATEGIES, name) for name in _names(STRATEGIES)}
+    return {name: _load(STRATEGIES, name) for name in _names(STRATEGIES)}
 
 
 def trainers() -> dict[str, type[Trainer]]:
@@ -45,7 +47,8 @@ def trainers() -> dict[str, type[Trainer]]:
 
 
 def trainer_named(name: str) -> type[Trainer]:
-    trainer: type[Trainer] = _load("trainer", TRAINERS, name)
+    _check_known("trainer", TRAINERS, name)
+    trainer: type[Trainer] = _load(TRAINERS, name)
     return trainer
 
 
@@ -67,8 +70,15 @@ def _names(group: str) -> list[str]:
     return sorted(entry_points(group=group).names)
 
 
+def _public_names(group: str) -> list[str]:
+    return [name for name in _names(group) if "." not in name]
+
+
+def _check_known(what: str, group: str, name: str) -> None:
+    if name not in _public_names(group):
+        raise unknown(what, name, _public_names(group))
+
+
 @cache
-def _load(what: str, group: str, name: str) -> Any:
-    if name not in _names(group):
-        raise unknown(what, name, [each for each in _names(group) if "." not in each])
+def _load(group: str, name: str) -> Any:
     return entry_points(group=group)[name].load()

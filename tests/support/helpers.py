@@ -22,7 +22,7 @@ STARTED = []  # so that a test that fails leaves no process running
 # A search on real images that takes seconds.
 TINY = {"strategy": "sdag", "depths": "4,8", "min_genes": 2, "max_genes": 4}
 TINY |= {"candidate_images": 200, "device": "cpu", "precision": "float32"}
-TINY_GREEDY = {"start_depth": 16, "population": 3, "trial_images": 2000, "device": "cpu"}
+TINY_GREEDY = {"start_depth": 32, "population": 3, "trial_images": 1000, "device": "cpu"}
 
 
 def query(workspace, sql, *parameters):

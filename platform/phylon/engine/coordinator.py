@@ -24,7 +24,7 @@ from phylon.engine.budget import (
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.pace import Pace
 from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
-from phylon.engine.protocols import Evaluation, Job, Strategy
+from phylon.engine.protocols import Evaluation, FromScratch, Job, Strategy
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.step import Step
 from phylon.engine.trainer import Trainer
@@ -249,7 +249,8 @@ class Coordinator:
     def _log_generation(self) -> None:
         self._logged = self._clock.seconds
         failed = sum(member.evaluation.fitness is None for member in self._last.members)
-        how = "failed or stopped early" if getattr(self._strategy, "early_stop", 0) else "failed"
+        stops_early = isinstance(self._strategy, FromScratch) and self._strategy.early_stop
+        how = "failed or stopped early" if stops_early else "failed"
         log.info(
             "generation %d  %s  best so far %s%s",
             self._last.generations - 1,

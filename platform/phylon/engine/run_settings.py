@@ -21,7 +21,7 @@ class Budget(Settings):
     generations: int | None = Field(
         None,
         ge=1,
-        description="Generations in all, counting generation 0. Unset: 10, or 15 for `greedy` on "
+        description="Generations in all, counting generation 0. Unset: 10, or 4 for `greedy` on "
         "images; no limit under `time` or `patience`, or for `greedy` on a table.",
     )
     time: float | None = Field(
@@ -53,7 +53,8 @@ class RunSettings(Budget):
     preset: str | None = Field(
         None,
         description="Named values, under those that you give: `thesis`, `sdag`, `sdag-a` to "
-        "`sdag-f`, or several, as in `thesis,sdag-b`.",
+        "`sdag-f`, `motifs`, `selu`, `conv-only`, `chain-only`, or several, as in `thesis,sdag-b`. "
+        "On images, most need `--strategy sdag`.",
     )
     valid: str | None = Field(None, description="Validation data. Unset: the data's, or split off.")
     test: str | None = Field(None, description="Test data. Unset: the data's, or split off.")
@@ -68,7 +69,7 @@ class RunSettings(Budget):
         0.35,
         gt=0,
         lt=1,
-        description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.6 on "
+        description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.7 on "
         "images and 0.1 on a table.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")

@@ -159,6 +159,11 @@ class Trainer(ABC):
         return set()
 
     @classmethod
+    def check(cls, strategy: Strategy[Any], settings: Any) -> None:
+        """Raise InputError for values that this strategy cannot work with."""
+        return
+
+    @classmethod
     @abstractmethod
     def accepts(cls, source: str) -> bool:
         """Whether `source` looks like this trainer's kind of data, without reading it."""

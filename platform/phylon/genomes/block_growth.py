@@ -15,6 +15,7 @@ from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
 from phylon.genomes.block_operators import BlockChoices, follow
 from phylon.genomes.block_size import Shape, block_size, pooled
 
+GROWABLE = (*CONVOLUTIONS, "max_pool", "avg_pool", "sum")
 LANE = 16  # channels come in multiples of this, which fill a processor's vectors
 NARROWEST = 32
 LAST_SIDE = 4
@@ -207,7 +208,8 @@ def _convolutions(source: int, depth: int, choices: BlockChoices) -> list[Block]
     """One of each kind that is allowed, with the kernel nearest to 3."""
     return [
         Block(op, (source,), min(choices.kernels(op), key=lambda k: abs(k - 3)), depth, activation)
-        for op in [op for op in choices.kinds if op in CONVOLUTIONS] or ["conv"]
+        for op in choices.kinds
+        if op in CONVOLUTIONS
         for activation in choices.activations
     ]
 

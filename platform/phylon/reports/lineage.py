@@ -95,7 +95,7 @@ def _of_blocks(change: Change) -> str:
             size = " {kernel}x{kernel} {depth}".format(**block) if "depth" in block else ""
             return f"{kind} {block['op']}{size} at {at}"
         case "deepen", {"position": at, "block": block}:
-            return "residual {op} {kernel}x{kernel} {depth} after {at}".format(**block, at=at)
+            return "deepen by {op} {kernel}x{kernel} {depth} after {at}".format(**block, at=at)
         case "skip", {"position": at, "source": source}:
             return f"skip from {source} to {at}"
         case "remove", {"positions": positions}:

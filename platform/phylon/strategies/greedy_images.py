@@ -108,7 +108,7 @@ class GreedyImages(Strategy[State]):
         self, phase: Phase, genome: BlockDag, space: BlockSpace, search: Search
     ) -> list[Heir]:
         heirs: dict[str, Heir] = {}
-        for _ in range(4 * self.population):  # some draws repeat others
+        for _ in range(20 * self.population):  # some draws repeat others
             if phase == "growing":
                 heir = space.grow(genome, self.growth, search.rng)
             else:

@@ -14,7 +14,7 @@ import phylon
 import toy
 from helpers import TINY, complete, count, history, kill, query, set_flags, start, wait_until
 
-POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 40
+POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 25
 FINAL_STEPS = FINAL_EPOCHS * (1295 // 32)
 # The cap lets founders through and fails some of their children.
 SETTINGS = TINY | {"max_params": 500, "mutation_probability": 0.4, "candidate_images": 1000}

@@ -90,13 +90,24 @@ def test_killed_and_then_extended_equals_uninterrupted(unbroken, workspace):
     assert model.read_bytes() == (unbroken / "artifacts" / model.name).read_bytes()
 
 
-def test_another_run_takes_the_weights_only_for_the_same_training_images(copy):
+def test_another_run_takes_the_weights_only_for_the_same_training_images(copy, caplog):
     def first_loss(name, **settings):
         settings |= {"generations": 1, "final_epochs": 0, "trial_images": 1}
         phylon.evolve(from_run="run", name=name, workspace=copy, **settings)
         return query(copy, "SELECT loss FROM population WHERE run = ?", name)[0][0]
 
-    assert first_loss("same") < first_loss("other", split_seed=1) / 2
+    same = first_loss("same")
+    assert "new weights" not in caplog.text
+    assert same < first_loss("other", split_seed=1) / 2
+    assert "new weights" in caplog.text
+
+
+def test_retraining_goes_on_from_the_model_and_keeps_the_caps_of_its_search(copy):
+    before = phylon.Workspace(copy).run("run").summary()
+    still = {"final_learning_rate": 1e-9, "final_muon_rate": 0}
+    after = phylon.train("run", workspace=copy, epochs=1, **still).summary()
+    assert after["valid"]["loss"] == pytest.approx(before["valid"]["loss"], rel=0.1)
+    assert after["settings"]["max_params"] == 20_000_000
 
 
 def test_with_no_phases_the_starter_gets_the_final_training(copy):

@@ -5,7 +5,7 @@ import torch
 
 from phylon.genomes.block_dag import Block, BlockDag
 from phylon.genomes.block_size import Shape
-from phylon_trainers.cnn.lanes import Lanes
+from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser, orthogonalised
 from phylon_trainers.cnn.recipe import Recipe
@@ -21,7 +21,7 @@ def network():
 
 def test_without_muon_the_shards_take_the_steps_of_torchs_adamw(network):
     twin = deepcopy(network)
-    optimiser = Optimiser(network, Recipe(1, 1, 0.1, weight_decay=0.1), Lanes())
+    optimiser = Optimiser(network, Recipe(1, 1, 0.1, weight_decay=0.1), Hardware("cpu"))
     plain = torch.optim.AdamW(twin.parameters(), 0.05, weight_decay=0.1)
     for _ in range(5):
         half = [each.detach().cos().contiguous() / 2 for each in optimiser.parameters]
@@ -33,7 +33,7 @@ def test_without_muon_the_shards_take_the_steps_of_torchs_adamw(network):
 
 
 def test_muon_turns_a_convolution_downhill_by_its_rate_and_keeps_its_norm(network):
-    optimiser = Optimiser(network, Recipe(1, 1, 0.1, muon_rate=0.02), Lanes())
+    optimiser = Optimiser(network, Recipe(1, 1, 0.1, muon_rate=0.02), Hardware("cpu"))
     weight, generator = optimiser.parameters[0], torch.Generator().manual_seed(1)
     gradients = [torch.randn(each.shape, generator=generator) for each in optimiser.parameters]
     before = weight.detach().clone()

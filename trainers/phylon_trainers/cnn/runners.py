@@ -211,7 +211,10 @@ class FinalRunner(CnnRunner):
             metrics = score(logits, self._tensors[split].labels)
             test = self.judge.reported(self._completed(model, metrics, lambda: answers))
             outcome = replace(outcome, test=test)
-        return replace(outcome, answers=answers.digest(split), artifact=model.to_bytes())
+        artifact = model.to_bytes()
+        # What inherited weights hands them on. What learnt from scratch is retrained from scratch.
+        weights = artifact if task.job.weights else None
+        return replace(outcome, answers=answers.digest(split), artifact=artifact, weights=weights)
 
 
 @dataclass(eq=False)

@@ -10,6 +10,9 @@ from joblib import cpu_count
 
 from phylon.engine.protocols import Strategy
 from phylon.engine.trainer import Model, Runner, Sources, Trainer
+from phylon.errors import InputError
+from phylon.genomes.block_dag import CONVOLUTIONS
+from phylon.genomes.block_growth import GROWABLE
 from phylon.genomes.block_space import BlockSpace
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.images import dataset, memory, sources
@@ -70,6 +73,16 @@ class CnnTrainer(Trainer):
     @classmethod
     def unused_by(cls, strategy: type[Strategy[Any]]) -> set[str]:
         return FROM_SCRATCH if strategy.inherits_weights else set()
+
+    @classmethod
+    def check(cls, strategy: Strategy[Any], settings: CnnSettings) -> None:
+        blocks = set(settings.blocks)
+        if strategy.inherits_weights and (blocks - set(GROWABLE) or not blocks & set(CONVOLUTIONS)):
+            raise InputError(
+                f"Bad setting 'blocks': a network that grows needs a convolution, and takes only "
+                f"{', '.join(GROWABLE)}; found {', '.join(settings.blocks)}. Set others, or use "
+                "--strategy sdag."
+            )
 
     @classmethod
     def accepts(cls, source: str) -> bool:
