@@ -18,6 +18,7 @@ from random import Random
 
 import torch
 from common import show
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -114,8 +115,11 @@ def difference(genome: BlockDag) -> float:
 
 
 def matmul_rate() -> float:
+    """The better of two libraries': on AMD processors torch's is far below the machine's."""
     matrix = torch.randn(1536, 1536)
-    return max(len(matrix) ** 3 / seconds(lambda: matrix @ matrix) for _ in range(3))
+    with threadpool_limits(1):
+        times = [seconds(lambda m=each: m @ m) for each in (matrix, matrix.numpy()) * 3]
+    return len(matrix) ** 3 / min(times)
 
 
 def process() -> ProcessPoolExecutor:
