@@ -33,11 +33,12 @@ def measure(data: str, seed: int, options: list[str]) -> dict[str, object]:
         subprocess.run(command, check=True, stdout=sys.stderr)
         seconds, used = time.monotonic() - began, processor_seconds() - used
         summary = phylon.Workspace(workspace).run("run").summary()
+    population = summary["settings"].get("population", 1)  # a baseline with no search has none
     return {
         "seed": seed,
         "seconds": round(seconds),
         "cores busy": f"{used / seconds:.2f} of {cpu_count()}",
-        "generations": f"{summary['generations']} of {summary['settings']['population']}",
+        "generations": f"{summary['generations']} of {population}",
         "params": f"{summary['champion']['params']:,}",
         "final epochs": f"{summary['model']['epochs']:g}",
         "validation": f"{summary['valid']['accuracy']:.1%}",
