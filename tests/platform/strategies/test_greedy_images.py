@@ -64,17 +64,15 @@ def test_weights_descend_unbroken_from_the_starter_to_a_larger_champion(unbroken
     assert champion["params"] > 2 * params
 
 
-def test_a_generation_is_distinct_children_of_the_winner_of_the_one_before(unbroken):
-    assert query(unbroken, PHASES) == [("learning",)] + [("growing",)] * (GENERATIONS - 1)
-    children = """SELECT count(*), count(DISTINCT genome), count(DISTINCT parent), operator
+def test_a_generation_is_distinct_children_of_the_winner_of_the_one_before(workspace):
+    # Rounding can change the winner. With this seed, each possible one has three distinct children.
+    evolve(workspace, seed=5, generations=GENERATIONS, final_epochs=0)
+    assert query(workspace, PHASES) == [("learning",)] + [("growing",)] * (GENERATIONS - 1)
+    children = """SELECT count(DISTINCT genome), count(DISTINCT parent), operator
         FROM lineage JOIN individuals USING (run, operator)
         WHERE individual = child GROUP BY born"""
-    first, *later = query(unbroken, children)
-    assert first == (3, 3, 1, "mutation")
-    # Rounding can change the winner, and a tiny parent's draws may give only two distinct children.
-    assert len(later) == GENERATIONS - 2
-    assert set(later) <= {(3, 3, 1, "mutation"), (2, 2, 1, "mutation")}
-    assert worst_parents(unbroken, "run") == 0
+    assert query(workspace, children) == [(3, 1, "mutation")] * (GENERATIONS - 1)
+    assert worst_parents(workspace, "run") == 0
 
 
 def test_the_control_breeds_from_the_worst_child_too(copy):
