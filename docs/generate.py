@@ -54,7 +54,8 @@ by `make docs`.
 | variable | meaning |
 |---|---|
 | `PHYLON_WORKSPACE` | the workspace, where `--workspace` is not given; by default `.phylon` |
-| `PHYLON_DATABASE_URL` | another SQLite file for the database, as `sqlite:///runs.db` |
+| `PHYLON_DATABASE_URL` | a [team's](teams.md) PostgreSQL database, or another SQLite file |
+| `PHYLON_ARTIFACTS_URL` | a shared folder or an fsspec URL, for models and snapshots |
 | `PHYLON_DATA` | where built-in image sets are downloaded; by default the user's cache folder |
 | `MLFLOW_TRACKING_URI` | another MLflow store or server |
 """

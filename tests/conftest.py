@@ -10,7 +10,9 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 import phylon
-from helpers import STARTED, TINY, stripes
+import postgres
+from helpers import SERVED, STARTED, TINY, stripes, using
+from phylon.store.sqlite import Sqlite
 from phylon.tracking import client
 from phylon_cli.main import cli
 
@@ -18,7 +20,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Tests must never touch the stores of whoever runs them.
-for name in ("PHYLON_WORKSPACE", "PHYLON_DATABASE_URL", "PHYLON_DATA", "MLFLOW_TRACKING_URI"):
+for name in (
+    "PHYLON_WORKSPACE",
+    "PHYLON_DATABASE_URL",
+    "PHYLON_DATA",
+    "PHYLON_ARTIFACTS_URL",
+    "MLFLOW_TRACKING_URI",
+):
     os.environ.pop(name, None)
 os.environ.update(client.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
 # Tests run side by side and start many processes. None may spin, or compile Phylon anew.
@@ -46,7 +54,7 @@ def _isolate(tmp_path, monkeypatch):
 def new_workspace(tmp_path_factory):
     """Makes empty workspaces. MLflow takes seconds to create its tables, so they are copied."""
     template = tmp_path_factory.mktemp("template") / "mlflow.db"
-    client._create_store(template)
+    Sqlite(template.with_name("phylon.db"), template.parent).mirror("mlflow", client.create_tables)
 
     def make():
         folder = tmp_path_factory.mktemp("workspace")
@@ -59,6 +67,40 @@ def new_workspace(tmp_path_factory):
 @pytest.fixture
 def workspace(new_workspace):
     return new_workspace()
+
+
+@pytest.fixture(scope="session")
+def server():
+    if not postgres.programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    with postgres.Server(fsync="off") as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def new_served(server, tmp_path_factory):
+    """Makes empty workspaces, each with a PostgreSQL database of its own."""
+
+    def make():
+        folder = tmp_path_factory.mktemp("served")
+        SERVED[folder] = server.new_database()
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def served(new_served):
+    with using(new_served()) as folder:
+        yield folder
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either(request, tmp_path_factory):
+    """A workspace in which nothing has been made yet, once on each database."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("served")
+    return tmp_path_factory.mktemp("new")
 
 
 @pytest.fixture

@@ -37,6 +37,7 @@ from phylon_cli.summaries import print_run
 @click.option("--final-epochs", type=int, metavar="N", help="The champion's epochs; 0 for none.")
 @options.seed
 @options.workers
+@options.cluster
 @options.device
 @options.name
 @options.config
@@ -64,6 +65,7 @@ def evolve(data: str | None, pairs: tuple[str, ...], **given: Any) -> None:
 @options.time
 @options.patience
 @options.workers
+@options.cluster
 @options.workspace
 def resume(**given: Any) -> None:
     """Continue a run exactly where it stopped.

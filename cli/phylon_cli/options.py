@@ -24,6 +24,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 workers = click.option(
     "--workers", type=int, metavar="N", help="Worker processes. Default: one a core."
 )
+cluster = click.option(
+    "--cluster", metavar="tcp://HOST:PORT", help="Run the jobs on this Dask scheduler's workers."
+)
 generations = click.option(
     "--generations", type=int, metavar="N", help="Generations in all, counting generation 0."
 )

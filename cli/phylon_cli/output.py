@@ -6,15 +6,18 @@ Names come from users' data, so nothing printed here is read as markup or as ter
 import csv
 import json
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 import click
 
 from phylon.engine.progress import Progress, best_in_words, clock_time
 from phylon.escaping import inert, plain
+from phylon.passwords import hidden
 
 Row = Mapping[str, Any]
 
@@ -23,7 +26,7 @@ QUIET_SECONDS = 30
 
 
 def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    print(plain(hidden(message)), file=sys.stderr, flush=True)
 
 
 class _Say(logging.Handler):
@@ -67,7 +70,7 @@ def print_csv(rows: Sequence[Row]) -> None:
 def progress_display() -> Iterator[Callable[[Progress], None]]:
     """A live bar on a terminal. Elsewhere the log's lines do, with one more when they are rare."""
     if not sys.stderr.isatty():
-        yield _Heartbeat()
+        yield _OneRun(_Heartbeat())
         return
     from rich import progress as bars
     from rich.console import Console
@@ -79,9 +82,23 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=1, rest="")
-        yield lambda now: bar.update(
-            task, description=_stage(now), completed=now.fraction, rest=_outlook(now)
+        yield _OneRun(
+            lambda now: bar.update(
+                task, description=_stage(now), completed=now.fraction, rest=_outlook(now)
+            )
         )
+
+
+class _OneRun:
+    """On a cluster a sweep has several runs at once. This follows one until it falls silent."""
+
+    def __init__(self, show: Callable[[Progress], None]) -> None:
+        self._show, self._run, self._heard = show, "", -math.inf
+
+    def __call__(self, now: Progress) -> None:
+        if now.run == self._run or monotonic() - self._heard > 1:
+            self._run, self._heard = now.run, monotonic()
+            self._show(now)
 
 
 class _Heartbeat:

@@ -131,7 +131,7 @@ def db() -> None:
 @options.workspace
 def upgrade(workspace: str | None) -> None:
     """Create the database, or bring it to this version's schema."""
-    opened = phylon.Workspace(workspace, create=True)
+    opened = phylon.Workspace(workspace, create=True, upgrade=True)
     click.echo(f"The database of {opened.path} is at schema {opened.schema}.")
 
 

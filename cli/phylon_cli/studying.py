@@ -16,6 +16,7 @@ from phylon_cli.summaries import print_run, print_sweep, with_setting_columns
 @click.option("--dry-run", is_flag=True, help="Check the file and list its runs, and do no more.")
 @click.option("--retry", is_flag=True, help="Try the failed trials again.")
 @options.workers
+@options.cluster
 @options.as_json
 @options.workspace
 def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
@@ -26,7 +27,7 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     Example: phylon sweep slacks.toml
     """
     if dry_run:
-        rows = phylon.plan_sweep(file, workspace=given["workspace"])
+        rows = phylon.plan_sweep(file, workspace=given["workspace"], cluster=given["cluster"])
         print_rows(rows if as_json else with_setting_columns(rows), as_json)
         say(f"Runs: {len(rows)}, of which {sum(row['status'] == 'new' for row in rows)} are new.")
         return
@@ -54,6 +55,7 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
 )
 @options.seed
 @options.workers
+@options.cluster
 @options.device
 @click.option("--name", metavar="RUN", help="The new run's name. Default: RUN-train-1, and so on.")
 @options.config
@@ -77,6 +79,7 @@ def train(run: str, pairs: tuple[str, ...], **given: Any) -> None:
 @options.valid
 @options.seed
 @options.workers
+@options.cluster
 @options.device
 @options.name
 @options.config

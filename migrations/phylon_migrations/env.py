@@ -3,7 +3,7 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from phylon.store.database import Database, database_file, workspace_folder
+from phylon.store.locating import database_of, workspace_folder
 from phylon.store.models import Base
 
 
@@ -21,7 +21,7 @@ def migrate(connection: Connection) -> None:
 if "connection" in context.config.attributes:
     migrate(context.config.attributes["connection"])
 else:
-    database = Database(database_file(workspace_folder()))
+    database = database_of(workspace_folder())
     database.create()
     with database.write() as session:
         migrate(session.connection())

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from phylon import plugins
-from phylon.engine.trainer import Row
+from phylon.engine.trainer import Ask, Row
 from phylon.errors import InputError
 from phylon.plan import Plan, on_disk
 from phylon.store import queries, weights
@@ -47,9 +47,10 @@ class Origin:
             raise InputError(f"{who} failed in {run.name!r}. The `evaluations` view says why.")
         return cls(store, run, summary, found)
 
-    def plan(self, data: Any, given: Mapping[str, Any], is_search: bool) -> Plan:
+    def plan(self, data: Any, given: Mapping[str, Any], is_search: bool, ask: Ask) -> Plan:
         """With the first run's data and settings, but for those that are given."""
         trainer, stored = self.run.trainer, self.store.inputs_of(self.run)
+        self.store.fetch_data(stored)
         place = stored["data"] if data is None else on_disk(data, self.store.folder)
         if plugins.trainer_for(place) != trainer:
             reads = plugins.trainer_named(trainer).reads
@@ -62,7 +63,7 @@ class Origin:
                 kept |= {"strategy", "final_epochs", "final_share", *strategy.model_fields}
         # Only what was given: what was sized from the data or the machine is sized again.
         inherited = {name: stored[name] for name in self.run.given if name in kept}
-        plan = Plan.make(trainer, place, given, inherited, self.run.basis)
+        plan = Plan.make(trainer, place, given, inherited, self.run.basis, ask)
         self._check_weights(plan, has_own_test="test" in given)
         return plan
 

@@ -2,23 +2,27 @@
 
 import logging
 import shlex
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
+from phylon.engine import strands
 from phylon.engine.budget import Clock
 from phylon.engine.coordinator import Coordinator
 from phylon.engine.evaluator import Evaluator
-from phylon.engine.pool import Pool
+from phylon.engine.executor import Limits, Workers
 from phylon.engine.progress import Callback, Progress, Watcher
 from phylon.engine.run_settings import Budget
-from phylon.errors import InputError
+from phylon.errors import Displaced, InputError, Trouble
 from phylon.genomes.base import digest
 from phylon.names import stem_of
 from phylon.plan import Plan
+from phylon.store.artifacts import Snapshots
 from phylon.store.evaluations import EvaluationLog
+from phylon.store.journal import Journal
 from phylon.store.models import AncestorRow, RunRow
 from phylon.store.store import Store
 from phylon.tracking.mirror import Mirror
@@ -34,29 +38,31 @@ CHANGES = {
 
 
 class Driver:
-    """Its runs share one pool of workers. `command` continues them, if `resume` does not."""
+    """Its runs share the workers. `command` continues them, if `resume` does not."""
 
     def __init__(
         self,
         store: Store,
-        workers: int | None,
+        workers: Workers,
         watch: Watcher | None,
         command: Sequence[str] = (),
         callbacks: Sequence[Callback] = (),
     ) -> None:
-        self._callbacks = callbacks
-        self._store, self._workers, self._watch = store, workers, watch
-        self._pool, self._command = Pool(), command
+        self.workers, self._store, self._watch = workers, store, watch
+        self._command, self._callbacks = command, callbacks
         self._resuming: Sequence[str] = ()
+        self._watching = threading.Lock()  # a sweep's runs may be in several threads
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
-        self._pool.close()
-        if kind is KeyboardInterrupt and (command := self._command or self._resuming):
-            words = ["phylon", *command, *self._store.option]
-            log.warning("Interrupted. To continue: %s", shlex.join(words))
+        if kind and (command := self._command or self._resuming):
+            line = shlex.join(["phylon", *command, *self.workers.option, *self._store.option])
+            if kind is KeyboardInterrupt:
+                log.warning("Interrupted. To continue: %s", line)
+            elif issubclass(kind, Trouble):
+                log.warning("Stopped. Once the cause is mended: %s", line)
 
     def start(
         self,
@@ -88,66 +94,84 @@ class Driver:
         with self._store.lock(row.uid):
             self._store.add_run(row, plan.trainer.dataset, stem[:90], ancestors)
             log.info("Run %s: %s", row.name, plan.trainer.dataset.description)
-            self._drive(row, plan, Clock(0.0, began), pruner)
+            self._drive(row, self._store.take(row), plan, Clock(0.0, began), pruner)
         return row
 
     def go_on(
         self, row: RunRow, began: float, budget: Budget | None = None, pruner: Pruner | None = None
     ) -> None:
         """Continue a run whose lock is held, with a new budget if there is one."""
-        if row.status == "finished" and budget is None:
-            Mirror(self._store, row, row.settings["mlflow"]).sync()
+        if row.status == "finished" and budget is None and not self._store.lost_model_epochs(row):
+            Mirror(self._store, row, row.settings["mlflow"], restores=True).sync()
             return
         limits = budget.model_dump() if budget else {}
         plan = self._plan_again(row, limits)
+        journal = self._store.take(row)
         if budget:
-            self._store.journal(row).reopen(row.settings | limits)
-        self._drive(row, plan, Clock(row.seconds, began), pruner)
+            journal.reopen(row.settings | limits)
+        self._drive(row, journal, plan, Clock(row.seconds, began), pruner)
 
-    def _drive(self, row: RunRow, plan: Plan, clock: Clock, pruner: Pruner | None) -> None:
+    def _drive(
+        self, row: RunRow, journal: Journal, plan: Plan, clock: Clock, pruner: Pruner | None
+    ) -> None:
         """Take a run to its end, and record how it ended."""
         store, settings = self._store, plan.settings
-        journal, snapshots = store.journal(row), store.snapshots(row)
-        mirror = Mirror(store, row, settings.mlflow)
+        mirror = Mirror(store, row, settings.mlflow, restores=row.owner is not None)
+        limits = Limits(settings.snapshot_seconds, settings.hang_seconds)
+        executor = self.workers.for_run(plan.trainer.default_workers, limits)
+        scope = digest([row.uid, plan.code()])  # mended code must not meet its old failures
         self._resuming = ["resume", row.name]
+        stays_here = plan.trainer.runner_for(plan.strategy).in_process
+        if stays_here and self.workers.is_cluster and plan.strategy.command == "evolve":
+            log.warning("This search's jobs are too short to send, so it runs on this machine.")
 
         def on_progress(progress: Progress) -> None:
+            if not stays_here:
+                strands.note_jobs_sent()
             mirror.keep_up(progress.generation)
             if self._watch:
-                self._watch(progress)
+                with self._watching:
+                    self._watch(progress)
 
         def is_hopeless() -> bool:
             return bool(pruner and pruner(row))
 
-        try:
-            journal.set_status("running")
-            workers = self._workers or plan.trainer.default_workers
-            self._pool.begin_run(workers, settings.snapshot_seconds)
-            evaluations = EvaluationLog(store.database, store.artifacts, row.id)
-            scope = digest([row.uid, plan.code()])  # mended code must not meet its old failures
-            evaluator = Evaluator(evaluations, snapshots, self._pool, scope)
+        def from_what_is_committed() -> None:
+            journal.record("running", clock.seconds)
+            snapshots = Snapshots(store.files, row.uid)
+            evaluator = Evaluator(
+                EvaluationLog(journal, store.artifacts), snapshots, executor, scope
+            )
             parts = (settings, plan.strategy, plan.trainer)
             hooks = (on_progress, is_hopeless, self._callbacks)
-            Coordinator(journal, evaluator, *parts, clock, *hooks).run()
+            coordinator = Coordinator(journal, evaluator, *parts, clock, *hooks)
+            coordinator.run()
+            if epochs := store.lost_model_epochs(store.run(row.name)):
+                log.warning("The model's file is missing or damaged, so it is trained again.")
+                coordinator.replace_model(epochs)
             snapshots.clear()
             mirror.sync()  # before `finished`, so that a kill in here leaves a run to resume
-            journal.beat(clock.seconds)
-            journal.set_status("finished")
-        except KeyboardInterrupt:
-            journal.beat(clock.seconds)
-            journal.set_status("interrupted")
-            raise
-        except Exception as error:
-            journal.set_status("failed", str(error) or type(error).__name__)
+            journal.record("finished", clock.seconds)
+
+        try:
+            store.database.outlast(from_what_is_committed, clock.skip)
+        except BaseException as error:
+            # What ended the run may forbid this too. Then the next command sees it as killed.
+            with suppress(Trouble, Displaced):
+                if isinstance(error, Exception):
+                    journal.record("failed", clock.seconds, str(error) or type(error).__name__)
+                else:
+                    journal.record("interrupted", clock.seconds)
             raise
         finally:
-            mirror.sync_status()
+            mirror.close()
 
     def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
         values = self._store.inputs_of(row) | dict(limits)
         basis = row.basis if self._store.has_ancestors(row) else None
+        self._store.fetch_data(values)
         try:
-            plan = Plan.make(row.trainer, values.pop("data"), {}, values, basis)
+            plan = Plan.make(row.trainer, values.pop("data"), {}, values, basis, self.workers.ask)
         except InputError as error:
             raise InputError(
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"
@@ -175,11 +199,6 @@ class Driver:
                 f"{', with other contents' if now.description == then.description else ''}. "
                 "Put it back as it was, or start a new run."
             )
-
-
-def check_workers(workers: int | None) -> None:
-    if workers is not None and (not isinstance(workers, Integral) or workers < 1):
-        raise InputError(f"Bad number of workers: expected 1 or more, found {workers!r}.")
 
 
 def checked_callbacks(given: Callback | Sequence[Callback]) -> list[Callback]:

@@ -3,13 +3,30 @@
 import difflib
 from collections.abc import Iterable
 
+from phylon.passwords import hidden
+
 
 class PhylonError(Exception):
     """Something went wrong, and the message says all that there is to say."""
 
+    def __init__(self, message: object = "") -> None:
+        super().__init__(hidden(str(message)))
+
 
 class InputError(PhylonError, ValueError):
     """The data, a setting or an argument cannot be used. The message gives the fix."""
+
+
+class Trouble(PhylonError):
+    """A disk, a server or a cluster failed. That is no verdict on a candidate or a trial."""
+
+
+class Outage(Trouble):
+    """The database's server cannot be reached, and may come back."""
+
+
+class Displaced(PhylonError):
+    """Another process has taken the run over, and this one may write no more of it."""
 
 
 def unknown(what: str, name: str, known: Iterable[str], listing: bool = True) -> InputError:
@@ -25,5 +42,5 @@ def unknown(what: str, name: str, known: Iterable[str], listing: bool = True) ->
     return InputError(f"Unknown {what} {name!r}. {advice}".strip())
 
 
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+def first_line(error: BaseException) -> str:
+    return hidden(str(error).partition("\n")[0]).rstrip(".") or type(error).__name__

@@ -6,8 +6,9 @@ from time import monotonic
 from typing import Any
 
 from phylon import plugins
+from phylon.computing import workers_of
 from phylon.descent import Origin
-from phylon.driver import Driver, check_workers, checked_callbacks
+from phylon.driver import Driver, checked_callbacks
 from phylon.engine.budget import CALLBACK, CONVERGENCE, PRUNING, revise
 from phylon.engine.progress import Callback, Watcher
 from phylon.engine.run_settings import Budget
@@ -16,7 +17,7 @@ from phylon.names import checked_name
 from phylon.plan import PathLike, Plan, given_settings, on_disk
 from phylon.run import Run, located
 from phylon.store import queries
-from phylon.store.database import workspace_folder
+from phylon.store.locating import workspace_folder
 from phylon.store.models import RunRow
 from phylon.store.store import LOCK_SECONDS, Store
 
@@ -38,6 +39,7 @@ def evolve(
     from_generation: int | str | None = None,
     workspace: PathLike | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     config: PathLike | None = None,
     progress: Watcher | None = None,
     callbacks: Sequence[Callback] = (),
@@ -48,31 +50,31 @@ def evolve(
     `settings` override those in the TOML file `config`. With `from_run`, the search starts from
     that run's champion, individual or generation, and by default has its data and settings.
     `progress` is called a few times a second, and `callbacks` after each generation; one that
-    returns True stops the search.
+    returns True stops the search. `cluster` is a Dask client, or a scheduler's address.
     """
     began = monotonic()
-    check_workers(workers)
     callbacks = checked_callbacks(callbacks)
     name = None if name is None else checked_name("run", name)
     workspace, from_run = located(from_run, workspace)
     folder = workspace_folder(workspace)
     given, ancestors = given_settings(config, settings, folder), []
-    if from_run is not None:
-        store = Store(folder, create=False)
-        origin = Origin.choose(store, from_run, from_individual, from_generation)
-        plan = origin.plan(data, given, is_search=True)
-        ancestors = origin.ancestors(plan)
-    elif data is None or from_individual is not None or from_generation is not None:
-        wanted = "DATA, or a run to start from" if data is None else "the run to start from"
-        raise InputError(f"Expected {wanted}, as in --from photos-1.")
-    else:
-        source = on_disk(data, folder)
-        plan = Plan.make(plugins.trainer_for(source), source, given)
-    if plan.strategy.command == "train":
-        raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
-    store = Store(folder, create=True)
-    with Driver(store, workers, progress, callbacks=callbacks) as driver:
-        return Run(store, driver.start(plan, name, began, ancestors=ancestors).name)
+    with workers_of(workers, cluster) as crew:
+        if from_run is not None:
+            store = Store(folder, create=False)
+            origin = Origin.choose(store, from_run, from_individual, from_generation)
+            plan = origin.plan(data, given, is_search=True, ask=crew.ask)
+            ancestors = origin.ancestors(plan)
+        elif data is None or from_individual is not None or from_generation is not None:
+            wanted = "DATA, or a run to start from" if data is None else "the run to start from"
+            raise InputError(f"Expected {wanted}, as in --from photos-1.")
+        else:
+            source = on_disk(data, folder)
+            plan = Plan.make(plugins.trainer_for(source), source, given, ask=crew.ask)
+        if plan.strategy.command == "train":
+            raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
+        store = Store(folder, create=True)
+        with Driver(store, crew, progress, callbacks=callbacks) as driver:
+            return Run(store, driver.start(plan, name, began, ancestors=ancestors).name)
 
 
 def resume(
@@ -83,6 +85,7 @@ def resume(
     patience: int | None = None,
     workspace: PathLike | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     progress: Watcher | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Run:
@@ -91,14 +94,13 @@ def resume(
     The limits are totals for the whole run. A finished run reopens only if one of them is raised.
     """
     began = monotonic()
-    check_workers(workers)
     asked = Budget.pick({"generations": generations, "time": time, "patience": patience})
     callbacks = checked_callbacks(callbacks)
     workspace, run = located(run, workspace)
     store = Store(workspace_folder(workspace), create=False)
     store.mark_killed_runs()
     row = store.run(run) if run is not None else _newest(store)
-    with store.lock(row.uid, LOCK_SECONDS) as was_free:
+    with workers_of(workers, cluster) as crew, store.lock(row.uid, LOCK_SECONDS) as was_free:
         if not was_free:
             raise InputError(f"Run {row.name!r} is running in another process. Stop that first.")
         row = store.run(row.name)  # it may have moved on before the lock was ours
@@ -122,7 +124,7 @@ def resume(
                     "The search has stopped, and these limits do not reopen it: they are unused."
                 )
             log.info("Resuming %s; generations done: %d.", row.name, done)
-        with Driver(store, workers, progress, callbacks=callbacks) as driver:
+        with Driver(store, crew, progress, callbacks=callbacks) as driver:
             driver.go_on(row, began, budget)
     return Run(store, row.name)
 

@@ -1,10 +1,8 @@
 """Deleting runs and sweeps, and dropping what nothing needs."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from sqlalchemy import select
 
@@ -29,17 +27,16 @@ def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
             removal.check(session, runs)
             if dry_run:
                 return [run.name for run in runs]
-            unused_before = garbage.unused_data(session, store.folder)
+            unused_before = garbage.unused_data(session, store.files)
             artifacts = removal.delete_runs(session, runs)
             for sweep in sweeps:
                 sweep.discard(session)
-            copies = set(garbage.unused_data(session, store.folder)) - set(unused_before)
-        for path in (
-            *(store.artifacts.folder / name for name in artifacts),
-            *(path for run in runs for path in (store.snapshots(run).folder, store.plot(run))),
-            *copies,
-        ):
-            _remove(path)
+            copies = set(garbage.unused_data(session, store.files)) - set(unused_before)
+        snapshots = [f"snapshots/{run.uid}" for run in runs]
+        for path in (*(f"artifacts/{name}" for name in artifacts), *snapshots, *copies):
+            store.files.remove(path)
+        for run in runs:
+            store.plot(run).unlink(missing_ok=True)
     upkeep.forget(store, list(filter(None, mirrored)), [sweep.name for sweep in sweeps])
     return [run.name for run in runs]
 
@@ -55,10 +52,10 @@ def collect(store: Store, dry_run: bool) -> dict[str, int]:
             freed["weights"] += weights.trim(
                 session, run.id, garbage.needed_weights(session, run), 0
             )
-        for kind, path in list(garbage.unneeded_files(session, store.folder)):
-            freed[kind] += sum(p.stat().st_size for p in (path, *path.rglob("*")) if p.is_file())
+        for kind, path in list(garbage.unneeded_files(session, store.files)):
+            freed[kind] += store.files.size(path)
             if not dry_run:
-                _remove(path)
+                store.files.remove(path)
         if dry_run:
             session.rollback()
     if not dry_run:
@@ -93,9 +90,3 @@ def _locked(
             if not held.enter_context(store.lock(run.uid, LOCK_SECONDS)):
                 raise InputError(f"Run {run.name!r} is running. Stop it first.")
     return list(runs.values()), sweeps
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)

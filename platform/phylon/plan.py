@@ -16,7 +16,7 @@ import psutil
 from phylon import plugins, user_code
 from phylon.engine.protocols import Strategy
 from phylon.engine.run_settings import RunSettings
-from phylon.engine.trainer import Sources, Trainer
+from phylon.engine.trainer import Ask, Sources, Trainer, ask_here
 from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
 from phylon.settings import Settings, expand
@@ -26,7 +26,7 @@ PathLike = str | os.PathLike[str]
 Values = Mapping[str, Any]
 
 NOTHING: Values = {}
-RESERVED = ("data", "name", "workspace", "workers", "config", "progress", "callbacks")
+RESERVED = ("data", "name", "workspace", "workers", "cluster", "config", "progress", "callbacks")
 RENAMED = {"metric": "fitness", "scoring": "fitness"}  # what other tools call them
 
 
@@ -47,10 +47,11 @@ class Plan:
         given: Values,
         inherited: Values = NOTHING,
         basis: Values | None = None,
+        ask: Ask = ask_here,
     ) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
         settings, strategy, trainer_settings = check(trainer_name, given, inherited)
-        sources = Sources(data, settings.valid, settings.test, basis)
+        sources = Sources(data, settings.valid, settings.test, basis, ask)
         trainer = plugins.trainer_named(trainer_name)(sources, trainer_settings)
         if not isinstance(trainer.space, strategy.space_type):
             fitting = [

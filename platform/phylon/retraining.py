@@ -3,15 +3,16 @@
 from time import monotonic
 from typing import Any
 
+from phylon.computing import workers_of
 from phylon.descent import Origin
-from phylon.driver import Driver, check_workers
+from phylon.driver import Driver
 from phylon.engine.progress import Watcher
 from phylon.engine.run_settings import DEFAULT_FINAL_EPOCHS, Budget
 from phylon.errors import InputError
 from phylon.names import checked_name
 from phylon.plan import PathLike, given_settings
 from phylon.run import Run, located
-from phylon.store.database import workspace_folder
+from phylon.store.locating import workspace_folder
 from phylon.store.store import Store
 
 
@@ -25,6 +26,7 @@ def train(
     name: str | None = None,
     workspace: PathLike | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     config: PathLike | None = None,
     progress: Watcher | None = None,
     **settings: Any,
@@ -34,7 +36,6 @@ def train(
     The data, the epochs and the trainer's settings are the run's, but for those that are given.
     """
     began = monotonic()
-    check_workers(workers)
     name = None if name is None else checked_name("run", name)
     workspace, origin_name = located(run, workspace)
     store = Store(workspace_folder(workspace), create=False)
@@ -50,8 +51,8 @@ def train(
     if len(origin.evaluations) > 1 and "final_threads" in origin.run.settings:
         given.setdefault("final_threads", 1)  # they train side by side
 
-    plan = origin.plan(data, given, is_search=False)
-    stem, ancestors = f"{origin.run.name}-train", origin.ancestors(plan)
-    with Driver(store, workers, progress) as driver:
+    with workers_of(workers, cluster) as crew, Driver(store, crew, progress) as driver:
+        plan = origin.plan(data, given, is_search=False, ask=crew.ask)
+        stem, ancestors = f"{origin.run.name}-train", origin.ancestors(plan)
         row = driver.start(plan, name, began, stem=stem, ancestors=ancestors)
     return Run(store, row.name)

@@ -13,8 +13,8 @@ from phylon.errors import InputError
 from phylon.plan import PathLike, locate
 from phylon.reports import lineage, run_report, tendency
 from phylon.store import queries, views
-from phylon.store.database import workspace_folder
 from phylon.store.files import write_whole
+from phylon.store.locating import workspace_folder
 from phylon.store.models import RunRow
 from phylon.store.store import Store
 
@@ -127,7 +127,7 @@ class Run:
                 else "It gets one when it finishes; if it was interrupted, use `phylon resume`."
             )
             raise InputError(f"Run {self.name!r} has no trained model. {advice}")
-        return row.trainer, self._store.artifacts.read(str(finals[-1][1].artifact))
+        return row.trainer, self._store.model(row, str(finals[-1][1].artifact))
 
     def _model_of(self, individual: int) -> Model:
         summary, row = self.summary(), self._row()
@@ -137,8 +137,7 @@ class Run:
         if remains is None:
             raise InputError(f"Individual {number} of {self.name!r} failed, or was never scored.")
         artifact, weights = remains
-        if artifact and self._store.artifacts.is_whole(artifact):
-            content = self._store.artifacts.read(artifact)
+        if artifact and (content := self._store.artifacts.whole(artifact)):
             return plugins.trainer_named(row.trainer).load_model(content)
         if weights and summary["model"]:  # which knows how to read the data
             return self._model().with_weights(weights)

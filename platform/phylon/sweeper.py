@@ -1,4 +1,4 @@
-"""One process's work on a sweep: it takes a trial, runs its seeds, and goes on to the next."""
+"""One process's work on a sweep: it takes a seed of a trial, runs it, and goes on to the next."""
 
 import logging
 import time
@@ -8,10 +8,12 @@ from contextlib import ExitStack
 from sqlalchemy.exc import SQLAlchemyError
 
 from phylon.driver import Driver, Pruner
+from phylon.engine import strands
 from phylon.engine.budget import PRUNING
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.trainer import Row
-from phylon.errors import InputError, PhylonError
+from phylon.errors import Displaced, InputError, PhylonError, Trouble
+from phylon.passwords import hidden
 from phylon.plan import Plan
 from phylon.store import queries
 from phylon.store.models import RunRow, TrialRow
@@ -38,19 +40,22 @@ class Sweeper:
 
     def work(self) -> None:
         """It stays until no trial is running, and so takes over from a process that dies."""
+        outlast = self._ledger.store.database.outlast
         try:
-            while self._take_a_trial() or self._wait_for_others():
-                pass
+            while True:
+                strands.drain(self._driver.workers, lambda: outlast(self._take_a_run))
+                if not outlast(self._wait_for_others):
+                    break
         finally:
             self._sync(is_over=True)
 
-    def _take_a_trial(self) -> bool:
+    def _take_a_run(self) -> bool:
         with ExitStack() as held:
-            if trial := self._claim(held):
+            if claimed := self._claim(held):
                 self._is_waiting = False
                 self._sync(is_over=False)
-                self._run_trial(trial)
-        return trial is not None
+                self._run_and_score(*claimed)
+        return claimed is not None
 
     def _wait_for_others(self) -> bool:
         if all(trial.status != "running" for trial in self._ledger.trials()):
@@ -61,18 +66,24 @@ class Sweeper:
         time.sleep(POLL_SECONDS)
         return True
 
-    def _claim(self, held: ExitStack) -> TrialRow | None:
-        """A trial that nobody holds, or else a new one. Its lock goes into `held`."""
+    def _claim(self, held: ExitStack) -> tuple[TrialRow, int] | None:
+        """A seed that nobody holds, or else a new trial's first. Its lock goes into `held`."""
         ledger = self._ledger
         with ledger.lock("claim"):
             self._follow_the_file()
-            trials = ledger.trials()
-            for trial in trials:
-                if trial.status == "running" and held.enter_context(ledger.lock(trial.number, 0)):
-                    return trial
+            definition, trials = self._space.definition, ledger.trials()
+            for trial in (trial for trial in trials if trial.status == "running"):
+                # Its first run decides whether it is pruned, so the others wait for that.
+                is_on_trial = definition.pruner and not trial.scores
+                for seed in definition.seeds[: 1 if is_on_trial else None]:
+                    if str(seed) in trial.scores:
+                        continue
+                    if held.enter_context(ledger.claim(trial.number, seed)):
+                        return ledger.trial(trial.id), seed
             if point := studies.next_point(self._space, self._sweep.direction, trials):
-                held.enter_context(ledger.lock(len(trials)))
-                return ledger.add_trial(len(trials), point.key, point.choices, point.params)
+                seed = definition.seeds[0]
+                held.enter_context(ledger.claim(len(trials), seed))
+                return ledger.add_trial(len(trials), point.key, point.choices, point.params), seed
         return None
 
     def _follow_the_file(self) -> None:
@@ -81,44 +92,45 @@ class Sweeper:
         if definition != self._space.definition:
             self._space = Space(definition, self._space.trainer)
 
-    def _run_trial(self, trial: TrialRow) -> None:
+    def _run_and_score(self, trial: TrialRow, seed: int) -> None:
+        if trial.status != "running" or str(seed) in trial.scores:
+            return  # its last holder ended it just before the claim
         params = self._ledger.params()[trial.number]
-        while (trial := self._ledger.trial(trial.id)).status == "running":
-            self._follow_the_file()
-            seeds = self._space.definition.seeds
-            if (seed := next((s for s in seeds if str(s) not in trial.scores), None)) is None:
-                return
-            log.info("\nTrial %d, seed %d: %s", trial.number, seed, label(params))
-            try:
-                run = self._run_seed(trial, params, seed)
-            except (OSError, SQLAlchemyError):
-                raise  # the machine's trouble, which would fail every point
-            except Exception as error:
-                if isinstance(error, InputError):  # and so would data that is gone
-                    check_data(self._ledger.sweep(), self._space)
-                reason = str(error) if isinstance(error, PhylonError) else repr(error)
-                self._ledger.end_trial(trial.id, "failed", f"seed {seed}: {reason}")
-                log.warning("Trial %d failed: %s", trial.number, reason)
-                return
-            if run.stop_reason == PRUNING:
-                self._ledger.end_trial(trial.id, "pruned")
-            else:
-                score = self._score(run)
-                self._ledger.add_score(trial.id, seed, score)
-                log.info("Validation %s: %.4g", self._sweep.metric, score["value"])
+        log.info("\nTrial %d, seed %d: %s", trial.number, seed, label(params))
+        try:
+            run = self._run_seed(trial, params, seed)
+        except Displaced as error:
+            log.warning("%s", error)
+            return
+        except (OSError, SQLAlchemyError, Trouble):
+            raise  # the machine's trouble, which would fail every point
+        except Exception as error:
+            if isinstance(error, InputError):  # and so would data that is gone
+                check_data(self._ledger.sweep(), self._space, self._driver.workers.ask)
+            reason = str(error) if isinstance(error, PhylonError) else hidden(repr(error))
+            self._ledger.end_trial(trial.id, "failed", f"seed {seed}: {reason}")
+            log.warning("Trial %d failed: %s", trial.number, reason)
+            return
+        if run.stop_reason == PRUNING:
+            self._ledger.end_trial(trial.id, "pruned")
+        else:
+            score = self._score(run)
+            self._ledger.add_score(trial.id, seed, score)
+            log.info("Validation %s: %.4g", self._sweep.metric, score["value"])
 
     def _run_seed(self, trial: TrialRow, params: Row, seed: int) -> RunRow:
         began, store, space = time.monotonic(), self._ledger.store, self._space
+        strands.name_this_one(run_name(self._sweep.name, trial.number, seed))
         runs = self._ledger.runs()
         pruner = None if trial.scores else self._pruner(seed, runs)
         if run := runs.get((trial.number, seed)):
             with store.lock(run.uid, -1):  # `phylon resume` may have it
                 self._driver.go_on(store.run(run.name), time.monotonic(), pruner=pruner)
         else:
-            settings = space.settings(params) | {"seed": seed}
-            plan = Plan.make(space.trainer, space.definition.data, settings)
+            settings, ask = space.settings(params) | {"seed": seed}, self._driver.workers.ask
+            plan = Plan.make(space.trainer, space.definition.data, settings, ask=ask)
             if plan.trainer.dataset.fingerprint not in self._sweep.datasets.values():
-                check_data(self._ledger.sweep(), space)
+                check_data(self._ledger.sweep(), space, ask)
             stem = run_name(self._sweep.name, trial.number, seed)
             name = None if store.has_run(stem) else stem
             run = self._driver.start(plan, name, began, stem=stem, trial_id=trial.id, pruner=pruner)

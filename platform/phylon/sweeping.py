@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from phylon import plugins
-from phylon.driver import Driver, check_workers
+from phylon.computing import workers_of
+from phylon.driver import Driver
 from phylon.engine.progress import Watcher
 from phylon.engine.trainer import Row
 from phylon.errors import InputError
 from phylon.plan import PathLike
-from phylon.store.database import database_file, workspace_folder
+from phylon.store.locating import database_of, workspace_folder
 from phylon.store.models import RunRow, SweepRow, TrialRow
 from phylon.store.places import relocated
 from phylon.store.store import Store
@@ -34,38 +35,35 @@ def sweep(
     retry: bool = False,
     workspace: PathLike | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     progress: Watcher | None = None,
 ) -> Sweep:
     """Run or continue the sweep in a TOML file, or in a dict of the same shape.
 
     `retry` gives its failed trials another try.
     """
-    check_workers(workers)
     space = _space(file, workspace)
-    new = checked(space)
-    store = Store(workspace_folder(workspace), create=True)
-    with store.lock("sweeps", -1):
-        if (old := Ledger.all(store).get(new.name)) and not _continues(old, new):
-            log.info("The file has changed and nothing was scored, so the sweep starts over.")
-            with store.database.write() as session:
-                old.discard(session)
-        ledger = Ledger.open(store, new)
-        with ledger.lock("claim"):
-            ledger.revise(new, lambda trial: space.holds(trial.choices, trial.key), retry)
     command = ["sweep", "FILE.toml" if isinstance(file, Mapping) else os.fspath(file)]
-    with Driver(store, workers, progress, command) as driver:
-        Sweeper(ledger, space, driver).work()
+    with workers_of(workers, cluster) as crew:
+        new = checked(space, crew.ask)
+        store = Store(workspace_folder(workspace), create=True)
+        ledger = _open(store, new, space, retry)
+        with Driver(store, crew, progress, command) as driver:
+            Sweeper(ledger, space, driver).work()
     return Sweep(ledger)
 
 
-def plan_sweep(file: Source, *, workspace: PathLike | None = None) -> list[Row]:
+def plan_sweep(
+    file: Source, *, workspace: PathLike | None = None, cluster: Any = None
+) -> list[Row]:
     """Check a sweep, and list its runs as far as they are known. Nothing is run."""
-    space = _space(file, workspace)
-    new, folder = checked(space), workspace_folder(workspace)
+    space, folder = _space(file, workspace), workspace_folder(workspace)
+    with workers_of(None, cluster) as crew:
+        new = checked(space, crew.ask)
     trials: list[TrialRow] = []
     params: dict[int, Row] = {}
     runs: dict[tuple[int, int], RunRow] = {}
-    if database_file(folder).exists():
+    if database_of(folder).exists():
         store = Store(folder, create=False)
         store.mark_killed_runs()
         if (ledger := Ledger.all(store).get(new.name)) and _continues(ledger, new):
@@ -91,6 +89,18 @@ def plan_sweep(file: Source, *, workspace: PathLike | None = None) -> list[Row]:
         for seed in space.definition.seeds
         if (run := runs.get((trial.number, seed))) or trial.status not in ("pruned", "failed")
     ]
+
+
+def _open(store: Store, new: SweepRow, space: Space, retry: bool) -> Ledger:
+    with store.lock("sweeps", -1):
+        if (old := Ledger.all(store).get(new.name)) and not _continues(old, new):
+            log.info("The file has changed and nothing was scored, so the sweep starts over.")
+            with store.database.write() as session:
+                old.discard(session)
+        ledger = Ledger.open(store, new)
+        with ledger.lock("claim"):
+            ledger.revise(new, lambda trial: space.holds(trial.choices, trial.key), retry)
+    return ledger
 
 
 def _continues(ledger: Ledger, new: SweepRow) -> bool:

@@ -12,7 +12,7 @@ from phylon.plan import PathLike
 from phylon.reports import comparison
 from phylon.run import Run, located
 from phylon.store import queries
-from phylon.store.database import workspace_folder
+from phylon.store.locating import workspace_folder
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
 from phylon.tracking import client, ui
@@ -46,12 +46,14 @@ class Sweep:
 class Workspace:
     """A folder of runs: `path`, or else PHYLON_WORKSPACE, or else `.phylon`.
 
-    Opening one migrates its database to this version's schema.
+    Opening one migrates a SQLite database to this version's schema, and with `upgrade` any other.
     """
 
-    def __init__(self, path: PathLike | None = None, *, create: bool = False) -> None:
+    def __init__(
+        self, path: PathLike | None = None, *, create: bool = False, upgrade: bool = False
+    ) -> None:
         self.path: Path = workspace_folder(path)
-        self._store = Store(self.path, create=create)
+        self._store = Store(self.path, create=create, upgrade=upgrade)
         self.schema: str = self._store.revision
         client.follow_move(self.path)
 

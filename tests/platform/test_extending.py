@@ -17,13 +17,14 @@ from helpers import (
     count,
     history,
     kill,
+    mlflow_of,
     query,
     set_flags,
     start,
     stripes,
     wait_until,
 )
-from phylon.tracking import client, ui
+from phylon.tracking import ui
 from sweep_files import toy_sweep
 
 EXAMPLES = ROOT / "examples"
@@ -60,7 +61,7 @@ def test_a_strategy_from_a_file_gets_lineage_tracking_and_resume(new_workspace, 
     assert history(broken) == history(unbroken)
     assert len(history(broken)["lineage"]) == 4 * 11
     assert len(history(broken)["mutations"]) > 4 * 11  # its state made it mutate harder
-    mlflow, experiment = client.connect(broken)
+    mlflow, experiment = mlflow_of(broken)
     ui.catch_up(phylon.Workspace(broken)._store)
     assert mlflow.search_runs([experiment])[0].data.params["children"] == "4"
 

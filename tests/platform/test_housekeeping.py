@@ -9,8 +9,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import phylon
-from helpers import ROOT, count, history, orders, query
-from phylon.tracking import client
+from helpers import ROOT, count, history, mlflow_of, orders, query
 from sweep_files import toy_sweep, write
 
 TOY = {"population": 6, "generations": 3, "mlflow": False}
@@ -43,9 +42,9 @@ def test_deleting_the_only_run_leaves_nothing(workspace, command):
     tables = query(
         workspace, "SELECT name FROM sqlite_master WHERE name LIKE 'core_%' AND type = 'table'"
     )
-    assert {count(workspace, name) for (name,) in tables} == {0}
+    assert {name for (name,) in tables if count(workspace, name)} == {"core_identity"}
     assert not any(files(workspace, folder) for folder in ("artifacts", "data", "mlflow"))
-    mlflow, experiment = client.connect(workspace)
+    mlflow, experiment = mlflow_of(workspace)
     assert mlflow.search_runs([experiment]) == []
 
 
@@ -191,7 +190,7 @@ def test_a_project_that_was_moved_or_copied_resumes_and_shows_its_artifacts(
         del left[old / path]
     for name in ("beside", "inside"):
         run = phylon.resume(name, generations=4)
-        mlflow, _ = client.connect(run.workspace)
+        mlflow, _ = mlflow_of(run.workspace)
         run_id = run.summary()["mlflow_run_id"]
         listed = {each.path for each in mlflow.list_artifacts(run_id)}
         assert listed == {"champion.json", "model", "report.html"}

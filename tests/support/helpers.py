@@ -6,18 +6,23 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
+import psycopg
 import pytest
+
+from phylon.store.store import Store
+from phylon.tracking import client
 
 ROOT = Path(__file__).parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 PATIENCE_SECONDS = 180
 STARTED = []  # so that a test that fails leaves no process running
+SERVED = {}  # the URLs of the workspaces that are on PostgreSQL
 
 # A search on real images that takes seconds.
 TINY = {"strategy": "sdag", "depths": "4,8", "min_genes": 2, "max_genes": 4}
@@ -25,19 +30,38 @@ TINY |= {"candidate_images": 200, "device": "cpu", "precision": "float32"}
 TINY_GREEDY = {"start_depth": 32, "population": 3, "trial_images": 1000, "device": "cpu"}
 
 
-def query(workspace, sql, *parameters):
-    with closing(
-        sqlite3.connect(f"file:{workspace}/phylon.db?mode=ro", uri=True, timeout=30)
-    ) as db:
+def query(workspace, sql, *parameters, tool="phylon"):
+    """From the workspace's own database, or from that of `mlflow` or `optuna`."""
+    if url := SERVED.get(Path(workspace)):
+        schema = "public" if tool == "phylon" else tool
+        with psycopg.connect(url, options=f"-csearch_path={schema}") as db:
+            return db.execute(sql.replace("%", "%%").replace("?", "%s"), parameters).fetchall()
+    uri = f"file:{workspace}/{tool}.db?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True, timeout=30)) as db:
         return db.execute(sql, parameters).fetchall()
+
+
+def outside_connection(workspace):
+    """One that may write. It begins no transaction by itself."""
+    if url := SERVED.get(Path(workspace)):
+        return closing(psycopg.connect(url, autocommit=True))
+    return closing(sqlite3.connect(workspace / "phylon.db", isolation_level=None))
 
 
 def count(workspace, view):
     """Zero, too, while the database is still being made."""
     try:
         return query(workspace, f"SELECT count(*) FROM {view}")[0][0]
-    except sqlite3.OperationalError:
+    except (sqlite3.OperationalError, psycopg.errors.UndefinedTable):
         return 0
+
+
+@contextmanager
+def using(workspace):
+    """Calls in this process go to this workspace's database."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PHYLON_DATABASE_URL", SERVED.get(workspace, ""))
+        yield workspace
 
 
 def history(workspace, run="run"):
@@ -55,6 +79,15 @@ def history(workspace, run="run"):
     }
 
 
+def mlflow_of(workspace):
+    """A client, and the id of the experiment."""
+    return client.connect(Store(Path(workspace), create=False))
+
+
+def mlflow_uri(workspace):
+    return client.tracking_uri(Store(Path(workspace), create=False))
+
+
 def set_flags(**settings):
     return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
 
@@ -67,7 +100,7 @@ def start(workspace, *arguments, **extra):
     command = [sys.executable, "-m", "phylon_cli", *map(str, arguments), "--workspace", workspace]
     process = psutil.Popen(
         command,
-        env=environment(**extra),
+        env=environment(**{"PHYLON_DATABASE_URL": SERVED.get(Path(workspace), "")} | extra),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -1,12 +1,10 @@
 """Writing sweeps' files, and reading their three records as an outside client does."""
 
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import optuna
 
-from helpers import history, query
+from helpers import SERVED, history, query
 
 GRID = """
 name = "grid"
@@ -37,7 +35,10 @@ def toy_sweep(space, settings=(), **keys):
 
 
 def study(workspace, name):
-    return optuna.load_study(study_name=name, storage=f"sqlite:///{workspace}/optuna.db")
+    url = f"sqlite:///{workspace}/optuna.db"
+    if workspace in SERVED:
+        url = SERVED[workspace].replace(":", "+psycopg:", 1) + "?options=-csearch_path%3Doptuna"
+    return optuna.load_study(study_name=name, storage=url)
 
 
 def optuna_trials(workspace, name):
@@ -46,12 +47,10 @@ def optuna_trials(workspace, name):
 
 def mlflow_runs(workspace):
     """Each run's name and status, and its parent's name."""
-    with closing(sqlite3.connect(workspace / "mlflow.db")) as db:
-        return db.execute(
-            """SELECT r.name, r.status, p.name FROM runs r
-               LEFT JOIN tags t ON t.run_uuid = r.run_uuid AND t.key = 'mlflow.parentRunId'
-               LEFT JOIN runs p ON p.run_uuid = t.value ORDER BY 1"""
-        ).fetchall()
+    sql = """SELECT r.name, r.status, p.name FROM runs r
+             LEFT JOIN tags t ON t.run_uuid = r.run_uuid AND t.key = 'mlflow.parentRunId'
+             LEFT JOIN runs p ON p.run_uuid = t.value ORDER BY 1"""
+    return query(workspace, sql, tool="mlflow")
 
 
 def record(workspace):

@@ -26,7 +26,7 @@ from phylon.genomes.block_space import BlockSpace
 class ToySettings(BlockChoices):
     job_seconds: float = 0.0
     epoch_seconds: float = 0.0
-    fault: Literal["nan", "die", "die_once", "memory", "raise", "bug"] | None = None
+    fault: Literal["nan", "die", "die_once", "hang", "memory", "raise", "bug"] | None = None
     fault_share: float = 0.3
     flat: bool = False
 
@@ -70,11 +70,11 @@ class ToyRunner(Runner):
     def run(self, tasks, report):
         for task in tasks:
             note("start", task.key)
-            outcome = getattr(self, self.role)(task)
+            outcome = getattr(self, self.role)(task, report)
             note("end", task.key)
             yield outcome
 
-    def candidate(self, task):
+    def candidate(self, task, report):
         genome, settings = task.job.genome, self.settings
         time.sleep(settings.job_seconds * (0.5 + Random(task.key).random()))
         fault = settings.fault if is_faulty(genome.hash, settings.fault_share) else None
@@ -82,6 +82,8 @@ class ToyRunner(Runner):
             fault = "die" if starts(task.key) == 1 else None
         if fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "hang":
+            time.sleep(3600)
         if fault in ("raise", "bug") and not os.environ.get("TOY_MENDED"):
             raise OSError("No space left on device") if fault == "raise" else ZeroDivisionError
         if fault == "memory":
@@ -97,8 +99,13 @@ class ToyRunner(Runner):
         metrics["early_loss"] = loss
         return Outcome(task.key, 0.0, -loss, params, metrics)
 
-    def final(self, task):
-        time.sleep(self.settings.epoch_seconds * task.job.options["epochs"])
+    def final(self, task, report):
+        epochs = task.job.options["epochs"]
+        for epoch in range(int(task.snapshot or 0), math.ceil(epochs)):
+            time.sleep(self.settings.epoch_seconds * min(1, epochs - epoch))
+            if self.settings.epoch_seconds:
+                note("epoch", epoch)
+            report(task.key, min(1, (epoch + 1) / epochs), lambda done=epoch + 1: b"%d" % done)
         return Outcome(
             task.key,
             fitness=-0.5,
@@ -108,7 +115,7 @@ class ToyRunner(Runner):
             artifact=task.key.encode(),
         )
 
-    def pace(self, task):
+    def pace(self, task, report):
         if self.settings.fault == "die_once" and starts(task.key) == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         return Outcome(task.key, metrics={"epoch_seconds": self.settings.epoch_seconds or 1e-6})

@@ -1,5 +1,7 @@
 """The first schema: the tables, and the views that users query."""
 
+from uuid import uuid4
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -99,6 +101,7 @@ GENES = {
 }
 
 TABLES = (
+    "core_identity",
     "core_datasets",
     "core_genomes",
     "core_sweeps",
@@ -120,6 +123,7 @@ TABLES = (
 
 def upgrade() -> None:
     create_tables()
+    op.execute(f"INSERT INTO core_identity VALUES ('{uuid4().hex[:12]}')")
     for table in ("core_weights", "core_ancestors", "core_finals", "core_members"):
         op.create_index(f"ix_{table}_evaluation_id", table, ["evaluation_id"])
     column = "champion_evaluation_id"
@@ -136,6 +140,11 @@ def downgrade() -> None:
 
 
 def create_tables() -> None:
+    op.create_table(
+        "core_identity",
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("uid", name="pk_core_identity"),
+    )
     op.create_table(
         "core_datasets",
         sa.Column("fingerprint", sa.Text(), nullable=False),
@@ -204,6 +213,8 @@ def create_tables() -> None:
         sa.Column("terminals", sa.Text(), nullable=False),
         sa.Column("basis", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=True),
+        sa.Column("files", sa.Text(), nullable=True),
         sa.Column("stop_reason", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("trial_id", sa.Integer(), nullable=True),

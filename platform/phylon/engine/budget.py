@@ -26,6 +26,9 @@ class Clock:
     def seconds(self) -> float:
         return monotonic() - self._origin
 
+    def skip(self, seconds: float) -> None:
+        self._origin += seconds
+
 
 def generation_limit(budget: Budget, default: int | None) -> int | None:
     has_other = budget.time is not None or budget.patience is not None

@@ -62,9 +62,7 @@ class Coordinator:
         self._is_hopeless, self._callbacks = is_hopeless, callbacks
         self._journal, self._evaluator, self._clock, self._watch = journal, evaluator, clock, watch
         self._settings, self._strategy, self._trainer = settings, strategy, trainer
-        self._checkpoints = Checkpoints(
-            journal.database, journal.run_id, settings.spare_weights * 1e6
-        )
+        self._checkpoints = Checkpoints(journal, settings.spare_weights * 1e6)
         self._last = self._checkpoints.latest(trainer.space)
         self._ancestors = self._checkpoints.ancestors(trainer.space)
         self._pace = Pace(evaluator, trainer.pace)
@@ -80,7 +78,13 @@ class Coordinator:
         if self._journal.is_searching():
             self._stop(self._search())
         if (epochs := self._journal.pending_final_epochs()) is not None:
-            self._train_champion(epochs)
+            assert self._last.champion
+            scored = self._last.champion.evaluation
+            result = scored if scored.has_model else self._train(epochs)
+            self._journal.finish_final(result, self._clock.seconds)
+
+    def replace_model(self, epochs: float) -> None:
+        self._journal.replace_model(self._train(epochs), self._clock.seconds)
 
     def _search(self) -> str:
         while not (reason := self._reason_to_stop()):
@@ -176,12 +180,9 @@ class Coordinator:
                 clock_time(end),
             )
 
-    def _train_champion(self, epochs: float) -> None:
+    def _train(self, epochs: float) -> Evaluation:
         champion = self._last.champion
         assert champion
-        if champion.evaluation.has_model:
-            self._journal.finish_final(champion.evaluation, self._clock.seconds)
-            return
         log.info("Final training of individual %d; epochs: %g.", champion.individual.number, epochs)
         first: list[tuple[float, float]] = []
 
@@ -202,7 +203,7 @@ class Coordinator:
                 f"The final training failed: {evaluation.error}. `phylon train` tries the champion "
                 "again, with the settings that you give it."
             )
-        self._journal.finish_final(evaluation, self._clock.seconds)
+        return evaluation
 
     def _champion_job(self, **options: float) -> Job:
         assert self._last.champion
@@ -224,7 +225,7 @@ class Coordinator:
     def _tick(self, phase: Phase, fraction: float, left: float | None) -> None:
         now = self._clock.seconds
         if now - self._beat >= HEARTBEAT_SECONDS:
-            self._journal.beat(now)
+            self._journal.record("running", now)
             self._beat = now
         if self._settings.time is not None and phase == "search":
             budget_left = max(0.0, self._settings.time - now)

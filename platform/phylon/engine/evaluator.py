@@ -9,8 +9,8 @@ from phylon.engine.executor import Event, Executor, InProcess
 from phylon.engine.protocols import Evaluation, Failure, Job
 from phylon.engine.trainer import Advance, Outcome, Runner, Task
 from phylon.genomes.base import digest
+from phylon.store.artifacts import Snapshots
 from phylon.store.evaluations import EvaluationLog
-from phylon.store.files import Snapshots
 
 ATTEMPTS = 3
 
@@ -33,10 +33,7 @@ class Evaluator:
         progress = dict.fromkeys(missing, 0.0)
 
         def attempt(chosen: Sequence[str], is_last: bool) -> None:
-            saved = self._snapshots.keys()
-            tasks = [
-                Task(k, missing[k], self._snapshots.read(k) if k in saved else None) for k in chosen
-            ]
+            tasks = [Task(key, missing[key], self._snapshots.read(key)) for key in chosen]
             with closing(self._run(runner, tasks)) as ticks:
                 for events in ticks:
                     finished = self._sift(events, progress, is_last)
@@ -46,7 +43,7 @@ class Evaluator:
 
         if missing:
             attempt(sorted(missing, key=lambda key: -runner.cost(missing[key])), is_last=False)
-        # What died or ran out of memory may have had its neighbours to blame: try it alone.
+        # What died, hung or ran out of memory may have had its neighbours to blame: try it alone.
         for key in missing:
             for count in range(2, ATTEMPTS + 1):
                 if key not in found:

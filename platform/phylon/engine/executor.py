@@ -1,12 +1,14 @@
 """Executors run tasks somewhere, and stream back what happens to them."""
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from phylon.engine.trainer import Advance, Outcome, Runner, Task
 
+T = TypeVar("T")
 Event = Outcome | Advance
 
 # An executor yields at least this often, which bounds the finished work that a kill can lose.
@@ -19,6 +21,32 @@ class Executor(Protocol):
 
         Closing the generator early abandons the tasks that are left.
         """
+
+
+@dataclass(frozen=True)
+class Limits:
+    snapshot_seconds: float = math.inf
+    hang_seconds: float = math.inf
+
+
+class Workers(Protocol):
+    """Where jobs run: the local pool, or a cluster. They serve run after run."""
+
+    is_cluster: bool
+    option: Sequence[str]  # what a command needs in order to find them again
+
+    def for_run(self, default_size: int, limits: Limits) -> Executor: ...
+
+    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function on a machine of the workers, to learn about it."""
+
+    def has_room(self) -> bool:
+        """Whether another run at the same time would keep more of them busy."""
+
+    def stop(self) -> None:
+        """Interrupt the runs that other threads have on them."""
+
+    def close(self) -> None: ...
 
 
 @dataclass

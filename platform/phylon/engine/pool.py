@@ -5,23 +5,27 @@ nothing back, workers outlive a killed parent, and the user's main module is imp
 """
 
 import contextlib
-import math
 import os
 import pickle
 import queue
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
-from phylon.engine.executor import TICK_SECONDS, Event
+from phylon.engine.executor import TICK_SECONDS, Event, Limits
 from phylon.engine.protocols import Failure
 from phylon.engine.trainer import Advance, Outcome, Runner, Task
 from phylon.engine.worker import ENTRY, SLOT, Raised, Started, write
-from phylon.errors import PhylonError
+from phylon.errors import PhylonError, Trouble
+
+T = TypeVar("T")
 
 START_ATTEMPTS = 3
+KEPT_RUNNERS = 4  # each holds its data, perhaps on a card
 
 WORKER_DEFAULTS = {
     # glibc would hand large activations back to the system after every step, and fault them
@@ -36,10 +40,12 @@ WORKER_DEFAULTS = {
 class Worker:
     """The coordinator's end of a worker process. A message of None says that it has ended."""
 
-    def __init__(self, inbox: "queue.SimpleQueue[tuple[Worker, object]]", slot: int) -> None:
+    def __init__(
+        self, inbox: "queue.SimpleQueue[tuple[Worker, object]]", slot: int, env: Mapping[str, str]
+    ) -> None:
         self.slot = slot
         self.task: Task | None = None
-        self.started = False
+        self.started, self.silent_seconds = False, 0.0
         self._runners: list[Runner] = []
         self._process = subprocess.Popen(
             # -P and PYTHONPATH: the worker finds the modules that this process finds, and no more.
@@ -49,6 +55,7 @@ class Worker:
             env={
                 **WORKER_DEFAULTS,
                 **os.environ,
+                **env,
                 "PYTHONPATH": os.pathsep.join(sys.path),
                 SLOT: str(slot),
             },
@@ -57,14 +64,15 @@ class Worker:
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def give(self, runner: Runner, task: Task, snapshot_seconds: float) -> None:
-        """A runner and its data travel once; after that, its number stands for it."""
-        self.task, self.started = task, False
-        is_new = runner not in self._runners
-        if is_new:
-            self._runners.append(runner)
-        order = (self._runners.index(runner), runner if is_new else None, task, snapshot_seconds)
+        """A runner and its data travel once. After that, both ends know it by its place."""
+        self.task, self.started, self.silent_seconds = task, False, 0.0
+        kept = [place for place, known in enumerate(self._runners) if known != runner]
+        kept = kept[1 - KEPT_RUNNERS :]
+        wanted = self._runners.index(runner) if runner in self._runners else runner
+        self._runners = [*(self._runners[place] for place in kept), runner]
+        order = pickle.dumps((kept, wanted, task, snapshot_seconds), pickle.HIGHEST_PROTOCOL)
         with contextlib.suppress(OSError):  # it has died, and the listener will say so
-            write(self._process.stdin, pickle.dumps(order, pickle.HIGHEST_PROTOCOL))
+            write(self._process.stdin, order)
 
     def forget_runners(self) -> None:
         self._runners.clear()
@@ -91,8 +99,14 @@ class Worker:
 class Pool:
     """Starts workers as jobs need them. They are slow to start, so they serve run after run."""
 
-    def __init__(self) -> None:
-        self._size, self._snapshot_seconds = 1, math.inf
+    is_cluster = False
+    option: Sequence[str] = ()
+
+    def __init__(
+        self, size: int | None = None, first_slot: int = 0, env: Mapping[str, str] | None = None
+    ) -> None:
+        self._asked_size, self._first_slot, self._env = size, first_slot, env or {}
+        self._size, self.limits = 1, Limits()
         self._workers: list[Worker] = []
         self._inbox: queue.SimpleQueue[tuple[Worker, object]] = queue.SimpleQueue()
         self._false_starts = 0
@@ -101,21 +115,33 @@ class Pool:
         for worker in list(self._workers):
             self._drop(worker)
 
-    def begin_run(self, size: int, snapshot_seconds: float) -> None:
-        self._size, self._snapshot_seconds, self._false_starts = size, snapshot_seconds, 0
-        for worker in self._workers[size:]:
+    def stop(self) -> None:
+        """It never has room for a second run, so its one run is in the main thread."""
+
+    def has_room(self) -> bool:
+        return False
+
+    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
+
+    def for_run(self, default_size: int, limits: Limits) -> Self:
+        self._size, self.limits, self._false_starts = self._asked_size or default_size, limits, 0
+        for worker in self._workers[self._size :]:
             self._drop(worker)
         for worker in self._workers:
             worker.forget_runners()
+        return self
 
     def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
         waiting = deque(tasks)
         try:
             while waiting or self._busy():
+                began = time.monotonic()
                 events = self._collect(waiting) if self._busy() else []
+                events += self._stop_the_silent(time.monotonic() - began)
                 # Workers get their next jobs before the caller stores the last ones.
                 while waiting and (worker := self._idle_worker()):
-                    worker.give(runner, waiting.popleft(), self._snapshot_seconds)
+                    worker.give(runner, waiting.popleft(), self.limits.snapshot_seconds)
                 yield events
         finally:
             for worker in self._busy():
@@ -128,6 +154,7 @@ class Pool:
                 worker, message = self._inbox.get(block=not events, timeout=TICK_SECONDS)
                 if worker not in self._workers:
                     continue
+                worker.silent_seconds = 0.0
                 match message:
                     case Started():
                         worker.started, self._false_starts = True, 0
@@ -140,6 +167,8 @@ class Pool:
                         self._inbox.put((worker, message))
                         break
                     case Raised():
+                        if message.trouble:
+                            raise Trouble(message.trouble)
                         raise PhylonError(f"A worker raised an error:\n{message.traceback}")
                     case None:
                         events += self._mourn(worker, waiting)
@@ -154,9 +183,20 @@ class Pool:
             return [Outcome(worker.task.key, failure=Failure.CRASHED, error=error)]
         self._false_starts += 1
         if self._false_starts >= START_ATTEMPTS * self._size:
-            raise PhylonError(f"Workers die before they can start a job (exit status {status}).")
+            raise Trouble(f"Workers die before they can start a job (exit status {status}).")
         waiting.appendleft(worker.task)
         return []
+
+    def _stop_the_silent(self, waited: float) -> list[Event]:
+        """Only the time spent listening counts, so that pausing this process condemns no job."""
+        events: list[Event] = []
+        for worker in self._busy():
+            worker.silent_seconds += min(waited, 2 * TICK_SECONDS) * worker.started
+            if worker.task and worker.silent_seconds > self.limits.hang_seconds:
+                self._drop(worker)
+                error = f"it gave no sign of life for {self.limits.hang_seconds:g} s"
+                events.append(Outcome(worker.task.key, failure=Failure.HUNG, error=error))
+        return events
 
     def _busy(self) -> list[Worker]:
         return [worker for worker in self._workers if worker.task]
@@ -164,8 +204,9 @@ class Pool:
     def _idle_worker(self) -> Worker | None:
         idle = next((worker for worker in self._workers if not worker.task), None)
         if idle is None and len(self._workers) < self._size:
-            slot = min(set(range(self._size)) - {worker.slot for worker in self._workers})
-            self._workers.append(idle := Worker(self._inbox, slot))
+            slots = range(self._first_slot, self._first_slot + self._size)
+            slot = min(set(slots) - {worker.slot for worker in self._workers})
+            self._workers.append(idle := Worker(self._inbox, slot, self._env))
         return idle
 
     def _drop(self, worker: Worker) -> int:

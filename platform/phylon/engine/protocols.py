@@ -48,6 +48,7 @@ class Failure(StrEnum):
     TOO_LARGE = "too_large"
     OUT_OF_MEMORY = "out_of_memory"
     CRASHED = "crashed"
+    HUNG = "hung"
     PRUNED = "pruned"  # stopped early as hopeless
 
     @property

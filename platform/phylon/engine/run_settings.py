@@ -82,3 +82,9 @@ class RunSettings(Budget):
     snapshot_seconds: float = Field(
         30, gt=0, le=60, description="How often a long job saves a snapshot to resume from."
     )
+    hang_seconds: float = Field(
+        1800,
+        gt=0,
+        description="A job in a worker that takes no training step for this long is stopped, and "
+        "fails at the third time.",
+    )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,19 +13,30 @@ from phylon.engine.protocols import Failure, Job, Strategy
 from phylon.genomes.base import Loader, digest
 from phylon.settings import Settings
 
+T = TypeVar("T")
 Row = dict[str, Any]
 
 LOWER_IS_BETTER = ("rmse", "mae", "loss", "weighted_loss")
 
 
+class Ask(Protocol):
+    def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function on a machine where jobs will run, which may not be this one."""
+
+
+def ask_here(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
 @dataclass(frozen=True)
 class Sources:
-    """Where the data is: built-in names or absolute paths."""
+    """Where the data is, as built-in names or absolute paths, and where the work will be done."""
 
     data: str
     valid: str | None = None
     test: str | None = None
     basis: Mapping[str, Any] | None = None  # that of the run from which this one starts
+    ask: Ask = ask_here
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from phylon.errors import Trouble
+
 if TYPE_CHECKING:
     from phylon.engine.trainer import Runner
 
@@ -30,6 +32,7 @@ class Raised:
     """The runner raised an error, which is no verdict on the candidate."""
 
     traceback: str
+    trouble: str | None = None  # the message, if the machine is to blame and not the settings
 
 
 def worker_slot() -> int:
@@ -61,14 +64,14 @@ def serve() -> None:
     runners: list[Runner] = []
     while True:
         try:
-            number, runner, task, snapshot_seconds = pickle.loads(orders.get())
-            if runner is not None:
-                runners[number:] = [runner]  # a new run counts from 0, which frees the old data
+            kept, wanted, task, snapshot_seconds = pickle.loads(orders.get())
+            runner = runners[wanted] if isinstance(wanted, int) else wanted
+            runners = [*(runners[place] for place in kept), runner]
             send(Started())
-            for outcome in runners[number].run([task], Reporter(send, snapshot_seconds)):
+            for outcome in runner.run([task], Reporter(send, snapshot_seconds)):
                 send(outcome)
-        except Exception:
-            send(Raised(traceback.format_exc()))
+        except Exception as error:
+            send(Raised(traceback.format_exc(), str(error) if isinstance(error, Trouble) else None))
 
 
 def _listen(pipe: BinaryIO, orders: queue.SimpleQueue[bytes]) -> None:

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Birth, Individual, Member
 from phylon.genomes.base import Loader
 from phylon.store import weights
-from phylon.store.database import Database
+from phylon.store.database import add_rows
 from phylon.store.evaluations import add_genomes, evaluation_from
+from phylon.store.journal import Journal
 from phylon.store.models import (
     AncestorRow,
     Base,
     EvaluationRow,
-    FinalRow,
     GenerationRow,
     GenomeRow,
     IndividualRow,
@@ -25,6 +25,7 @@ from phylon.store.models import (
     MutationRow,
     ParentRow,
 )
+from phylon.store.queries import last_generation, needed_evaluations
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,12 @@ class Checkpoint:
 class Checkpoints:
     """Besides the weights that the run needs, it keeps about `spare_bytes` of the newest."""
 
-    database: Database
-    run_id: int
+    journal: Journal
     spare_bytes: float
     _untrimmed: float = math.inf
+
+    def __post_init__(self) -> None:
+        self.database, self.run_id = self.journal.database, self.journal.run_id
 
     def commit(self, checkpoint: Checkpoint, births: Sequence[Birth], seconds: float) -> None:
         number, champion = checkpoint.generations - 1, checkpoint.champion
@@ -70,7 +73,7 @@ class Checkpoints:
             }
             for slot, member in enumerate(checkpoint.members)
         ]
-        with self.database.write() as session:
+        with self.journal.write() as session:
             self._add_births(session, births)
             self._insert(session, GenerationRow, [generation])
             self._insert(session, MemberRow, members)
@@ -166,10 +169,7 @@ class Checkpoints:
         self._insert(session, MutationRow, mutations)
 
     def _insert(self, session: Session, table: type[Base], rows: list[dict[str, Any]]) -> None:
-        if rows:
-            session.connection().execute(
-                insert(table), [row | {"run_id": self.run_id} for row in rows]
-            )
+        add_rows(session, table, [row | {"run_id": self.run_id} for row in rows])
 
 
 def _member(
@@ -184,22 +184,3 @@ def _member(
     content = weights.stored(session, [result.id]).get(result.id) if result.has_weights else None
     individual = Individual(row.number, space.load(spec), row.born, run_id)
     return Member(individual, evaluation_from(result, content))
-
-
-def last_generation(session: Session, run_id: int) -> GenerationRow | None:
-    newest_first = GenerationRow.number.desc()
-    return session.scalar(
-        select(GenerationRow).where(GenerationRow.run_id == run_id).order_by(newest_first).limit(1)
-    )
-
-
-def needed_evaluations(session: Session, run_id: int) -> set[int]:
-    """The evaluations behind a run's champion, its model and its next generation."""
-    last = last_generation(session, run_id)
-    if last is None:
-        return set(session.scalars(select(AncestorRow.evaluation_id).filter_by(run_id=run_id)))
-    members = select(MemberRow.evaluation_id).filter_by(run_id=run_id, generation=last.number)
-    finals = select(FinalRow.evaluation_id).filter_by(run_id=run_id)
-    finals = finals.where(FinalRow.evaluation_id.is_not(None)).order_by(FinalRow.number.desc())
-    found = {*session.scalars(members), last.champion_evaluation_id, session.scalar(finals)}
-    return {number for number in found if number is not None}

@@ -1,23 +1,26 @@
-"""Connections and transactions. What is particular to SQLite stays in this file."""
+"""What the store asks of a database. `sqlite.py` and `postgres.py` each answer it."""
 
-import os
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
-from phylon.errors import InputError
+from phylon.errors import InputError, Outage, Trouble
+from phylon.store.models import Base
 
-BUSY_SECONDS = 60
+log = logging.getLogger("phylon")
+
 CHUNK = 500
+OUTAGE_SECONDS = 900
+RETRY_SECONDS = 1.0
 
 T = TypeVar("T")
+Answer = tuple[list[str], list[tuple[Any, ...]]]
 
 
 def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -25,106 +28,102 @@ def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
 
 
-def workspace_folder(given: str | os.PathLike[str] | None = None) -> Path:
-    return Path(given or os.environ.get("PHYLON_WORKSPACE") or ".phylon").expanduser().resolve()
+def add_rows(session: Session, table: type[Base], rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
+        session.connection().execute(insert(table), rows)
 
 
-def database_file(workspace: Path) -> Path:
-    text = os.environ.get("PHYLON_DATABASE_URL")
-    if not text:
-        return workspace / "phylon.db"
-    # The value is never echoed, as it may hold a password.
-    refusal = InputError("PHYLON_DATABASE_URL: expected a SQLite file, as in sqlite:///runs.db.")
-    try:
-        url = make_url(text)
-    except ArgumentError:
-        raise refusal from None
-    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        raise refusal
-    return Path(url.database).resolve()
-
-
-class Database:
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(file)),
-            # Python's driver would begin transactions late, and none at all for a schema change.
-            connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
-        )
-        event.listen(self._engine, "connect", _configure)
-        event.listen(self._engine, "begin", _begin)
-        self._writing = self._engine.execution_options(writes=True)
-        # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
-        self._writer = FileLock(f"{file}.lock")
+class Database(ABC):
+    name: str  # for messages, and so without a password
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view, which holds no writer up."""
-        with Session(self._engine) as session:
+        with self._explained(), self._reading() as session:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """One transaction, committed when the block ends."""
-        with (
-            self._writer,
-            Session(self._writing, expire_on_commit=False) as session,
-            session.begin(),
-        ):
+    def write(self, *, is_alone: bool = True) -> Iterator[Session]:
+        """One transaction, committed when the block ends.
+
+        It has the database to itself. A run that only adds rows of its own need not.
+        """
+        with self._explained(), self._writing(is_alone) as session:
             yield session
 
+    @abstractmethod
+    def lock(self, name: str, seconds: float = 0) -> AbstractContextManager[bool]:
+        """Gives whether the lock came free in time; -1 is for ever. Its holder's death frees it."""
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether there is anything to read from."""
+
+    @abstractmethod
     def create(self) -> None:
-        """Make the file if it is missing. Unlike the other settings, WAL is kept in the file."""
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")
+        """Make it ready for its first migration."""
 
+    @abstractmethod
+    def back_up(self, revision: str) -> str | None:
+        """Copy it before a migration, and say where to. It is called within that write."""
+
+    @abstractmethod
+    def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
+        """The URL of the store that MLflow or Optuna has beside this one, if it has one.
+
+        With `build`, a missing one is made. A kill while such a tool makes its tables would leave
+        them unusable, so `build` gets the URL of a place aside. The caller holds a lock.
+        """
+
+    @abstractmethod
+    def query(self, sql: str) -> Answer:
+        """Run a user's statement, on a connection that can change nothing."""
+
+    @abstractmethod
     def free_bytes(self) -> int:
-        """Of the pages that deleted rows have left. New rows use them."""
-        _, [(size,)] = self.query(
-            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        )
-        return int(size)
+        """What `compact` would give back."""
 
+    @abstractmethod
     def compact(self) -> None:
-        """Hand the free pages back to the file system."""
-        with self._writer, closing(sqlite3.connect(self.file, timeout=BUSY_SECONDS)) as connection:
-            connection.execute("VACUUM")
-            connection.execute("PRAGMA busy_timeout = 0")  # a reader only puts the rest off
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        """Clear up after deleted rows."""
 
-    def query(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """Run a user's statement on a connection that can change nothing."""
-        uri = f"{self.file.as_uri()}?mode=ro"
-        with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS)) as connection:
-            connection.execute("PRAGMA query_only = ON")
-            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO write
-            # Calling back into Python is what lets Ctrl-C end a long query.
-            connection.set_progress_handler(lambda: 0, 100_000)
+    def outlast(self, action: Callable[[], T], on_wait: Callable[[float], None] | None = None) -> T:
+        """Call `action`, and again after each outage. It must start from what is committed."""
+        while True:
             try:
-                cursor = connection.execute(sql)
-                return [column[0] for column in cursor.description or ()], cursor.fetchall()
-            except sqlite3.Error as error:
-                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
-                    raise KeyboardInterrupt from None
-                views = connection.execute("SELECT name FROM sqlite_master WHERE type = 'view'")
-                reason = str(error).rstrip(".")
-                raise InputError(
-                    f"The query failed: {reason}. Queries are read-only, and the views are "
-                    f"{', '.join(sorted(name for (name,) in views))}."
-                ) from None
+                return action()
+            except Outage as outage:
+                log.warning("%s Waiting for it to come back.", outage)
+                began = time.monotonic()
+                self._wait(began + OUTAGE_SECONDS)
+                log.info("The database is back.")
+                if on_wait:
+                    on_wait(time.monotonic() - began)
+
+    def _wait(self, deadline: float) -> None:
+        while True:
+            time.sleep(RETRY_SECONDS)
+            try:
+                with self.read() as session:
+                    session.connection()
+                return
+            except Outage as outage:
+                if time.monotonic() > deadline:
+                    raise Trouble(f"{outage} All that was committed stays.") from None
+
+    @abstractmethod
+    def _reading(self) -> AbstractContextManager[Session]: ...
+
+    @abstractmethod
+    def _writing(self, is_alone: bool) -> AbstractContextManager[Session]: ...
+
+    @abstractmethod
+    def _explained(self) -> AbstractContextManager[None]:
+        """Raises Trouble for the errors that are the machine's, and no fault of a statement."""
 
 
-def _configure(connection: sqlite3.Connection, record: object) -> None:
-    connection.execute("PRAGMA synchronous = NORMAL")
-    # Hashes scatter each commit over an index's pages, so the usual 2 MB and 4 MB are soon full.
-    connection.execute("PRAGMA cache_size = -32000")
-    connection.execute("PRAGMA wal_autocheckpoint = 8000")
-    connection.execute("PRAGMA foreign_keys = ON")
-
-
-def _begin(connection: Connection) -> None:
-    # A write that began as a read would fail at once, and not wait, if another came in between.
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+def refused_query(reason: str, views: Iterable[str]) -> InputError:
+    return InputError(
+        f"The query failed: {reason}. Queries are read-only, and the views are "
+        f"{', '.join(sorted(views))}."
+    )

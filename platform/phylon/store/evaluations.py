@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Row, bindparam, insert, or_, select
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Evaluation, Failure
 from phylon.engine.trainer import Outcome
 from phylon.genomes.base import Genome
 from phylon.store import weights
-from phylon.store.database import Database, chunks
-from phylon.store.files import Artifacts
+from phylon.store.artifacts import Artifacts
+from phylon.store.database import chunks
+from phylon.store.journal import Journal
 from phylon.store.models import EvaluationRow, GenomeRow
 
 # These run for every generation, which may take only milliseconds, so they are built once.
@@ -24,17 +26,21 @@ CACHED = select(EvaluationRow).where(
 )
 STATUS = {None: "ok", Failure.PRUNED: "pruned"}
 KNOWN = select(GenomeRow.hash).where(GenomeRow.hash.in_(bindparam("hashes")))
+# Two runs may find one genome at the same moment.
+NEW_GENOMES = {
+    "sqlite": sqlite.insert(GenomeRow).on_conflict_do_nothing(),
+    "postgresql": postgresql.insert(GenomeRow).on_conflict_do_nothing(),
+}
 
 
 @dataclass(frozen=True)
 class EvaluationLog:
-    database: Database
+    journal: Journal
     artifacts: Artifacts
-    run_id: int
 
     def cached(self, keys: Sequence[str]) -> dict[str, Evaluation]:
         """The results that any run has stored for these keys, and that can be used again."""
-        with self.database.read() as session:
+        with self.journal.database.read() as session:
             connection = session.connection()
             rows = [
                 row for own in chunks(keys) for row in connection.execute(CACHED, {"keys": own})
@@ -52,11 +58,12 @@ class EvaluationLog:
         if not finished:
             return {}
         rows = [self._row(genome, outcome) for genome, outcome in finished]
-        with self.database.write() as session:
+        with self.journal.write() as session:
             add_genomes(session, (genome for genome, _ in finished))
             added = insert(EvaluationRow).returning(EvaluationRow.key, EvaluationRow.id)
             ids = {row.key: row.id for row in session.connection().execute(added, rows)}
-            weights.hold(session, self.run_id, {ids[o.key]: o.weights for _, o in finished})
+            held = {ids[outcome.key]: outcome.weights for _, outcome in finished}
+            weights.hold(session, self.journal.run_id, held)
         return {
             o.key: Evaluation(
                 ids[o.key], o.fitness, o.params, o.metrics, o.error, o.weights, bool(o.artifact)
@@ -67,7 +74,7 @@ class EvaluationLog:
     def _row(self, genome: Genome, outcome: Outcome) -> dict[str, Any]:
         return {
             "key": outcome.key,
-            "run_id": self.run_id,
+            "run_id": self.journal.run_id,
             "genome": genome.hash,
             "status": STATUS.get(outcome.failure, "failed"),
             "failure": outcome.failure,
@@ -98,5 +105,7 @@ def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
         for known in session.connection().scalars(KNOWN, {"hashes": chunk}):
             del new[known]
     if new:
-        rows = [{"hash": g.hash, "kind": g.kind, "spec": g.spec()} for g in new.values()]
-        session.connection().execute(insert(GenomeRow), rows)
+        # In one order everywhere, so that such runs cannot each wait for the other.
+        rows = [{"hash": h, "kind": new[h].kind, "spec": new[h].spec()} for h in sorted(new)]
+        connection = session.connection()
+        connection.execute(NEW_GENOMES[connection.dialect.name], rows)

@@ -70,7 +70,7 @@ def changes(session: Session, keys: Collection[Key]) -> dict[Key, list[Change]]:
 
 def kinds_of_change(session: Session, run_id: int) -> list[tuple[int, str]]:
     kinds = select(MutationRow.individual, MutationRow.kind).filter_by(run_id=run_id).distinct()
-    return [(number, kind) for number, kind in session.connection().execute(kinds)]
+    return [(number, kind) for number, kind in sorted(session.connection().execute(kinds))]
 
 
 def spec(session: Session, genome: str) -> Any:
@@ -87,7 +87,7 @@ def _relatives(session: Session, chosen: Any) -> dict[Key, Relative]:
         (run_id, number): Relative(names[run_id], number, born, operator, genome)
         for run_id, number, genome, born, operator in rows
     }
-    for link in execute(_among(select(ParentRow), chosen, ParentRow, "child")):
+    for link in execute(_among(select(ParentRow), chosen, ParentRow, "child").order_by("role")):
         found[link.run_id, link.child].parents[link.role] = link.parent_run_id, link.parent
 
     scores = select(

@@ -1,17 +1,16 @@
-"""The files of a workspace: artifacts, which are named by hash, snapshots, and run locks."""
+"""A folder of files, on this machine or at any URL that fsspec can open."""
 
-import hashlib
 import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
+from phylon.errors import InputError, Trouble, first_line
+from phylon.passwords import hidden
 
-from phylon.errors import PhylonError
+T = TypeVar("T")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -28,71 +27,95 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class Artifacts:
-    folder: Path
+class Files:
+    """Names are relative, with slashes. A remote file may be cut off, so readers check a hash."""
 
-    def write(self, content: bytes) -> str:
-        name = hashlib.sha256(content).hexdigest()
-        write_whole(self.folder / name, content)
-        return name
+    def __init__(self, base: str | Path, within: str) -> None:
+        self._base = base
+        try:
+            filesystem, root = self._open()
+        except Trouble as trouble:
+            raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
+        self._root = f"{root.rstrip('/')}/{within}".rstrip("/")
+        self.folder = Path(self._root) if "file" in filesystem.protocol else None
+        self.place = hidden(f"{str(base).rstrip('/')}/{within}".rstrip("/"))
+        self.url = self.folder.as_uri() if self.folder else filesystem.unstrip_protocol(self._root)
 
-    def is_whole(self, name: str) -> bool:
-        return self._whole(name) is not None
+    def read(self, name: str) -> bytes | None:
+        return self._do(name, lambda fs, path: fs.cat_file(path) if fs.isfile(path) else None)
 
-    def use(self, name: str) -> bool:
-        """Whether it is whole. Its new time tells a clean-up that a running run wants it."""
-        with suppress(OSError):
-            os.utime(self.folder / name)
-        return self.is_whole(name)
+    def write(self, name: str, content: bytes) -> None:
+        def put(filesystem: Any, path: str) -> None:
+            if self.folder:
+                write_whole(Path(path), content)
+            else:
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+                filesystem.pipe_file(path, content)
 
-    def read(self, name: str) -> bytes:
-        if (content := self._whole(name)) is None:
-            raise PhylonError(
-                f"The artifact {self.folder / name} is missing or damaged. A new run with the same "
-                "data and settings makes it again, and finds the search in the cache."
-            )
-        return content
+        self._do(name, put)
 
-    def _whole(self, name: str) -> bytes | None:
-        path = self.folder / name
-        content = path.read_bytes() if path.exists() else b""
-        return content if hashlib.sha256(content).hexdigest() == name else None
+    def touch(self, name: str, content: bytes) -> None:
+        """Give a file the present time, which a remote one gets only by being written."""
+        if self.folder:
+            with suppress(OSError):  # it may be a teammate's
+                os.utime(self.folder / name)
+        else:
+            self.write(name, content)
 
+    def exists(self, name: str) -> bool:
+        return bool(self._do(name, lambda filesystem, path: filesystem.exists(path)))
 
-@dataclass(frozen=True)
-class Snapshots:
-    """The latest saved state of each of one run's unfinished jobs, by the job's key."""
+    def names(self, folder: str) -> list[str]:
+        found: list[str] = self._do(
+            folder, lambda fs, at: fs.ls(at, detail=False) if fs.isdir(at) else []
+        )
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in found)
 
-    folder: Path
+    def size(self, name: str) -> int:
+        return int(self._do(name, lambda filesystem, path: filesystem.du(path)))
 
-    def keys(self) -> set[str]:
-        return {path.name for path in self.folder.iterdir()} if self.folder.exists() else set()
+    def modified(self, name: str) -> float | None:
+        """None where it is not known, as for a folder in an object store."""
 
-    def read(self, key: str) -> bytes:
-        return (self.folder / key).read_bytes()
+        def ask(filesystem: Any, path: str) -> float | None:
+            with suppress(NotImplementedError, IsADirectoryError, FileNotFoundError):
+                return float(filesystem.modified(path).timestamp())
+            return None
 
-    def write(self, key: str, content: bytes) -> None:
-        write_whole(self.folder / key, content)
+        return self._do(name, ask)
 
-    def discard(self, keys: Iterable[str]) -> None:
-        for key in self.keys().intersection(keys):
-            (self.folder / key).unlink(missing_ok=True)
+    def remove(self, name: str) -> None:
+        def drop(filesystem: Any, path: str) -> None:
+            if filesystem.exists(path):
+                filesystem.rm(path, recursive=True)
 
-    def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._do(name, drop)
 
+    def _do(self, name: str, action: Callable[[Any, str], T], is_fresh: bool = False) -> T:
+        filesystem, _ = self._open()  # fsspec keeps one for each thread
+        try:
+            filesystem.invalidate_cache()
+            return action(filesystem, f"{self._root}/{name}")
+        except Exception as error:  # each file system has errors of its own
+            if self.folder or is_fresh:
+                raise Trouble(f"Cannot use {self.place}/{name}: {first_line(error)}.") from None
+        filesystem.clear_instance_cache()  # a server may have closed an idle connection
+        return self._do(name, action, is_fresh=True)
 
-@contextmanager
-def try_lock(path: Path, seconds: float = 0) -> Iterator[bool]:
-    """Gives whether the lock came free in time; -1 is for ever. Its holder's death frees it."""
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=seconds)
-    except Timeout:
-        yield False
-        return
-    try:
-        yield True
-    finally:
-        lock.release()
+    def _open(self) -> tuple[Any, str]:
+        import fsspec
+
+        if isinstance(self._base, Path):  # whose name may look like a URL's parts
+            return fsspec.filesystem("file"), self._base.as_posix()
+        try:
+            filesystem, root = fsspec.url_to_fs(self._base)
+            return filesystem, root
+        except ImportError as error:
+            raise InputError(f"PHYLON_ARTIFACTS_URL: {first_line(error)}.") from None
+        except ValueError:  # its text may hold a part of a password
+            raise InputError(
+                "PHYLON_ARTIFACTS_URL: expected a folder, or a URL that fsspec knows, as in "
+                "s3://bucket/folder. In a password, write / as %2F."
+            ) from None
+        except Exception as error:
+            raise Trouble(f"Cannot reach {self._base}: {first_line(error)}.") from None

@@ -1,18 +1,26 @@
-"""What the holder of a run's lock records of the run itself: its status, stop and results."""
+"""What a run's coordinator records of the run itself: its status, stop and results.
 
-from collections.abc import Mapping
+A lock can be lost without its holder knowing: to a restart of the server, say, while the process
+is paused. So each write first checks that the run's row still has this coordinator's token.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Evaluation
-from phylon.store import weights
+from phylon.errors import Displaced
+from phylon.store import queries, weights
 from phylon.store.database import Database
 from phylon.store.models import EvaluationRow, FinalRow, ResultRow, RunRow, now
 
 Status = Literal["running", "interrupted", "finished", "failed"]
+
+OWNER = select(RunRow.owner).where(RunRow.id == bindparam("run_id"))
 
 
 @dataclass(frozen=True)
@@ -20,18 +28,23 @@ class Journal:
     database: Database
     run_id: int
     name: str
+    token: str
 
-    def set_status(self, status: Status, error: str | None = None) -> None:
-        with self.database.write() as session:
-            self._update(session, status=status, error=error)
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A take-over has the database to itself, so none comes between check and commit."""
+        with self.database.write(is_alone=False) as session:
+            if session.connection().scalar(OWNER, {"run_id": self.run_id}) != self.token:
+                raise Displaced(
+                    f"Another process has taken over or deleted run {self.name!r}, so this one "
+                    "has stopped. It wrote nothing since."
+                )
+            yield session
 
-    def set_mlflow_run(self, mlflow_run_id: str) -> None:
-        with self.database.write() as session:
-            self._update(session, mlflow_run_id=mlflow_run_id)
-
-    def beat(self, seconds: float) -> None:
-        with self.database.write() as session:
-            self._update(session, seconds=seconds, heartbeat_at=now())
+    def record(self, status: Status, seconds: float, error: str | None = None) -> None:
+        """Also the heartbeat, which corrects a command that saw the lock free for a moment."""
+        with self.write() as session:
+            self._update(session, status=status, error=error, seconds=seconds, heartbeat_at=now())
 
     def is_searching(self) -> bool:
         with self.database.read() as session:
@@ -49,17 +62,14 @@ class Journal:
 
     def stop_search(self, reason: str, champion: int, epochs: float, seconds: float) -> None:
         """Commit the decision to stop, with the final training that it plans."""
-        with self.database.write() as session:
+        with self.write() as session:
             self._update(session, stop_reason=reason, seconds=seconds)
             if epochs:
-                done = session.scalar(select(func.count()).where(FinalRow.run_id == self.run_id))
-                session.add(
-                    FinalRow(run_id=self.run_id, number=done, individual=champion, epochs=epochs)
-                )
+                self._plan_final(session, champion, epochs)
 
     def reopen(self, settings: Mapping[str, Any]) -> None:
         """Take a new budget, and withdraw a decision to stop that the old one led to."""
-        with self.database.write() as session:
+        with self.write() as session:
             self._update(session, settings=settings, stop_reason=None, status="running")
             if pending := self._pending_final(session):
                 session.delete(pending)
@@ -70,17 +80,35 @@ class Journal:
             return pending.epochs if pending else None
 
     def finish_final(self, result: Evaluation, seconds: float) -> None:
-        with self.database.write() as session:
+        with self.write() as session:
             final = self._pending_final(session)
             assert final
-            final.evaluation_id, final.seconds, final.finished_at = result.id, seconds, now()
-            weights.hold(session, self.run_id, {result.id: result.weights})
-            evaluation = session.get_one(EvaluationRow, result.id)
-            session.add_all(
-                ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
-                for split, metrics in (("valid", evaluation.metrics), ("test", evaluation.test))
-                for m, v in metrics.items()
-            )
+            self._finish(session, final, result, seconds)
+
+    def replace_model(self, result: Evaluation, seconds: float) -> None:
+        """A lost model was trained again. If it came out otherwise, it gets its own results."""
+        with self.write() as session:
+            final, lost = queries.finished_finals(session, self.run_id)[-1]
+            if session.get_one(EvaluationRow, result.id).artifact != lost.artifact:
+                again = self._plan_final(session, final.individual, final.epochs)
+                self._finish(session, again, result, seconds)
+
+    def _plan_final(self, session: Session, individual: int, epochs: float) -> FinalRow:
+        done = session.scalar(select(func.count()).where(FinalRow.run_id == self.run_id))
+        final = FinalRow(run_id=self.run_id, number=done, individual=individual, epochs=epochs)
+        session.add(final)
+        session.flush()
+        return final
+
+    def _finish(self, session: Session, final: FinalRow, result: Evaluation, at: float) -> None:
+        final.evaluation_id, final.seconds, final.finished_at = result.id, at, now()
+        weights.hold(session, self.run_id, {result.id: result.weights})
+        evaluation = session.get_one(EvaluationRow, result.id)
+        session.add_all(
+            ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
+            for split, metrics in (("valid", evaluation.metrics), ("test", evaluation.test))
+            for m, v in metrics.items()
+        )
 
     def _pending_final(self, session: Session) -> FinalRow | None:
         return session.scalar(

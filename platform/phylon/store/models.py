@@ -21,6 +21,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from phylon.passwords import hidden
+
 _ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
 
 
@@ -38,6 +40,18 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)
+
+
+class Message(TypeDecorator[str]):
+    """Text from users' data or from an error. It may hold a password, or what SQL cannot store."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return (
+            value and hidden(value).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+        )
 
 
 class Base(DeclarativeBase):
@@ -63,11 +77,19 @@ def _evaluation(primary_key: bool = False) -> Mapped[Any]:
     return mapped_column(ForeignKey("core_evaluations.id"), index=True, primary_key=primary_key)
 
 
+class IdentityRow(Base):
+    """There is one. It names the database's folder in a place that others may keep files in too."""
+
+    __tablename__ = "core_identity"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+
+
 class DatasetRow(Base):
     __tablename__ = "core_datasets"
 
     fingerprint: Mapped[str] = mapped_column(primary_key=True)
-    description: Mapped[str]
+    description: Mapped[str] = mapped_column(Message)
     fingerprints: Mapped[Any] = mapped_column(Json, nullable=False)
     split: Mapped[Any] = mapped_column(Json, nullable=False)
 
@@ -104,7 +126,7 @@ class TrialRow(Base):
     scores: Mapped[Any] = mapped_column(Json, nullable=False)
     value: Mapped[float | None]
     spread: Mapped[float | None]
-    error: Mapped[str | None]
+    error: Mapped[str | None] = mapped_column(Message)
     started_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
 
@@ -139,8 +161,10 @@ class RunRow(Base):
     terminals: Mapped[Any] = mapped_column(Json, nullable=False)  # names of inputs and outputs
     basis: Mapped[Any] = mapped_column(Json, nullable=False)  # the trainer's
     status: Mapped[str]
+    owner: Mapped[str | None]  # the token of the one coordinator that may write its rows
+    files: Mapped[str | None]  # where that one kept its files, if not in the workspace's folder
     stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening
-    error: Mapped[str | None]
+    error: Mapped[str | None] = mapped_column(Message)
     trial_id: Mapped[int | None] = mapped_column(ForeignKey("core_trials.id"))
     mlflow_run_id: Mapped[str | None]
     seconds: Mapped[float] = mapped_column(default=0.0)
@@ -213,7 +237,7 @@ class EvaluationRow(Base):
     genome: Mapped[str | None] = mapped_column(ForeignKey("core_genomes.hash"), index=True)
     status: Mapped[str]
     failure: Mapped[str | None]
-    error: Mapped[str | None]
+    error: Mapped[str | None] = mapped_column(Message)
     fitness: Mapped[float | None]
     loss: Mapped[float | None]
     accuracy: Mapped[float | None]

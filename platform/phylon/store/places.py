@@ -1,6 +1,7 @@
 """Finding a run's files after its workspace was moved or copied, alone or with its neighbours."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from phylon import user_code
 
 DATA_SETTINGS = ("data", "valid", "test")
+DATA_COPY = re.compile(r"data/[0-9a-f]{32}/data\.\w+")
 
 
 def relocated(values: Mapping[str, Any], home: str, folder: Path) -> dict[str, Any]:
@@ -22,6 +24,13 @@ def relocated(values: Mapping[str, Any], home: str, folder: Path) -> dict[str, A
             file, _, within = value.rpartition(":")
             found[name] = f"{_moved(file, home, folder)}:{within}"
     return found
+
+
+def data_copies(values: Mapping[str, Any], folder: Path) -> dict[str, Path]:
+    """Those of the paths that are copies of data from Python, by their names in the workspace."""
+    paths = [Path(values[name]) for name in DATA_SETTINGS if isinstance(values.get(name), str)]
+    names = {p.relative_to(folder).as_posix(): p for p in paths if p.is_relative_to(folder)}
+    return {name: path for name, path in names.items() if DATA_COPY.fullmatch(name)}
 
 
 def _moved(path: str, home: str, folder: Path) -> str:

@@ -6,7 +6,6 @@ from sqlalchemy.orm import Session
 from phylon.engine.trainer import Row
 from phylon.errors import InputError
 from phylon.store import weights
-from phylon.store.checkpoints import last_generation
 from phylon.store.models import (
     AncestorRow,
     DatasetRow,
@@ -51,6 +50,25 @@ def summary(session: Session, run: RunRow) -> Row:
         "started_at": run.started_at.isoformat(" ", "seconds"),
         "settings": run.settings,
     }
+
+
+def last_generation(session: Session, run_id: int) -> GenerationRow | None:
+    newest_first = GenerationRow.number.desc()
+    return session.scalar(
+        select(GenerationRow).where(GenerationRow.run_id == run_id).order_by(newest_first).limit(1)
+    )
+
+
+def needed_evaluations(session: Session, run_id: int) -> set[int]:
+    """The evaluations behind a run's champion, its model and its next generation."""
+    last = last_generation(session, run_id)
+    if last is None:
+        return set(session.scalars(select(AncestorRow.evaluation_id).filter_by(run_id=run_id)))
+    members = select(MemberRow.evaluation_id).filter_by(run_id=run_id, generation=last.number)
+    finals = select(FinalRow.evaluation_id).filter_by(run_id=run_id)
+    finals = finals.where(FinalRow.evaluation_id.is_not(None)).order_by(FinalRow.number.desc())
+    found = {*session.scalars(members), last.champion_evaluation_id, session.scalar(finals)}
+    return {number for number in found if number is not None}
 
 
 def checked_individual(summary: Row, individual: int | None) -> int:
@@ -124,6 +142,7 @@ def living(
         else MemberRow.individual == individual
     )
     slots = slots.where(MemberRow.run_id == run_id, chosen, EvaluationRow.fitness.is_not(None))
+    slots = slots.order_by(MemberRow.generation, MemberRow.slot)
     found = {slot.individual: slot.evaluation_id for slot in session.execute(slots)}
     trained = {final.individual: result.id for final, result in finished_finals(session, run_id)}
     return {number: trained.get(number, result) for number, result in found.items()}

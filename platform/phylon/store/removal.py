@@ -33,7 +33,7 @@ USES = union_all(
 def check(session: Session, runs: Sequence[RunRow]) -> None:
     """Raises InputError if a run that stays needs one of these."""
     names = {run.id: run.name for run in runs}
-    heirs = select(AncestorRow.source_run_id, RunRow.name).join(RunRow).distinct()
+    heirs = select(AncestorRow.source_run_id, RunRow.name).join(RunRow)
     for source, heir in session.execute(heirs.where(RunRow.id.not_in(names)).order_by(RunRow.id)):
         if source in names:
             raise InputError(

@@ -1,42 +1,88 @@
 """Bringing a database to this version's schema, by Alembic alone."""
 
-import sqlite3
+import logging
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import text
+from sqlalchemy.orm import Session
 
-from phylon.errors import InputError
+from phylon.errors import InputError, Trouble
 from phylon.store.database import Database
+from phylon.store.sqlite import Sqlite
+
+log = logging.getLogger("phylon")
+
+SCRIPTS = "phylon_migrations:."
+# In the terms of the first schema, which every later one keeps.
+RUNNING = text("SELECT uid, name FROM core_runs WHERE status = 'running'")
 
 
-def upgrade(database: Database) -> str:
+def revision(database: Database) -> str | None:
+    """None if it has no tables yet."""
+    if not database.exists():
+        return None
+    try:
+        with database.read() as session:
+            return _revision(session)
+    except Trouble as trouble:
+        raise InputError(str(trouble)) from None
+
+
+def upgrade(database: Database, is_asked: bool = False) -> str:
     """Create or migrate the database, in one transaction. Returns the schema's revision."""
     config = Config()
-    config.set_main_option("script_location", "phylon_migrations:.")
+    config.set_main_option("script_location", SCRIPTS)
     scripts = ScriptDirectory.from_config(config)
-    head = str(scripts.get_current_head())
-    try:
-        found = _revision(database) if database.file.exists() else None
-        if found is None:
+    head, found = str(scripts.get_current_head()), revision(database)
+    if found == head:
+        return head
+    if found is None:
+        try:
             database.create()
-    except (OSError, sqlite3.Error, DBAPIError) as error:
-        reason = getattr(error, "orig", error)
-        raise InputError(f"Cannot open the database {database.file}: {reason}.") from None
-    if found and found not in {script.revision for script in scripts.walk_revisions()}:
+        except OSError as error:
+            raise InputError(f"Cannot make the database {database.name}: {error}.") from None
+    elif found not in {script.revision for script in scripts.walk_revisions()}:
+        raise _unknown(database, found, head)
+    elif not (is_asked or isinstance(database, Sqlite)):
         raise InputError(
-            f"{database.file} has schema {found}, and this Phylon knows only up to {head}. "
-            "Upgrade Phylon to open it."
+            f"{database.name} has schema {found}, and this Phylon needs {head}. Back it up with "
+            "pg_dump, and run `phylon db upgrade`. After that, older versions cannot open it."
         )
-    if found != head:
-        with database.write() as session:
-            config.attributes["connection"] = session.connection()
-            command.upgrade(config, "head")
+    with database.write() as session:
+        found = _revision(session)  # another process may have been first
+        if found not in (None, head):
+            _refuse_if_busy(database, session, f"from schema {found} to {head}")
+            if copy := database.back_up(str(found)):
+                log.info("Upgrading the database to schema %s. Its backup is %s.", head, copy)
+        config.attributes["connection"] = session.connection()
+        command.upgrade(config, "head")
     return head
 
 
-def _revision(database: Database) -> str | None:
-    with database.read() as session:
-        return MigrationContext.configure(session.connection()).get_current_revision()
+def _revision(session: Session) -> str | None:
+    return MigrationContext.configure(session.connection()).get_current_revision()
+
+
+def _unknown(database: Database, found: str, head: str) -> InputError:
+    if not (found.isdigit() and len(found) == len(head)):
+        return InputError(
+            f"{database.name} holds the tables of another program, at its revision {found}. "
+            "Give Phylon a database or a schema of its own."
+        )
+    return InputError(
+        f"{database.name} has schema {found}, and this Phylon knows only up to {head}. "
+        "Upgrade Phylon to open it."
+    )
+
+
+def _refuse_if_busy(database: Database, session: Session, step: str) -> None:
+    for uid, name in session.execute(RUNNING).all():
+        with database.lock(uid) as was_free:
+            if not was_free:
+                raise InputError(
+                    f"{database.name} must be upgraded {step}, and an older Phylon is running "
+                    f"{name!r} in it. Stop that run or let it end; it resumes after the upgrade."
+                )

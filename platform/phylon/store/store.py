@@ -1,46 +1,57 @@
 """A workspace's database and files, and the runs in them."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import logging
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Dataset
-from phylon.errors import InputError, unknown
+from phylon.errors import Displaced, InputError, Trouble, unknown
 from phylon.names import composed
-from phylon.store import schema, weights
-from phylon.store.database import Database, database_file, workspace_folder
-from phylon.store.files import Artifacts, Snapshots, try_lock
+from phylon.store import queries, schema, weights
+from phylon.store.artifacts import Artifacts
+from phylon.store.files import Files, write_whole
 from phylon.store.journal import Journal
-from phylon.store.models import AncestorRow, DatasetRow, RunRow, SweepRow
-from phylon.store.places import relocated
+from phylon.store.locating import database_of, files_of, workspace_folder
+from phylon.store.models import AncestorRow, DatasetRow, IdentityRow, RunRow, SweepRow
+from phylon.store.places import data_copies, relocated
+
+log = logging.getLogger("phylon")
 
 # Another command may hold a free run's lock for a moment, to see that it is free.
 LOCK_SECONDS = 2
 
 
 class Store:
-    def __init__(self, folder: Path, *, create: bool) -> None:
-        self.folder = folder
-        self.database = Database(database_file(folder))
-        self.artifacts = Artifacts(folder / "artifacts")
-        if not create and not self.database.file.exists():
+    def __init__(self, folder: Path, *, create: bool, upgrade: bool = False) -> None:
+        self.folder, self.database = folder, database_of(folder)
+        if not create and not self.database.exists():
             raise InputError(
-                f"There is no workspace at {folder}. Start one with `phylon evolve DATA`, or name "
-                "another with --workspace or PHYLON_WORKSPACE."
+                f"There is no workspace at {folder}. Start one with `phylon evolve DATA`, "
+                "or name another with --workspace, PHYLON_WORKSPACE or PHYLON_DATABASE_URL."
             )
-        self.revision = schema.upgrade(self.database)
+        self.revision = schema.upgrade(self.database, upgrade)
 
-    def lock(self, uid: str, seconds: float = 0) -> AbstractContextManager[bool]:
-        # Locks lie beside the database, so that all who share it see them.
-        return try_lock(self.database.file.parent / "locks" / uid, seconds)
+    @cached_property
+    def files(self) -> Files:
+        with self.database.read() as session:
+            uid = session.scalars(select(IdentityRow.uid)).one()
+        return files_of(self.folder, self.database, uid)
 
-    def snapshots(self, run: RunRow) -> Snapshots:
-        return Snapshots(self.folder / "snapshots" / run.uid)
+    @property
+    def artifacts(self) -> Artifacts:
+        return Artifacts(self.files)
+
+    def lock(self, name: str, seconds: float = 0) -> AbstractContextManager[bool]:
+        return self.database.lock(name, seconds)
 
     def plot(self, run: RunRow) -> Path:
         return self.folder / "reports" / f"{run.name}.png"
@@ -50,8 +61,51 @@ class Store:
         """What a command needs in order to find this workspace."""
         return [] if self.folder == workspace_folder() else ["--workspace", str(self.folder)]
 
-    def journal(self, run: RunRow) -> Journal:
-        return Journal(self.database, run.id, run.name)
+    def take(self, run: RunRow) -> Journal:
+        """Become the run's coordinator, in place of any other. The caller holds its lock."""
+        journal = Journal(self.database, run.id, run.name, uuid4().hex)
+        if run.owner and run.files != self._files_place:
+            log.warning(
+                "This run has kept its files in %s, and from here on they go to %s. If that is not "
+                "meant, stop it and set PHYLON_ARTIFACTS_URL as it was.",
+                run.files or run.home,
+                self.files.place,
+            )
+        self._update(run, owner=journal.token, files=self._files_place)
+        return journal
+
+    def set_mlflow_run(self, run: RunRow, mlflow_run_id: str) -> None:
+        self._update(run, mlflow_run_id=mlflow_run_id)
+
+    def model(self, run: RunRow, artifact: str) -> bytes:
+        if run.files == self._files_place:
+            advice = f"`phylon resume {shlex.quote(run.name)}` trains it again."
+        else:
+            advice = (
+                f"Run {run.name!r} kept its files in {run.files or run.home}. Set "
+                "PHYLON_ARTIFACTS_URL as it was for that run, or copy the file from there."
+            )
+        return self.artifacts.read(artifact, advice)
+
+    def lost_model_epochs(self, run: RunRow) -> float | None:
+        """The epochs of the run's model, if its file is missing or damaged."""
+        with self.database.read() as session:
+            finals = queries.finished_finals(session, run.id)
+        if not finals or run.files != self._files_place:
+            return None
+        final, result = finals[-1]
+        return final.epochs if self.artifacts.whole(str(result.artifact)) is None else None
+
+    def share_data(self, inputs: Mapping[str, Any]) -> None:
+        """Data from Python was copied into this folder. Other machines need it among the files."""
+        for name, path in data_copies(inputs, self.folder).items():
+            if not self.files.exists(name):
+                self.files.write(name, path.read_bytes())
+
+    def fetch_data(self, inputs: Mapping[str, Any]) -> None:
+        for name, path in data_copies(inputs, self.folder).items():
+            if not path.exists() and (content := self.files.read(name)):
+                write_whole(path, content)
 
     def add_run(
         self, run: RunRow, dataset: Dataset, stem: str, ancestors: Sequence[AncestorRow] = ()
@@ -59,8 +113,13 @@ class Store:
         """A run without a name is given the first free one of `stem-1`, `stem-2` and so on."""
         run.dataset, run.home = dataset.fingerprint, str(self.folder)
         run.terminals = dict(dataset.terminals)
+        run.files = self._files_place  # which also shows, before there is a run, that they open
+        self.share_data({"data": run.data, **run.settings})
         with self.database.write() as session:
             names = _names(session)
+            twins = select(RunRow.name).filter_by(trial_id=run.trial_id, seed=run.seed)
+            if run.trial_id and (twin := session.scalar(twins)):
+                raise Displaced(f"Another process has started {twin!r}.")
             if run.name in names:
                 raise InputError(
                     f"There is already a run named {run.name!r}. Choose another name, or continue "
@@ -131,8 +190,17 @@ class Store:
             with self.lock(uid) as was_free:
                 if was_free:
                     killed = update(RunRow).where(running, RunRow.uid == uid)
-                    with self.database.write() as session:
+                    # A reader may lack the right to write, or the room.
+                    with suppress(Trouble), self.database.write(is_alone=False) as session:
                         session.execute(killed.values(status="interrupted"))
+
+    @property
+    def _files_place(self) -> str | None:
+        return None if self.files.folder == self.folder else self.files.place
+
+    def _update(self, run: RunRow, **values: Any) -> None:
+        with self.database.write() as session:
+            session.execute(update(RunRow).where(RunRow.id == run.id).values(values))
 
 
 def _names(session: Session) -> set[str]:

@@ -43,6 +43,10 @@ class Ledger:
     def lock(self, part: object, seconds: float = -1) -> AbstractContextManager[bool]:
         return self.store.lock(f"{self.uid}-{part}", seconds)
 
+    def claim(self, trial: int, seed: int) -> AbstractContextManager[bool]:
+        """Whoever has this runs that seed of that trial, and scores it."""
+        return self.lock(f"{trial}-{seed}", 0)
+
     def sweep(self) -> SweepRow:
         with self.store.database.read() as session:
             return session.get_one(SweepRow, self.id)
@@ -70,7 +74,9 @@ class Ledger:
         """By the trial's number and the seed."""
         own = select(TrialRow.number, RunRow).join(RunRow).where(TrialRow.sweep_id == self.id)
         with self.store.database.read() as session:
-            return {(number, run.seed): run for number, run in session.execute(own)}
+            return {
+                (number, run.seed): run for number, run in session.execute(own.order_by(RunRow.id))
+            }
 
     def curve(self, run: RunRow, metric: str) -> dict[int, float]:
         """The score of the champion so far, by generation."""
@@ -97,8 +103,10 @@ class Ledger:
         return not any(trial.scores for trial in self.trials()) and not self.is_busy()
 
     def is_busy(self) -> bool:
-        for trial in self.trials():
-            with self.lock(trial.number, 0) as is_free:
+        seeds = self.sweep().definition["seeds"]
+        keys = {(t.number, seed) for t in self.trials() if t.status == "running" for seed in seeds}
+        for number, seed in keys | self.runs().keys():
+            with self.claim(number, seed) as is_free:
                 if not is_free:
                     return True
         return False
@@ -142,7 +150,8 @@ class Ledger:
     def end_trial(self, trial_id: int, status: str, error: str | None = None) -> None:
         ended = {"status": status, "error": error, "finished_at": now()}
         with self.store.database.write() as session:
-            session.execute(update(TrialRow).where(TrialRow.id == trial_id).values(ended))
+            running = update(TrialRow).filter_by(id=trial_id, status="running")
+            session.execute(running.values(ended))
 
     def set_mlflow_run(self, mlflow_run_id: str) -> None:
         with self.store.database.write() as session:

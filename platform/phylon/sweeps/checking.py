@@ -6,6 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 from phylon import plugins
+from phylon.engine.trainer import Ask
 from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
 from phylon.plan import Plan
@@ -18,13 +19,13 @@ log = logging.getLogger("phylon")
 
 ANEW = "Put it back, or give the sweep a new name: runs that are the same come from the cache."
 # A preset shows in the values that it gives.
-HARMLESS = ("mlflow", "snapshot_seconds", "spare_weights", "preset")
+HARMLESS = ("mlflow", "snapshot_seconds", "hang_seconds", "spare_weights", "preset")
 
 
-def checked(space: Space) -> SweepRow:
+def checked(space: Space, ask: Ask) -> SweepRow:
     """Every point's settings are checked, and the data is read once for each way to read it."""
     datasets, objectives, held_out = {}, [], set()
-    for way, plan in _plans(space):
+    for way, plan in _plans(space, ask):
         if plan.strategy.command != "evolve":
             raise InputError(f"{plan.settings.strategy} is no search, so it cannot be swept.")
         datasets[way] = plan.trainer.dataset.fingerprint
@@ -86,9 +87,10 @@ def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, A
     _refuse_other_data(then, now.datasets)
 
 
-def check_data(sweep: SweepRow, space: Space) -> None:
+def check_data(sweep: SweepRow, space: Space, ask: Ask) -> None:
     """Raises InputError if the data is gone, or is not what the sweep began with."""
-    _refuse_other_data(sweep, {way: p.trainer.dataset.fingerprint for way, p in _plans(space)})
+    found = {way: plan.trainer.dataset.fingerprint for way, plan in _plans(space, ask)}
+    _refuse_other_data(sweep, found)
 
 
 def _refuse_other_data(sweep: SweepRow, datasets: Mapping[str, str]) -> None:
@@ -98,7 +100,7 @@ def _refuse_other_data(sweep: SweepRow, datasets: Mapping[str, str]) -> None:
         )
 
 
-def _plans(space: Space) -> Iterator[tuple[str, Plan]]:
+def _plans(space: Space, ask: Ask) -> Iterator[tuple[str, Plan]]:
     """One for each strategy, and each way to read the data."""
     reading = ("valid", "test", "fitness", *plugins.trainer_named(space.trainer).reading_settings)
     cases = {}
@@ -106,7 +108,7 @@ def _plans(space: Space) -> Iterator[tuple[str, Plan]]:
         way = digest({name: value for name, value in point.params.items() if name in reading})
         cases[way, point.params.get("strategy")] = space.settings(point.params)
     for (way, _), settings in cases.items():
-        yield way, Plan.make(space.trainer, space.definition.data, settings)
+        yield way, Plan.make(space.trainer, space.definition.data, settings, ask=ask)
 
 
 def _warn_of_slips(space: Space) -> None:

@@ -10,12 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
-from sqlalchemy import URL
+from phylon.errors import PhylonError
+from phylon.passwords import hidden
+from phylon.store.sqlite import Sqlite
+from phylon.store.store import Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
+
+log = logging.getLogger("phylon")
 
 EXPERIMENT, UID = "phylon", "phylon.uid"
 
@@ -42,35 +46,63 @@ DEFAULTS = {
 }
 
 
-def tracking_uri(workspace: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(workspace / "mlflow.db")
+def tracking_uri(store: Store) -> str:
+    """It may hold a password. The workspace's own store is made if it is missing."""
+    if uri := os.environ.get("MLFLOW_TRACKING_URI", "").strip():
+        return uri
+    load_mlflow()
+    with store.lock("mlflow", -1):
+        return str(store.database.mirror("mlflow", create_tables))
 
 
 def is_server(uri: str) -> bool:
     return uri.startswith(("http://", "https://", "databricks"))
 
 
-def connect(workspace: Path) -> tuple["MlflowClient", str]:
-    """A client, and the id of the experiment that holds the runs."""
+def load_mlflow() -> None:
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+
+    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    for handler in logging.getLogger("mlflow").handlers:
+        handler.addFilter(_without_passwords)
+
+
+def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
+    """A client, and the id of the experiment that holds the runs.
+
+    A deleted experiment keeps its name and takes nothing. With `restores` it is brought back.
+    """
+    load_mlflow()
     from mlflow import MlflowClient
     from mlflow.tracking._tracking_service import utils
 
     # MLflow remembers each run's folder by its id, which a copied workspace shares.
     getattr(utils, "_artifact_repos_cache", {}).clear()
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
-    uri = tracking_uri(workspace)
-    with FileLock(workspace / "locks" / "mlflow"):
-        if not os.environ.get("MLFLOW_TRACKING_URI"):
-            _create_store(workspace / "mlflow.db")
-            follow_move(workspace)
-        client = MlflowClient(uri)
-        if experiment := client.get_experiment_by_name(EXPERIMENT):
-            return client, experiment.experiment_id
-        artifacts = None if is_server(uri) else (workspace / "mlflow").as_uri()
-        tags = {"mlflow.experimentKind": "custom_model_development"}
-        return client, client.create_experiment(EXPERIMENT, artifacts, tags)
+    uri = tracking_uri(store)
+    client = MlflowClient(uri)
+    if not (experiment := client.get_experiment_by_name(EXPERIMENT)):
+        with store.lock("mlflow", -1):
+            if not (experiment := client.get_experiment_by_name(EXPERIMENT)):
+                artifacts = None if is_server(uri) else artifact_root(store)
+                tags = {"mlflow.experimentKind": "custom_model_development"}
+                return client, client.create_experiment(EXPERIMENT, artifacts, tags)
+    follow_move(store.folder)
+    if experiment.lifecycle_stage != "active":
+        if not restores:
+            raise PhylonError(f"its experiment {EXPERIMENT!r} is deleted")
+        client.restore_experiment(experiment.experiment_id)
+        log.info("MLflow's experiment %r was deleted, and is now restored.", EXPERIMENT)
+    return client, experiment.experiment_id
+
+
+def artifact_root(store: Store) -> str:
+    """A store that a team shares has its files where the team has, if MLflow can reach them."""
+    is_shared = not isinstance(store.database, Sqlite) and os.environ.get("PHYLON_ARTIFACTS_URL")
+    if is_shared and store.files.url.startswith(("file:", "s3:", "gs:")):
+        return f"{store.files.url}/mlflow"
+    return (store.folder / "mlflow").as_uri()
 
 
 def follow_move(workspace: Path) -> None:
@@ -124,23 +156,13 @@ def millis(time: datetime) -> int:
     return round(time.replace(tzinfo=UTC).timestamp() * 1000)
 
 
-def _create_store(file: Path) -> None:
-    """A kill while MLflow makes its tables would leave them unusable, so it makes them aside."""
-    if file.exists():
-        return
+def create_tables(uri: str) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    for leftover in file.parent.glob("mlflow.partial*"):
-        leftover.unlink()
-    # The name is new each time because MLflow keeps one engine for each URI.
-    partial = file.with_name(f"mlflow.partial-{os.urandom(4).hex()}")
-    store = SqlAlchemyStore(sqlite_uri(partial), (file.parent / "mlflow").as_uri())
-    # Without WAL, the UI's reading would hold up a run's writing.
-    with store.engine.connect() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-    store.engine.dispose()
-    partial.replace(file)
+    # The place is only that of MLflow's default experiment, which stays empty.
+    SqlAlchemyStore(uri, "mlflow-artifacts:/").engine.dispose()
 
 
-def sqlite_uri(file: Path) -> str:
-    return URL.create("sqlite", database=str(file)).render_as_string()
+def _without_passwords(record: logging.LogRecord) -> bool:
+    record.msg, record.args = hidden(record.getMessage()), ()
+    return True

@@ -4,7 +4,9 @@ The MLflow run is found by a tag, and more tags say how much of it is there.
 """
 
 import logging
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -15,11 +17,19 @@ from phylon.engine.run_settings import Budget
 from phylon.errors import first_line
 from phylon.reports import run_report, tendency
 from phylon.store import queries
-from phylon.store.checkpoints import last_generation
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
+from phylon.store.queries import last_generation
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
-from phylon.tracking.client import Point, as_text, connect, find_or_create, log_points, millis
+from phylon.tracking.client import (
+    Point,
+    as_text,
+    connect,
+    find_or_create,
+    load_mlflow,
+    log_points,
+    millis,
+)
 from phylon.tracking.sweep_mirror import parent_run
 
 if TYPE_CHECKING:
@@ -31,52 +41,79 @@ log = logging.getLogger("phylon")
 GENERATIONS, FINALS, REPORT = "phylon.generations", "phylon.finals", "phylon.report"
 STATUS = {"running": "RUNNING", "interrupted": "KILLED", "finished": "FINISHED", "failed": "FAILED"}
 
-SYNC_SECONDS = 2.0
+SYNC_SECONDS = 5.0
 RETRY_SECONDS = 120.0
+CLOSE_SECONDS = 10.0
+# A report reads every individual, so past this many it is made only when it is asked for.
+MOST_REPORTED = 100_000
+
+# Saving a model and drawing are not safe in several threads, and a sweep may have many.
+_one_at_a_time = threading.RLock()
 
 
 class Mirror:
-    """Only the holder of the run's lock may use it."""
+    """Only the holder of the run's lock may use it. `restores` is as for `connect`."""
 
-    def __init__(self, store: Store, run: RunRow, is_on: bool = True) -> None:
-        self._store, self._name, self._is_on = store, run.name, is_on
+    def __init__(
+        self, store: Store, run: RunRow, is_on: bool = True, restores: bool = False
+    ) -> None:
+        self._store, self._name, self._is_on, self._restores = store, run.name, is_on, restores
         self._connection: tuple[MlflowClient, str] | None = None
         self._generations: int | None = None
+        self._behind: threading.Thread | None = None
         self._not_before = 0.0
         self._warned = False
 
     def keep_up(self, generations: int) -> None:
-        """Sync if there is a new generation, but seldom enough not to slow a fast search."""
+        """Copy new generations in the background, where a slow server holds no job up."""
+
+        def copy() -> None:
+            if self._attempt(self._copy_settings, self._copy_generations, self._copy_status):
+                self._generations, self._not_before = generations, monotonic() + SYNC_SECONDS
+
         is_due = generations != self._generations and monotonic() >= self._not_before
-        if is_due and self.sync():
-            self._generations, self._not_before = generations, monotonic() + SYNC_SECONDS
+        if self._is_on and is_due and self._has_ended(0):
+            with suppress(Exception):  # the copy will say what is wrong
+                load_mlflow()  # here, since two threads that import at once can see half a module
+            self._behind = threading.Thread(target=copy, daemon=True)
+            self._behind.start()
 
-    def sync(self) -> bool:
-        """Bring all of the run up to date. Returns whether that worked."""
-        return not self._is_on or self._attempt(
-            self._copy_settings,
-            self._copy_generations,
-            self._copy_finals,
-            self._copy_report,
-            self._copy_status,
-        )
+    def sync(self) -> None:
+        """Bring all of the run up to date."""
+        if self._is_on and self._has_ended(None):
+            self._attempt(
+                self._copy_settings,
+                self._copy_generations,
+                self._copy_finals,
+                self._copy_report,
+                self._copy_status,
+            )
 
-    def sync_status(self) -> None:
-        """For the way out of a run, where it is not worth starting MLflow."""
-        if self._connection:
+    def close(self) -> None:
+        """For the way out of a run, where it is not worth starting MLflow or waiting long."""
+        if self._has_ended(CLOSE_SECONDS) and self._connection:
             self._attempt(self._copy_status)
+
+    def _has_ended(self, seconds: float | None) -> bool:
+        if self._behind:
+            self._behind.join(seconds)
+        return not (self._behind and self._behind.is_alive())
 
     def _attempt(self, *copies: Callable[["MlflowClient", "Run", RunRow], None]) -> bool:
         try:
-            self._connection = self._connection or connect(self._store.folder)
-            client, experiment = self._connection
-            run = self._store.run(self._name)
-            mirrored = self._find_or_create(client, experiment, run)
-            if mirrored.info.lifecycle_stage == "active":
+            with _one_at_a_time:
+                self._connection = self._connection or connect(self._store, self._restores)
+                self._restores = False  # what is deleted from here on was meant to be
+                client, experiment = self._connection
+                run = self._store.run(self._name)
+                mirrored = self._find_or_create(client, experiment, run)
+                if mirrored.info.lifecycle_stage != "active":
+                    connect(self._store)  # which raises if it went with its whole experiment
+                    return True
                 for copy in copies:
                     copy(client, mirrored, run)
         except Exception as error:
-            self._not_before = monotonic() + RETRY_SECONDS
+            self._connection, self._not_before = None, monotonic() + RETRY_SECONDS
             if not self._warned:
                 log.warning(
                     "MLflow is behind on %s: %s. The run is safe in SQL, and `phylon resume` or "
@@ -99,7 +136,7 @@ class Mirror:
 
         mirrored = find_or_create(client, experiment, run.uid, run.name, run.started_at, nesting)
         if run.mlflow_run_id != mirrored.info.run_id:
-            self._store.journal(run).set_mlflow_run(mirrored.info.run_id)
+            self._store.set_mlflow_run(run, mirrored.info.run_id)
         return mirrored
 
     def _copy_settings(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
@@ -157,7 +194,7 @@ class Mirror:
             return
         run_id = mirrored.info.run_id
         log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
-        artifact = self._store.artifacts.read(str(finals[-1][1].artifact))
+        artifact = self._store.model(run, str(finals[-1][1].artifact))
         with TemporaryDirectory() as folder:
             model = plugins.trainer_named(run.trainer).load_model(artifact)
             model.save_for_mlflow(Path(folder) / "model")
@@ -169,6 +206,8 @@ class Mirror:
         with self._store.database.read() as session:
             is_over, last = queries.is_over(session, run), last_generation(session, run.id)
             if last is None or (run.status == "running" and not is_over):
+                return
+            if last.individuals > MOST_REPORTED:
                 return
             finals = len(queries.finished_finals(session, run.id))
             stage = f"{last.number + 1} {finals} {'finished' if is_over else run.status}"

@@ -1,15 +1,13 @@
-"""Copies a sweep from SQL to an Optuna study in `optuna.db`, for optuna-dashboard and scripts.
+"""Copies a sweep from SQL to an Optuna study beside it, for optuna-dashboard and scripts.
 
 Optuna lets nobody change a finished trial or add to a list of choices. When a sweep's file does
 that, the study is made again.
 """
 
 import logging
-import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 import optuna
 from optuna.storages import RDBStorage
@@ -20,7 +18,6 @@ from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
 from phylon.sweeps import studies
 from phylon.sweeps.space import Space
-from phylon.tracking.client import sqlite_uri
 
 log = logging.getLogger("phylon")
 
@@ -33,17 +30,14 @@ class StudyMirror:
         store = self._ledger.store
         try:
             with store.lock("optuna", -1):
-                storage = _open(store.folder / "optuna.db")
-                try:
+                url = str(store.database.mirror("optuna", _create_tables))
+                with _opened(url) as storage:
                     self._copy(storage, space)
-                finally:
-                    storage.remove_session()
-                    storage.engine.dispose()
         except Exception as error:
             if not self._warned:
                 log.warning(
-                    "optuna.db is behind: %s. The sweep is safe in SQL. Delete that file, and "
-                    "`phylon sweep` builds it again.",
+                    "Optuna's study is behind: %s. The sweep is safe in SQL. If that lasts, delete "
+                    "optuna.db or the schema optuna, and `phylon sweep` builds it again.",
                     first_line(error),
                 )
             self._warned = True
@@ -100,11 +94,11 @@ class StudyMirror:
 
 
 def delete(store: Store, names: Sequence[str]) -> None:
-    file = store.folder / "optuna.db"
     with store.lock("optuna", -1):
-        for name in names if file.exists() else ():
-            with suppress(KeyError):  # it was never mirrored
-                optuna.delete_study(study_name=name, storage=sqlite_uri(file))
+        if url := store.database.mirror("optuna"):
+            with _opened(url) as storage:
+                for name in set(names) & set(optuna.get_all_study_names(storage)):
+                    optuna.delete_study(study_name=name, storage=storage)
 
 
 def _can_follow(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> bool:
@@ -115,19 +109,19 @@ def _can_follow(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> 
     )
 
 
-def _open(file: Path) -> RDBStorage:
-    """A kill while Optuna makes its tables would leave them unusable, so it makes them aside."""
-    if not file.exists():
-        for leftover in [*file.parent.glob("optuna.partial*"), *file.parent.glob("optuna.db-*")]:
-            leftover.unlink()
-        partial = file.with_name(f"optuna.partial-{os.urandom(4).hex()}")
-        storage = RDBStorage(sqlite_uri(partial))
+@contextmanager
+def _opened(url: str) -> Iterator[RDBStorage]:
+    storage = RDBStorage(url)
+    try:
+        yield storage
+    finally:
         storage.remove_session()
-        with storage.engine.connect() as connection:  # so that a reader holds no writer up
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         storage.engine.dispose()
-        partial.replace(file)
-    return RDBStorage(sqlite_uri(file))
+
+
+def _create_tables(url: str) -> None:
+    with _opened(url):
+        pass
 
 
 def _local(time: datetime) -> datetime:

@@ -39,7 +39,7 @@ class SweepMirror:
         if not self._is_on or (self._failed and not is_over):
             return
         try:
-            client, experiment = connect(self._ledger.store.folder)
+            client, experiment = connect(self._ledger.store)
             parent = parent_run(client, experiment, self._ledger)
             if parent.info.lifecycle_stage == "active":
                 with self._ledger.lock("mlflow"):

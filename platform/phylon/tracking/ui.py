@@ -2,21 +2,21 @@
 
 import logging
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 import psutil
 
-from phylon.errors import InputError, PhylonError
+from phylon.errors import InputError, PhylonError, first_line
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
-from phylon.tracking.client import connect, is_server, tracking_uri
+from phylon.tracking.client import artifact_root, connect, is_server, tracking_uri
 from phylon.tracking.mirror import Mirror
 from phylon.tracking.sweep_mirror import SweepMirror
 
@@ -27,16 +27,15 @@ START_SECONDS = 120
 
 
 def serve(store: Store, host: str, port: int | None) -> None:
-    uri = tracking_uri(store.folder)
-    port = None if is_server(uri) else _free_port(host, port)
-    experiment = catch_up(store)
+    port = None if is_server(os.environ.get("MLFLOW_TRACKING_URI", "")) else _free_port(host, port)
+    experiment, uri = catch_up(store), tracking_uri(store)
     # Without the query, MLflow opens its page for language models, which shows no runs.
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if port is None:
-        print(uri.rstrip("/") + page, flush=True)
+        print(re.sub(r"://.*@", "://", uri).rstrip("/") + page, flush=True)
         return
     with TemporaryFile("w+") as output:
-        server = _start(store.folder, uri, host, port, output)
+        server = _start(artifact_root(store), uri, host, port, output)
         try:
             if _comes_up(server, host, port):
                 print(f"http://{f'[{host}]' if ':' in host else host}:{port}{page}", flush=True)
@@ -52,9 +51,9 @@ def catch_up(store: Store) -> str:
     """Mirror the sweeps, and each run that no coordinator has. Returns the experiment's id."""
     store.mark_killed_runs()
     try:
-        _, experiment = connect(store.folder)
+        _, experiment = connect(store, restores=True)
     except Exception as error:
-        raise PhylonError(f"MLflow's store cannot be opened: {error}") from error
+        raise PhylonError(f"MLflow's store cannot be opened: {first_line(error)}.") from None
     for run in store.runs():
         with store.lock(run.uid) as was_free:
             if was_free:
@@ -76,11 +75,11 @@ def _free_port(host: str, asked: int | None) -> int:
     raise InputError(f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port.")
 
 
-def _start(folder: Path, uri: str, host: str, port: int, output: IO[str]) -> psutil.Popen:
+def _start(root: str, uri: str, host: str, port: int, output: IO[str]) -> psutil.Popen:
     # One worker and no job runners take 2 processes, where the default takes 16.
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", host, "--port", str(port), "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (folder / "mlflow").as_uri()]
+    command += ["--default-artifact-root", root]
     environment = os.environ | {
         "MLFLOW_BACKEND_STORE_URI": uri,  # it may hold a password, and arguments are public
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

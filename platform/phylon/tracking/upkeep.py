@@ -20,8 +20,9 @@ def forget(store: Store, mlflow_run_ids: Sequence[str], studies: Sequence[str]) 
             study_mirror.delete(store, studies)
         for run_id in mlflow_run_ids:
             shutil.rmtree(store.folder / "mlflow" / run_id, ignore_errors=True)
+            store.files.remove(f"mlflow/{run_id}")
         if mlflow_run_ids:
-            client, _ = connect(store.folder)
+            client, _ = connect(store)
             for run_id in mlflow_run_ids:
                 client.delete_run(run_id)
     except Exception as error:

@@ -37,9 +37,12 @@ def test_an_entry_whose_artifact_is_gone_or_damaged_is_a_miss(workspace, damage)
     assert artifact.read_bytes() == content
 
 
-@pytest.mark.parametrize(("fault", "failure"), [("die", "crashed"), ("memory", "out_of_memory")])
+@pytest.mark.parametrize(
+    ("fault", "failure"), [("die", "crashed"), ("hang", "hung"), ("memory", "out_of_memory")]
+)
 def test_a_job_that_dies_is_retried_alone_and_fails_at_the_third_time(workspace, fault, failure):
-    run = evolve(workspace, fault=fault, job_seconds=0.02, final_epochs=0)
+    options = {"fault": fault, "job_seconds": 0.02, "final_epochs": 0, "hang_seconds": 0.6}
+    run = evolve(workspace, **options)
     assert run.summary()["status"] == "finished"
     rows = query(workspace, "SELECT key, genome, failure FROM evaluations")
     starts = Counter(entry["key"] for entry in toy.ledger("start"))
@@ -52,8 +55,35 @@ def test_a_job_that_dies_is_retried_alone_and_fails_at_the_third_time(workspace,
     assert [entry["key"] for entry in retries] == [key for key in failed for _ in range(2)]
     assert retries[0]["at"] > max(e["at"] for e in toy.ledger("end") if e["key"] not in failed)
     # Such a failure may be the machine's, so the next run does not take its word for it.
-    again = evolve(workspace, fault=fault, job_seconds=0.02, final_epochs=0)
+    again = evolve(workspace, **options)
     assert paid(workspace, again) == len(failed)
+
+
+def test_a_long_job_that_reports_its_steps_has_not_hung(workspace):
+    run = evolve(workspace, hang_seconds=0.8, final_epochs=40, epoch_seconds=0.05)
+    assert (run.summary()["status"], len(toy.ledger("epoch"))) == ("finished", 40)
+
+
+@pytest.mark.parametrize("strategy", ["sdag", "aging", "random"])
+@pytest.mark.parametrize(
+    "failing", [[0], range(6), range(6, 12)], ids=["first", "first generation", "later generation"]
+)
+def test_candidates_that_are_nan_rank_last_and_the_search_goes_on(
+    either, monkeypatch, strategy, failing
+):
+    calls = iter(range(1000))
+    monkeypatch.setattr(toy, "is_faulty", lambda genome, share: next(calls) in failing)
+    options = {"population": 6, "generations": 5, "fault": "nan", "mlflow": False}
+    options |= {"children_per_generation": 6} if strategy == "aging" else {}
+    summary = evolve(either, "toy", strategy=strategy, **options).summary()
+
+    assert (summary["status"], count(either, "population")) == ("finished", 30)
+    assert count(either, "evaluations WHERE failure = 'diverged' AND fitness IS NULL") == len(
+        failing
+    )
+    assert query(either, "SELECT max(fitness) FROM population") == [
+        (summary["champion"]["fitness"],)
+    ]
 
 
 def test_a_job_whose_worker_died_once_leaves_no_trace(workspace):

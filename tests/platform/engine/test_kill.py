@@ -2,9 +2,7 @@
 
 import json
 import signal
-import sqlite3
 import time
-from contextlib import closing
 from random import Random
 
 import pytest
@@ -12,7 +10,19 @@ import safetensors.numpy
 
 import phylon
 import toy
-from helpers import TINY, complete, count, history, kill, query, set_flags, start, wait_until
+from helpers import (
+    SERVED,
+    TINY,
+    complete,
+    count,
+    history,
+    kill,
+    query,
+    set_flags,
+    start,
+    wait_until,
+)
+from phylon.store.artifacts import CHECK_BYTES
 
 POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 25
 FINAL_STEPS = FINAL_EPOCHS * (1295 // 32)
@@ -37,7 +47,7 @@ SLOW_TOY = [
 
 def evaluations(workspace):
     return query(
-        workspace, "SELECT key, fitness, finished_at FROM evaluations ORDER BY finished_at"
+        workspace, "SELECT key, fitness, finished_at FROM evaluations ORDER BY finished_at, key"
     )
 
 
@@ -45,25 +55,48 @@ def final_step(workspace):
     """The step that the final training's snapshot has reached."""
     if not count(workspace, "runs WHERE stop_reason IS NOT NULL"):
         return 0
-    for path in (workspace / "snapshots").glob("*/" + "[0-9a-f]" * 32):
-        return json.loads(safetensors.numpy.load(path.read_bytes())["progress"].tobytes())[0]
+    for path in workspace.glob("**/snapshots/*/" + "[0-9a-f]" * 32):
+        saved = safetensors.numpy.load(path.read_bytes()[:-CHECK_BYTES])
+        return json.loads(saved["progress"].tobytes())[0]
     return 0
 
 
 def mlflow_record(workspace):
-    with closing(sqlite3.connect(workspace / "mlflow.db")) as db:
-        return {
-            "runs": db.execute("SELECT name, status FROM runs").fetchall(),
-            "points": db.execute("SELECT key, step, value FROM metrics ORDER BY 1, 2").fetchall(),
-            "params": db.execute("SELECT key, value FROM params ORDER BY 1").fetchall(),
-            "files": sorted(path.name for path in (workspace / "mlflow").rglob("*.*")),
-        }
+    def rows(sql):
+        return sorted(query(workspace, sql, tool="mlflow"))
+
+    return {
+        "runs": rows("SELECT name, status FROM runs"),
+        "points": rows("SELECT key, step, value FROM metrics"),
+        "params": rows("SELECT key, value FROM params"),
+        "files": sorted(path.name for path in (workspace / "mlflow").rglob("*.*")),
+    }
 
 
-def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(tmp_path, workspace):
-    unbroken, broken, rng = workspace, tmp_path / "broken", Random(2026)
-    complete(unbroken, *EVOLVE, "--workers", 1)
-    jobs = count(unbroken, "evaluations")
+def mlflow_stores(workspace):
+    """`mlflow` once it is whole, and a longer name while it is being made."""
+    if workspace in SERVED:
+        names = query(workspace, "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'mlflow%'")
+        return {name for (name,) in names}
+    return {path.name.removesuffix(".db") for path in workspace.glob("mlflow.*")}
+
+
+def is_begun(workspace):
+    if workspace in SERVED:
+        return count(workspace, "pg_locks WHERE locktype = 'advisory'")
+    return (workspace / "phylon.db").exists()
+
+
+@pytest.fixture(scope="module")
+def unbroken(new_workspace):
+    folder = new_workspace()
+    complete(folder, *EVOLVE, "--workers", 1)
+    return folder
+
+
+@pytest.mark.xdist_group("kills")
+def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, either):
+    broken, rng, jobs = either, Random(2026), count(unbroken, "evaluations")
     assert count(unbroken, "evaluations WHERE failure = 'too_large' AND error LIKE '%max_params%'")
     kept = []
 
@@ -73,22 +106,22 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(tmp_path, workspace
         time.sleep(after)
         workers = kill(process)
         if count(broken, "runs"):
-            assert phylon.Workspace(broken).runs()[0]["status"] == "interrupted"
+            wait_until(lambda: phylon.Workspace(broken).runs()[0]["status"] == "interrupted")
             assert evaluations(broken)[: len(kept)] == kept
             kept[:] = evaluations(broken)
         return workers
 
     # Start-up: as our database is being made, and then as MLflow's is, with workers starting.
-    kill_when((broken / "phylon.db").exists, *EVOLVE)
+    kill_when(lambda: is_begun(broken), *EVOLVE)
     again = ["resume"] if count(broken, "runs") else EVOLVE
-    assert kill_when(lambda: any(broken.glob("mlflow.partial*")), *again, after=rng.random() / 5)
-    assert not (broken / "mlflow.db").exists()
-    assert count(broken, "population") == 0
+    assert kill_when(lambda: mlflow_stores(broken), *again, after=rng.random() / 5)
+    assert "mlflow" not in mlflow_stores(broken)
 
     # Mid-generation: some of the next generation's jobs are stored, and the generation is not.
     def is_mid_generation(least):
         ahead = count(broken, "evaluations WHERE genome NOT IN (SELECT genome FROM population)")
-        return 0 < ahead <= 2 and count(broken, "population") >= least * POPULATION
+        is_due = count(broken, "population") >= least * POPULATION
+        return 0 < ahead <= 2 and is_due and count(broken, "evaluations") > len(kept) + 1
 
     for generation in (rng.randint(0, 1), rng.randint(2, 3)):
         assert kill_when(lambda least=generation: is_mid_generation(least), "resume") == 2
@@ -109,56 +142,57 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(tmp_path, workspace
 
     complete(broken, "resume")
     assert history(broken) == history(unbroken)
-    [model] = (broken / "artifacts").iterdir()
+    [model] = broken.glob("**/artifacts/" + "[0-9a-f]" * 64)
     assert model.read_bytes() == (unbroken / "artifacts" / model.name).read_bytes()
     # Every computed job adds a row, so a repeated one would show here.
     assert evaluations(broken) == kept
     assert len({key for key, *_ in kept}) == len(kept) == jobs
     assert mlflow_record(broken) == mlflow_record(unbroken)
     assert mlflow_record(broken)["runs"] == [("run", "FINISHED")]
-    assert not any((broken / "snapshots").iterdir())
+    assert not any(broken.glob("**/snapshots/*"))
 
 
-def test_a_kill_loses_only_the_jobs_in_flight_and_the_last_second(workspace):
-    process = start(workspace, *SLOW_TOY, "--population", 200)
-    wait_until(lambda: count(workspace, "evaluations"), process)
+def test_a_kill_loses_only_the_jobs_in_flight_and_the_last_second(either):
+    process = start(either, *SLOW_TOY, "--population", 200)
+    wait_until(lambda: count(either, "evaluations"), process)
     since = time.time()
     wait_until(lambda: sum(entry["at"] > since for entry in toy.ledger("end")) > 60, process)
     killed_at = time.time()
     assert kill(process) == 2
 
-    stored = {key for key, *_ in evaluations(workspace)}
-    assert count(workspace, "population") == 0
+    stored = {key for key, *_ in evaluations(either)}
+    assert count(either, "population") == 0
     assert {entry["key"] for entry in toy.ledger("end") if entry["at"] < killed_at - 1} <= stored
-    phylon.resume(workspace=workspace, generations=1, workers=8)
+    phylon.resume(workspace=either, generations=1, workers=8)
     started = [entry["key"] for entry in toy.ledger("start")]
     assert all(started.count(key) == 1 for key in stored)
 
 
-def test_one_coordinator_holds_a_run_and_a_killed_one_needs_no_unlocking(workspace, command):
-    process = start(workspace, *SLOW_TOY)
-    wait_until(lambda: count(workspace, "population"), process)
-    second = command("resume", "run", "--workspace", workspace)
+def test_one_coordinator_holds_a_run_and_a_killed_one_needs_no_unlocking(either, command):
+    process = start(either, *SLOW_TOY)
+    wait_until(lambda: count(either, "population"), process)
+    second = command("resume", "run", "--workspace", either)
     assert (second.exit_code, "running in another process" in second.stderr) == (2, True)
-    assert phylon.Workspace(workspace).runs()[0]["status"] == "running"
+    assert phylon.Workspace(either).runs()[0]["status"] == "running"
 
     kill(process)
-    assert phylon.Workspace(workspace).sql("SELECT status FROM runs") == [{"status": "interrupted"}]
-    assert phylon.resume(workspace=workspace, generations=1).summary()["status"] == "finished"
+    assert phylon.Workspace(either).sql("SELECT status FROM runs") == [{"status": "interrupted"}]
+    assert phylon.resume(workspace=either, generations=1).summary()["status"] == "finished"
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_exits_with_130_and_prints_the_command_that_resumes(workspace, sent):
-    process = start(workspace, *SLOW_TOY)
-    wait_until(lambda: count(workspace, "population"), process)
+def test_an_interrupt_exits_with_130_and_prints_the_command_that_resumes(either, sent):
+    process = start(either, *SLOW_TOY)
+    wait_until(lambda: count(either, "population"), process)
+    wait_until(lambda: "mlflow" in mlflow_stores(either) and mlflow_record(either)["runs"], process)
     workers = process.children()
     process.send_signal(sent)
     output, errors = process.communicate(timeout=60)
 
     assert (process.returncode, output) == (130, "")
-    assert errors.endswith(f"phylon resume run --workspace {workspace}\n")
+    assert errors.endswith(f"phylon resume run --workspace {either}\n")
     assert "Traceback" not in errors
     assert len(workers) == 2
     assert not any(worker.is_running() for worker in workers)
-    assert query(workspace, "SELECT status FROM runs") == [("interrupted",)]
-    assert mlflow_record(workspace)["runs"] == [("run", "KILLED")]
+    assert query(either, "SELECT status FROM runs") == [("interrupted",)]
+    assert mlflow_record(either)["runs"] == [("run", "KILLED")]

@@ -10,9 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import phylon
-from helpers import orders, query
+from helpers import mlflow_of, orders, query
 from phylon.reports import figures, tree
-from phylon.tracking import client
 from sweep_files import toy_sweep
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -122,7 +121,7 @@ def test_names_from_the_data_stay_text(browse, workspace):
     test = frame[90:]
     options = {"population": 3, "generations": 5, "workspace": workspace, "name": "run"}
     run = phylon.evolve(frame[:90], test=test, target=NASTY[0], **options)
-    mlflow, _ = client.connect(workspace)
+    mlflow, _ = mlflow_of(workspace)
     with browse(mlflow.download_artifacts(run.summary()["mlflow_run_id"], "report.html")) as page:
         assert page.title() == "run · Phylon"
         expect(page.locator(".facts")).to_contain_text("finished")

@@ -2,20 +2,23 @@ import json
 import re
 import signal
 import socket
+import sys
 from pathlib import Path
 from statistics import mean
 from urllib.request import ProxyHandler, build_opener
 
+import psutil
 import pytest
 from mlflow import MlflowClient
 
 import phylon
-from helpers import is_gone, query, start, wait_until
-from phylon.tracking import client
+from helpers import environment, is_gone, mlflow_of, mlflow_uri, query, start, wait_until
+from phylon.tracking import ui
+from postgres import free_port
 
 
 def mirrored(workspace):
-    mlflow, experiment = client.connect(workspace)
+    mlflow, experiment = mlflow_of(workspace)
     [run] = mlflow.search_runs([experiment])
     return mlflow, run
 
@@ -82,8 +85,68 @@ def test_a_run_deleted_in_mlflow_stays_deleted(workspace, caplog):
     mlflow, run = mirrored(workspace)
     mlflow.delete_run(run.info.run_id)
     assert phylon.resume(generations=3, workspace=workspace).summary()["generations"] == 3
-    assert MlflowClient(client.tracking_uri(workspace)).search_runs([run.info.experiment_id]) == []
+    assert MlflowClient(mlflow_uri(workspace)).search_runs([run.info.experiment_id]) == []
     assert "MLflow is behind" not in caplog.text
+
+
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_a_run_outlives_its_experiment_which_is_filled_in_later(workspace, caplog, is_purged):
+    def delete(progress):
+        if progress.generation == 1:
+            wait_until(lambda: query(workspace, "SELECT * FROM metrics", tool="mlflow"))
+            mlflow, experiment = mlflow_of(workspace)
+            mlflow.delete_experiment(experiment)
+            if is_purged:  # as `mlflow gc` does
+                mlflow._tracking_client.store._hard_delete_experiment(experiment)
+
+    run = phylon.evolve("toy", generations=4, workspace=workspace, callbacks=[delete])
+    assert run.summary()["status"] == "finished"
+    assert is_purged or "its experiment 'phylon' is deleted" in caplog.text
+
+    phylon.resume(run)
+    assert [step for step, _ in curve(workspace, "mean_age")] == [0, 1, 2, 3]
+    _, found = mirrored(workspace)
+    assert (found.info.run_id, found.info.status) == (run.summary()["mlflow_run_id"], "FINISHED")
+
+
+def test_a_server_that_freezes_and_dies_holds_no_generation_up_and_is_filled_in_once(
+    workspace, new_workspace, monkeypatch
+):
+    home, port = new_workspace(), free_port()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("phylon.tracking.mirror.SYNC_SECONDS", 0)
+
+    def serve():
+        options = ["--backend-store-uri", f"sqlite:///{home}/mlflow.db", "--workers", "1"]
+        options += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", home]
+        env = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+        servers.append(psutil.Popen([sys.executable, "-m", "mlflow", "server", *options], env=env))
+        assert ui._comes_up(servers[-1], "127.0.0.1", port)
+
+    def meddle(progress):
+        if progress.generation == 1:
+            wait_until(lambda: query(home, "SELECT * FROM metrics", tool="mlflow"))
+            for process in servers[0].children(recursive=True):
+                process.suspend()
+        if progress.generation == 19:
+            ui._stop(servers.pop())
+
+    servers = []
+    try:
+        serve()
+        options = {"generations": 20, "job_seconds": 0.002, "callbacks": [meddle]}
+        run = phylon.evolve("toy", workspace=workspace, **options)
+        assert len(query(home, "SELECT DISTINCT step FROM metrics", tool="mlflow")) < 3
+        serve()
+        phylon.resume(run)
+        assert [step for step, _ in curve(workspace, "mean_age")] == list(range(20))
+        mlflow, found = mirrored(workspace)
+        listed = {each.path for each in mlflow.list_artifacts(found.info.run_id)}
+        assert (found.info.status, "model" in listed) == ("FINISHED", True)
+    finally:
+        for server in servers:
+            ui._stop(server)
 
 
 def test_ui_rebuilds_the_mirror_serves_it_on_loopback_and_leaves_no_process(tmp_path, monkeypatch):

@@ -21,8 +21,7 @@ import torch
 from PIL import Image
 
 import phylon
-from helpers import ROOT, orders, query, wait_until
-from phylon.tracking import client
+from helpers import ROOT, mlflow_uri, orders, query, wait_until
 
 pytestmark = pytest.mark.xdist_group("exports")
 
@@ -74,7 +73,7 @@ def test_every_export_agrees_with_predict(trained, tables, without_phylon, comma
         predicted = command("predict", name, data, "--json", "--workspace", folder)
         expected.append(json.loads(predicted.stdout))
         run_id = phylon.Workspace(folder).run(name).summary()["mlflow_run_id"]
-        uri = client.tracking_uri(folder)
+        uri = mlflow_uri(folder)
         cases.append({"folder": name, "data": str(data), "run_id": run_id, "tracking": uri})
     script = [sys.executable, "-P", ROOT / "tests/support/outsider.py", json.dumps(cases)]
     found = json.loads(subprocess.check_output(script, env=without_phylon))
@@ -93,7 +92,7 @@ def test_mlflow_serves_raw_rows(tables, without_phylon):
         port = probe.getsockname()[1]
     serve = [sys.executable, "-m", "mlflow", "models", "serve", "--env-manager", "local"]
     serve += ["-m", f"runs:/{run.summary()['mlflow_run_id']}/model", "--port", str(port)]
-    env = without_phylon | {"MLFLOW_TRACKING_URI": client.tracking_uri(tables.path)}
+    env = without_phylon | {"MLFLOW_TRACKING_URI": mlflow_uri(tables.path)}
     fetch = build_opener(ProxyHandler({})).open
 
     def post(body, kind):
@@ -140,7 +139,7 @@ def test_raw_images_are_read_as_predict_reads_them(trained, monkeypatch):
     for raw in (paths, contents, [Image.open(io.BytesIO(each)) for each in contents]):
         assert reader["answers"](network(torch.from_numpy(reader["prepare"](raw)))) == expected
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri(trained))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_uri(trained))
     model = mlflow.pyfunc.load_model(f"runs:/{run.summary()['mlflow_run_id']}/model")
     encoded = pd.DataFrame({"image": [base64.b64encode(each).decode() for each in contents]})
     assert model.predict(encoded).to_dict("records") == expected

@@ -11,10 +11,10 @@ import pytest
 
 import phylon
 from graphs import grown
+from helpers import mlflow_uri
 from phylon.engine.protocols import Job
 from phylon.engine.trainer import Task
 from phylon.plan import Plan
-from phylon.tracking import client
 
 QUICK = {"phases": 3, "population": 5, "mlflow": False}
 
@@ -64,7 +64,7 @@ def test_predict_score_and_the_mlflow_model_agree(workspace, monkeypatch, target
         answers = rows.filter(like="probability_")
         assert run.score(new)["accuracy"] == (rows.prediction == new[target]).mean() > 0.9
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri(workspace))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_uri(workspace))
     exported = mlflow.pyfunc.load_model(f"runs:/{run.summary()['mlflow_run_id']}/model")
     np.testing.assert_allclose(
         exported.predict(new)[answers.columns], answers, rtol=1e-4, atol=1e-5

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
+from joblib import cpu_count
 
+from phylon.engine.trainer import Ask
 from phylon.engine.worker import worker_slot
 from phylon.errors import InputError
 from phylon_trainers.cnn.lanes import prepare_thread
@@ -53,47 +55,57 @@ class Hardware:
             torch.accelerator.synchronize()
 
 
-def choose_device(asked: str) -> str:
+@dataclass(frozen=True)
+class Machine:
+    """A machine on which jobs run."""
+
+    device: str
+    name: str
+    has_bfloat16: bool
+    cores: int
+    cards: int
+
+
+def survey(asked: str) -> Machine | None:
+    """This machine, with the device that was asked for. None if it has no such device."""
     present: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
     }
-    if asked == "auto":
-        return next((name for name, is_present in present.items() if is_present()), "cpu")
-    if asked != "cpu" and not present[asked]():
-        raise InputError(
-            f"The device {asked!r} was asked for, but torch finds none here. Use a machine that "
-            "has one, or start a run with --device cpu."
-        )
-    return asked
-
-
-def choose_precision(asked: str, device: str) -> str:
-    """bfloat16 has the range of float32, and so needs no scaling of the loss."""
+    names = present if asked == "auto" else [asked]
+    device = next((name for name in names if present[name]()), None)
     if device == "cuda":
         has_it = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_it = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        name, cards = torch.cuda.get_device_name(), torch.cuda.device_count()
+        return Machine(device, name, has_it, cpu_count(), cards)
+    if device == "cpu":
+        name = f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+        return Machine(device, name, torch.cpu._is_avx512_bf16_supported(), cpu_count(), 0)
+    return Machine(device, device, False, cpu_count(), 1) if device else None
+
+
+def choose_machine(asked: str, ask: Ask) -> Machine:
+    if machine := ask(survey, asked):
+        return machine
+    raise InputError(
+        f"The device {asked!r} was asked for, but torch finds none where the jobs run. Use a "
+        "machine that has one, or start a run with --device cpu."
+    )
+
+
+def choose_precision(asked: str, machine: Machine) -> str:
+    """bfloat16 has the range of float32, and so needs no scaling of the loss."""
     if asked == "auto":
-        return "bfloat16" if has_it else "float32"
+        return "bfloat16" if machine.has_bfloat16 else "float32"
     # Not an error, so that a run can be resumed on an older machine.
-    if asked == "bfloat16" and not has_it:
+    if asked == "bfloat16" and not machine.has_bfloat16:
         log.warning(
             "%s has no bfloat16 arithmetic, so training may be very slow. A new run can take "
             "--set precision=float32.",
-            device_name(device),
+            machine.name,
         )
     return asked
-
-
-def card_count(device: str) -> int:
-    return torch.cuda.device_count() if device == "cuda" else 1
-
-
-def device_name(device: str) -> str:
-    if device == "cuda":
-        return torch.cuda.get_device_name()
-    return f"cpu ({torch.backends.cpu.get_cpu_capability()})" if device == "cpu" else device
 
 
 def is_out_of_memory(error: Exception) -> bool:

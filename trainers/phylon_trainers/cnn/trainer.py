@@ -6,8 +6,6 @@ Every trainer is asked whether it reads a user's data, so torch is imported only
 from dataclasses import replace
 from typing import Any
 
-from joblib import cpu_count
-
 from phylon.engine.protocols import Strategy
 from phylon.engine.trainer import Model, Runner, Sources, Trainer
 from phylon.errors import InputError
@@ -35,8 +33,9 @@ class CnnTrainer(Trainer):
         from phylon_trainers.cnn.model import Inputs
         from phylon_trainers.cnn.symmetry import is_symmetric
 
-        device, cores = hardware.choose_device(settings.device), cpu_count()
-        precision = hardware.choose_precision(settings.precision, device)
+        machine = hardware.choose_machine(settings.device, given.ask)
+        device, cores = machine.device, machine.cores
+        precision = hardware.choose_precision(settings.precision, machine)
         data = dataset.read(given, settings)
         train = _head(data.train, settings.final_images)
         flip = is_symmetric(train) if settings.final_flip is None else settings.final_flip
@@ -46,11 +45,10 @@ class CnnTrainer(Trainer):
         self.space = space = BlockSpace(
             settings, data.shape, len(train.classes), settings.caps(), len(train)
         )
-        self.hardware = {"device": hardware.device_name(device)}
+        self.hardware = {"device": machine.name}
         self.default_workers = max(1, cores // settings.threads)
-        if device != "cpu":
-            on_cards = WORKERS_PER_CARD * hardware.card_count(device)
-            self.default_workers = min(self.default_workers, on_cards)
+        if machine.cards:
+            self.default_workers = min(self.default_workers, WORKERS_PER_CARD * machine.cards)
 
         recipe, threads = settings.final_recipe(), settings.final_threads or 1
         lanes = min(recipe.shards, threads)

@@ -1,0 +1,11 @@
+"""Keeping the passwords in URLs out of all that is shown or stored."""
+
+import re
+
+# Up to the last @, since people type passwords with one of their own, or with a slash.
+_AFTER_USER = re.compile(r"(://[^\s/:@]*:)\S*@")
+_IN_QUERY = re.compile(r"(?i)([?&][\w.-]*(?:password|pwd|secret|token|sig|signature|key)=)[^&\s]+")
+
+
+def hidden(text: str) -> str:
+    return _IN_QUERY.sub(r"\1***", _AFTER_USER.sub(r"\1***@", text))

@@ -1,0 +1,189 @@
+"""The database of a team: a schema on a PostgreSQL server, with the mirrors' schemas beside it."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import psycopg
+from psycopg.sql import SQL, Identifier
+from psycopg.types.numeric import FloatLoader
+from psycopg.types.string import TextLoader
+from sqlalchemy import URL, create_engine, event
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from phylon.errors import Outage, Trouble, first_line
+from phylon.passwords import hidden
+from phylon.store.advisory import AdvisoryLocks, key_of
+from phylon.store.database import Answer, Database, refused_query
+
+# Each end gives up on the other within a minute of silence. By default that takes hours, during
+# which a run would hang, or a machine that vanished would keep its locks.
+CLIENT_DEFAULTS = {
+    "application_name": "phylon",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+}
+SESSION = """
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = 60000; SET client_encoding = 'UTF8'; SET jit = off"""
+# A coordinator that is paused within a write must not hold up the team's.
+SHARED_WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+VIEWS = "SELECT viewname FROM pg_views WHERE schemaname = current_schema()"
+TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+
+
+class Postgres(Database):
+    def __init__(self, url: URL) -> None:
+        self.name = hidden(url.render_as_string())
+        self._url = url.set(drivername="postgresql+psycopg")
+        self._engine = create_engine(
+            self._url.update_query_dict(CLIENT_DEFAULTS | dict(url.query)),
+            pool_pre_ping=True,
+            pool_size=2,
+            max_overflow=-1,
+            isolation_level="READ COMMITTED",
+            use_native_hstore=False,
+        )
+        event.listen(self._engine, "connect", _configure)
+        self._for_reads = self._engine.execution_options(
+            isolation_level="REPEATABLE READ", postgresql_readonly=True
+        )
+        _, self._parameters = self._engine.dialect.create_connect_args(self._engine.url)
+        parameters = self._parameters
+        self._locks = AdvisoryLocks(lambda: _connect(parameters))
+        # A server has few connections, and a notebook may open a workspace again and again.
+        weakref.finalize(self, self._engine.dispose)
+        weakref.finalize(self, self._locks.disconnect)
+
+    @contextmanager
+    def lock(self, name: str, seconds: float = 0) -> Iterator[bool]:
+        key = key_of(self._schema, name)
+        with self._explained():
+            is_ours = self._locks.acquire(key, seconds)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                self._locks.release(key)
+
+    def exists(self) -> bool:
+        return True
+
+    def create(self) -> None:
+        """The database and its schema are the administrator's to make."""
+
+    def back_up(self, revision: str) -> None:
+        """That too is the administrator's, and so a migration here is never unasked."""
+
+    def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
+        schema = tool if self._schema == "public" else f"{self._schema}_{tool}"
+        aside = f"{schema}_partial"
+        with self._direct() as connection:
+            found = connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema])
+            if found.fetchone():
+                return self._url_within(schema)
+            if build is None:
+                return None
+            connection.execute(SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(Identifier(aside)))
+            connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(aside)))
+            # The URL is new each time because MLflow keeps one engine for each.
+            build(self._url_within(aside, application_name=f"phylon-{os.urandom(4).hex()}"))
+            renaming = SQL("ALTER SCHEMA {} RENAME TO {}")
+            connection.execute(renaming.format(Identifier(aside), Identifier(schema)))
+        return self._url_within(schema)
+
+    def query(self, sql: str) -> Answer:
+        with self._direct() as connection:
+            for name in ("timestamp", "json", "jsonb"):  # as SQLite gives them
+                connection.adapters.register_loader(name, TextLoader)
+            views = [name for (name,) in connection.execute(VIEWS)]
+            connection.execute("BEGIN READ ONLY")
+            try:
+                # What is prepared is one statement, and so cannot end the transaction and go on.
+                cursor = connection.execute(sql.encode(), prepare=True)
+                columns = [column.name for column in cursor.description or ()]
+                return columns, cursor.fetchall() if columns else []
+            except psycopg.Error as error:
+                if connection.broken:
+                    raise
+                raise refused_query(first_line(error), views) from None
+            finally:
+                connection.close()  # which commits nothing
+
+    def free_bytes(self) -> int:
+        """The server keeps the room of deleted rows, for new ones."""
+        return 0
+
+    def compact(self) -> None:
+        with self._direct() as connection:
+            for (table,) in connection.execute(TABLES).fetchall():
+                if table.startswith("core_"):
+                    connection.execute(SQL("VACUUM (ANALYZE) {}").format(Identifier(table)))
+
+    @cached_property
+    def _schema(self) -> str:
+        with self.read() as session:
+            schema = session.connection().exec_driver_sql("SELECT current_schema()").scalar()
+        if schema is None:
+            raise Trouble(f"The database {self.name} has no schema of the name in its search_path.")
+        return str(schema)
+
+    def _url_within(self, schema: str, **more: str) -> str:
+        quoted = Identifier(schema).as_string().replace(" ", "\\ ")
+        options = f"{self._url.query.get('options', '')} -csearch_path={quoted}".strip()
+        query = CLIENT_DEFAULTS | dict(self._url.query) | {"options": options} | more
+        return self._url.update_query_dict(query).render_as_string(hide_password=False)
+
+    @contextmanager
+    def _direct(self) -> Iterator[psycopg.Connection[Any]]:
+        with self._explained(), _connect(self._parameters) as connection:
+            yield connection
+
+    def _reading(self) -> Session:
+        return Session(self._for_reads)
+
+    @contextmanager
+    def _writing(self, is_alone: bool) -> Iterator[Session]:
+        key = key_of(self._schema, "write")
+        alone = f"SELECT pg_advisory_xact_lock({key})"
+        shared = f"{SHARED_WRITE}; SELECT pg_advisory_xact_lock_shared({key})"
+        with Session(self._engine, expire_on_commit=False) as session, session.begin():
+            session.connection().exec_driver_sql(alone if is_alone else shared)
+            yield session
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (DBAPIError, psycopg.Error) as error:
+            cause: Any = getattr(error, "orig", error)
+            message = f"Cannot use the database {self.name}: {first_line(cause)}."
+            code = cause.sqlstate or "08"  # there is none where no server has answered
+            is_operational = isinstance(cause, psycopg.OperationalError)
+            if getattr(error, "connection_invalidated", False) or (
+                is_operational and code.startswith(("08", "40", "57P"))
+            ):
+                raise Outage(message) from None
+            if is_operational or code in ("25006", "42501"):  # a standby, or a lack of rights
+                raise Trouble(message) from None
+            raise
+
+
+def _connect(parameters: Any) -> psycopg.Connection[Any]:
+    connection = psycopg.connect(**parameters)
+    _configure(connection, None)
+    connection.autocommit = True
+    return connection
+
+
+def _configure(connection: psycopg.Connection[Any], record: object) -> None:
+    connection.execute(SESSION)
+    connection.commit()
+    connection.adapters.register_loader("numeric", FloatLoader)  # an average, as SQLite gives it
