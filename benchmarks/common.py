@@ -1,7 +1,11 @@
 """What the benchmarks share."""
 
+import os
+import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -10,6 +14,27 @@ from joblib import Parallel, delayed, parallel_config
 from tabulate import tabulate
 
 import phylon
+
+# The tests' trainer whose fitness is arithmetic, and their throw-away servers.
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+DATABASES = ("SQLite", "PostgreSQL")
+
+
+@contextmanager
+def new_workspace(database: str = "SQLite") -> Iterator[Path]:
+    """PostgreSQL is started on loopback with its default settings, and so syncs each commit."""
+    import postgres
+
+    with TemporaryDirectory() as folder:
+        if database == "SQLite":
+            yield Path(folder)
+            return
+        with postgres.Server() as server:
+            os.environ["PHYLON_DATABASE_URL"] = server.new_database()
+            try:
+                yield Path(folder)
+            finally:
+                del os.environ["PHYLON_DATABASE_URL"]
 
 
 def evolve(data: Any, **settings: Any) -> dict[str, Any]:

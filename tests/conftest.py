@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import phylon
 import postgres
-from helpers import SERVED, STARTED, TINY, stripes, using
+from helpers import SERVED, STARTED, TINY, stripes
 from phylon.store.sqlite import Sqlite
 from phylon.tracking import client
 from phylon_cli.main import cli
@@ -90,9 +90,9 @@ def new_served(server, tmp_path_factory):
 
 
 @pytest.fixture
-def served(new_served):
-    with using(new_served()) as folder:
-        yield folder
+def served(new_served, monkeypatch):
+    monkeypatch.setenv("PHYLON_DATABASE_URL", SERVED[folder := new_served()])
+    return folder
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

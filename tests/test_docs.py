@@ -56,6 +56,13 @@ def test_common_ancestor(folder):
     assert recipe(folder, "The latest common ancestor") == [(expected,)]
 
 
+@pytest.mark.parametrize("title", ["All ancestors of the champion", "The latest common ancestor"])
+def test_a_recursive_recipe_never_reads_a_whole_run(folder, title):
+    steps = [step for *_, step in query(folder, f"EXPLAIN QUERY PLAN {RECIPES[title]}")]
+    assert any("(run_id=? AND child=?)" in step for step in steps)
+    assert not [step for step in steps if re.match(r"SEARCH [ip] .*run_id=\?\)", step)]
+
+
 def test_operators(folder):
     fitness = dict(rows(folder, "individual, fitness", "population"))
     links, better = rows(folder, "child, parent", "lineage"), defaultdict(list)

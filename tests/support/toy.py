@@ -154,6 +154,24 @@ class ToyTrainer(Trainer):
         return ToyModel(artifact)
 
 
+class FreeRunner(ToyRunner):
+    """For timing the store: its fitness costs next to nothing, and keeps genomes near one size."""
+
+    def run(self, tasks, report):
+        for task in tasks:
+            size = len(task.job.genome.blocks)
+            loss = max(0, abs(size - 8) - 2) + int(task.key[:8], 16) / 2**32
+            yield Outcome(task.key, 0.0, -loss, size, {"loss": loss, "loss_std": loss / 2})
+
+
+class FreeToyTrainer(ToyTrainer):
+    reads = "free-toy"
+
+    def __init__(self, sources, settings):
+        super().__init__(sources, settings)
+        self.candidates = FreeRunner("free", settings, self.space, in_process=True)
+
+
 class PooledToyTrainer(ToyTrainer):
     reads = "pooled-toy"
 

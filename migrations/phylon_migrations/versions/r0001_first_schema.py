@@ -100,6 +100,19 @@ GENES = {
              json_array_elements_text(n.value) WITH ORDINALITY s(value, n)""",
 }
 
+# Left to guess, SQLite takes a run to have ten rows, and reads all of one for each step of a
+# recursive query. These give the rows of a usual table, and of each leading part of its index.
+STATISTICS = {
+    ("core_individuals", "sqlite_autoindex_core_individuals_1"): "1000000 100000 1",
+    ("core_parents", "sqlite_autoindex_core_parents_1"): "1000000 100000 2 1",
+    ("core_parents", "ix_core_parents_parent_run_id_parent"): "1000000 100000 3",
+    ("core_mutations", "sqlite_autoindex_core_mutations_1"): "1000000 100000 2 1",
+    ("core_members", "sqlite_autoindex_core_members_1"): "1000000 100000 100 1",
+    ("core_members", "ix_core_members_run_id_individual_generation"): "1000000 100000 2 1",
+    ("core_evaluations", "ix_core_evaluations_run_id"): "1000000 100000",
+    ("core_generations", "sqlite_autoindex_core_generations_1"): "10000 1000 1",
+}
+
 TABLES = (
     "core_identity",
     "core_datasets",
@@ -130,6 +143,11 @@ def upgrade() -> None:
     op.create_index(f"ix_core_generations_{column}", "core_generations", [column])
     for name, query in (VIEWS | {"genes": GENES[op.get_bind().dialect.name]}).items():
         op.execute(f"CREATE VIEW {name} AS {query}")
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute("ANALYZE sqlite_master")  # which makes their table, and later reads it
+        for (table, index), counts in STATISTICS.items():
+            op.execute(f"INSERT INTO sqlite_stat1 VALUES ('{table}', '{index}', '{counts}')")
+        op.execute("ANALYZE sqlite_master")
 
 
 def downgrade() -> None:
@@ -137,6 +155,8 @@ def downgrade() -> None:
         op.execute(f"DROP VIEW {name}")
     for name in reversed(TABLES):
         op.drop_table(name)
+    if op.get_bind().dialect.name == "sqlite":
+        op.drop_table("sqlite_stat1")
 
 
 def create_tables() -> None:

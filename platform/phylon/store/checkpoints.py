@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from phylon.engine.protocols import Birth, Individual, Member
 from phylon.genomes.base import Loader
 from phylon.store import weights
-from phylon.store.database import add_rows
+from phylon.store.bulk import add_rows
 from phylon.store.evaluations import add_genomes, evaluation_from
 from phylon.store.journal import Journal
 from phylon.store.models import (

@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError, Outage, Trouble
-from phylon.store.models import Base
 
 log = logging.getLogger("phylon")
 
@@ -26,11 +24,6 @@ Answer = tuple[list[str], list[tuple[Any, ...]]]
 def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Databases limit the parameters of one statement."""
     return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
-
-
-def add_rows(session: Session, table: type[Base], rows: Sequence[dict[str, Any]]) -> None:
-    if rows:
-        session.connection().execute(insert(table), rows)
 
 
 class Database(ABC):

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Row, bindparam, insert, or_, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Row, bindparam, or_, select
 from sqlalchemy.orm import Session
 
 from phylon.engine.protocols import Evaluation, Failure
@@ -13,6 +12,7 @@ from phylon.engine.trainer import Outcome
 from phylon.genomes.base import Genome
 from phylon.store import weights
 from phylon.store.artifacts import Artifacts
+from phylon.store.bulk import add_rows
 from phylon.store.database import chunks
 from phylon.store.journal import Journal
 from phylon.store.models import EvaluationRow, GenomeRow
@@ -26,11 +26,6 @@ CACHED = select(EvaluationRow).where(
 )
 STATUS = {None: "ok", Failure.PRUNED: "pruned"}
 KNOWN = select(GenomeRow.hash).where(GenomeRow.hash.in_(bindparam("hashes")))
-# Two runs may find one genome at the same moment.
-NEW_GENOMES = {
-    "sqlite": sqlite.insert(GenomeRow).on_conflict_do_nothing(),
-    "postgresql": postgresql.insert(GenomeRow).on_conflict_do_nothing(),
-}
 
 
 @dataclass(frozen=True)
@@ -60,8 +55,7 @@ class EvaluationLog:
         rows = [self._row(genome, outcome) for genome, outcome in finished]
         with self.journal.write() as session:
             add_genomes(session, (genome for genome, _ in finished))
-            added = insert(EvaluationRow).returning(EvaluationRow.key, EvaluationRow.id)
-            ids = {row.key: row.id for row in session.connection().execute(added, rows)}
+            ids = dict(add_rows(session, EvaluationRow, rows, returning=("key", "id")))
             held = {ids[outcome.key]: outcome.weights for _, outcome in finished}
             weights.hold(session, self.journal.run_id, held)
         return {
@@ -79,18 +73,23 @@ class EvaluationLog:
             "status": STATUS.get(outcome.failure, "failed"),
             "failure": outcome.failure,
             "error": outcome.error,
-            "fitness": outcome.fitness,
-            "loss": outcome.metrics.get("loss"),
-            "accuracy": outcome.metrics.get("accuracy"),
-            "params": outcome.params,
+            "fitness": _as(float, outcome.fitness),
+            "loss": _as(float, outcome.metrics.get("loss")),
+            "accuracy": _as(float, outcome.metrics.get("accuracy")),
+            "params": _as(int, outcome.params),
             "metrics": dict(outcome.metrics),
             "test": dict(outcome.test),
             "curve": [dict(epoch) for epoch in outcome.curve],
             "answers": dict(outcome.answers),
             "has_weights": outcome.weights is not None,
             "artifact": outcome.artifact and self.artifacts.write(outcome.artifact),
-            "seconds": outcome.seconds,
+            "seconds": float(outcome.seconds),
         }
+
+
+def _as(kind: type[float], value: float | None) -> float | None:
+    """A column's values go to a server as one array, which takes only one type."""
+    return None if value is None else kind(value)
 
 
 def evaluation_from(row: EvaluationRow | Row[Any], content: bytes | None) -> Evaluation:
@@ -104,8 +103,6 @@ def add_genomes(session: Session, genomes: Iterable[Genome]) -> None:
     for chunk in chunks(list(new)):
         for known in session.connection().scalars(KNOWN, {"hashes": chunk}):
             del new[known]
-    if new:
-        # In one order everywhere, so that such runs cannot each wait for the other.
-        rows = [{"hash": h, "kind": new[h].kind, "spec": new[h].spec()} for h in sorted(new)]
-        connection = session.connection()
-        connection.execute(NEW_GENOMES[connection.dialect.name], rows)
+    # Another run may add the same at this moment. In one order, neither can wait for the other.
+    rows = [{"hash": h, "kind": new[h].kind, "spec": new[h].spec()} for h in sorted(new)]
+    add_rows(session, GenomeRow, rows, unless_known=True)

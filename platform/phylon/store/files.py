@@ -72,7 +72,7 @@ class Files:
         return sorted(path.rstrip("/").rpartition("/")[2] for path in found)
 
     def size(self, name: str) -> int:
-        return int(self._do(name, lambda filesystem, path: filesystem.du(path)))
+        return int(self._do(name, lambda fs, at: fs.du(at) if fs.isdir(at) else fs.size(at)))
 
     def modified(self, name: str) -> float | None:
         """None where it is not known, as for a folder in an object store."""
@@ -87,7 +87,7 @@ class Files:
     def remove(self, name: str) -> None:
         def drop(filesystem: Any, path: str) -> None:
             if filesystem.exists(path):
-                filesystem.rm(path, recursive=True)
+                filesystem.rm(path, recursive=filesystem.isdir(path))
 
         self._do(name, drop)
 

@@ -31,7 +31,7 @@ def hold(session: Session, run_id: int, weights: Mapping[int, bytes | None]) -> 
     for chunk in chunks(list(new)):
         for held in session.connection().scalars(HELD, {"ids": chunk, "run_id": run_id}):
             del new[held]
-    if new:
+    if new:  # row by row, since PostgreSQL would take an array of them as text
         rows = [{"run_id": run_id, "evaluation_id": n, "content": each} for n, each in new.items()]
         session.connection().execute(insert(WeightsRow), rows)
 
