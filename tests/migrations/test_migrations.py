@@ -1,43 +1,48 @@
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
 import phylon
-from helpers import ROOT, environment, query
+from helpers import ROOT, SERVED, environment, outside_connection, query
 
 
-def test_alembic_works_from_the_root_and_finds_the_models_and_revisions_equal(tmp_path):
+def relations(workspace):
+    if workspace in SERVED:
+        sql = "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'"
+        return query(workspace, sql)
+    return query(workspace, "SELECT DISTINCT tbl_name FROM sqlite_master")
+
+
+def test_alembic_works_from_the_root_and_finds_the_models_and_revisions_equal(either):
     def alembic(*arguments):
         command = [sys.executable, "-m", "alembic", *arguments]
-        subprocess.run(
-            command, cwd=ROOT, env=environment(PHYLON_WORKSPACE=str(tmp_path)), check=True
-        )
+        subprocess.run(command, cwd=ROOT, env=environment(PHYLON_WORKSPACE=str(either)), check=True)
 
     alembic("upgrade", "head")
     alembic("check")
-    assert query(tmp_path, "SELECT * FROM population") == []
+    assert query(either, "SELECT * FROM population") == []
     alembic("downgrade", "base")
-    left = "SELECT DISTINCT tbl_name FROM sqlite_master"
-    assert query(tmp_path, left) == [("alembic_version",)]
+    assert relations(either) == [("alembic_version",)]
 
 
-def test_a_migration_that_fails_leaves_nothing_behind(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "phylon.db")) as db:
-        db.execute("CREATE TABLE results (mine)")
-    with pytest.raises(Exception, match="already exists"):
-        phylon.Workspace(tmp_path)
-    assert query(tmp_path, "SELECT name FROM sqlite_master") == [("results",)]
+def test_a_migration_that_fails_leaves_nothing_behind(either):
+    with outside_connection(either) as db:
+        db.execute("CREATE TABLE results (mine text)")
+    with pytest.raises(phylon.InputError, match="results.* already exists.*of its own"):
+        phylon.Workspace(either)
+    assert relations(either) == [("results",)]
 
 
-def test_a_newer_schema_is_refused_with_both_versions(tmp_path):
-    ours = phylon.Workspace(tmp_path, create=True).schema
-    with closing(sqlite3.connect(tmp_path / "phylon.db")) as db, db:
-        db.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(phylon.InputError, match=f"schema 9999.*up to {ours}"):
-        phylon.Workspace(tmp_path)
+@pytest.mark.parametrize(
+    ("found", "message"), [("9999", "schema 9999.*up to {}"), ("a1b2c3d4e5f6", "another program")]
+)
+def test_an_unknown_schema_is_refused_by_name(either, found, message):
+    ours = phylon.Workspace(either, create=True).schema
+    with outside_connection(either) as db:
+        db.execute(f"UPDATE alembic_version SET version_num = '{found}'")
+    with pytest.raises(phylon.InputError, match=message.format(ours)):
+        phylon.Workspace(either, upgrade=True)
 
 
 def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):

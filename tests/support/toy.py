@@ -25,6 +25,7 @@ from phylon.genomes.block_space import BlockSpace
 
 class ToySettings(BlockChoices):
     job_seconds: float = 0.0
+    job_spread: float = 0.0  # of the logarithm; without it, lengths are within half of the mean
     epoch_seconds: float = 0.0
     fault: Literal["nan", "die", "die_once", "hang", "memory", "raise", "bug"] | None = None
     fault_share: float = 0.3
@@ -76,7 +77,9 @@ class ToyRunner(Runner):
 
     def candidate(self, task, report):
         genome, settings = task.job.genome, self.settings
-        time.sleep(settings.job_seconds * (0.5 + Random(task.key).random()))
+        rng, spread = Random(task.key), settings.job_spread
+        length = rng.lognormvariate(0, spread) if spread else 0.5 + rng.random()
+        time.sleep(settings.job_seconds * length)
         fault = settings.fault if is_faulty(genome.hash, settings.fault_share) else None
         if fault == "die_once":
             fault = "die" if starts(task.key) == 1 else None

@@ -29,6 +29,7 @@ ADVANCE_SECONDS = 1.0  # all reports pass through the one scheduler
 IDLE_SECONDS = 300  # then a seat's process ends, and frees its memory and its card
 UNUSED_SECONDS = 6 * 3600  # and then data may make room for new
 NOTICE_SECONDS = 1.0
+TRIM = "MALLOC_TRIM_THRESHOLD_"
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ def _free_seat() -> Iterator[Seat]:
         seat = next((each for each in _seats if each.guard.acquire(blocking=False)), None)
         if seat is None:
             # Dask's nanny sets the allocator to hand memory back at once, which slows training.
-            overrides = {k: v for k, v in WORKER_DEFAULTS.items() if k.startswith("MALLOC")}
+            overrides = {TRIM: WORKER_DEFAULTS[TRIM]} if os.environ.get(TRIM) == "65536" else {}
             _seats.append(seat := Seat(Pool(1, len(_seats), overrides)))
             seat.guard.acquire()
     if seat.timer:

@@ -7,15 +7,17 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from phylon.errors import InputError, Trouble
+from phylon.errors import InputError, Trouble, first_line
 from phylon.store.database import Database
 from phylon.store.sqlite import Sqlite
 
 log = logging.getLogger("phylon")
 
 SCRIPTS = "phylon_migrations:."
+OWN = "Give Phylon a database or a schema of its own."
 # In the terms of the first schema, which every later one keeps.
 RUNNING = text("SELECT uid, name FROM core_runs WHERE status = 'running'")
 
@@ -58,7 +60,14 @@ def upgrade(database: Database, is_asked: bool = False) -> str:
             if copy := database.back_up(str(found)):
                 log.info("Upgrading the database to schema %s. Its backup is %s.", head, copy)
         config.attributes["connection"] = session.connection()
-        command.upgrade(config, "head")
+        try:
+            command.upgrade(config, "head")
+        except DBAPIError as error:
+            if found or "already exists" not in str(error.orig):
+                raise
+            raise InputError(
+                f"In {database.name}, {first_line(error.orig or error)}. {OWN}"
+            ) from None
     return head
 
 
@@ -69,8 +78,7 @@ def _revision(session: Session) -> str | None:
 def _unknown(database: Database, found: str, head: str) -> InputError:
     if not (found.isdigit() and len(found) == len(head)):
         return InputError(
-            f"{database.name} holds the tables of another program, at its revision {found}. "
-            "Give Phylon a database or a schema of its own."
+            f"{database.name} holds the tables of another program, at its revision {found}. {OWN}"
         )
     return InputError(
         f"{database.name} has schema {found}, and this Phylon knows only up to {head}. "

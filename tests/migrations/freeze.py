@@ -1,0 +1,58 @@
+"""Freeze a small workspace at the present schema, for every later version to open.
+
+    python tests/migrations/freeze.py
+
+Run it once for each schema that is released, and never change what it wrote.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sklearn.datasets import load_digits
+
+import phylon
+
+TABLE = {"population": 3, "generations": 4, "final_epochs": 2, "mlflow": False}
+IMAGES = TABLE | {"strategy": "sdag", "depths": 4, "min_genes": 2, "max_genes": 3, "device": "cpu"}
+IMAGES |= {"candidate_images": 100, "final_threads": 1, "precision": "float32"}
+SWEEP = {"name": "grid", "data": "iris", "settings": TABLE, "space": {"batch_size": [8]}}
+
+
+def stop(progress):
+    if progress.generation == 2:
+        raise KeyboardInterrupt
+
+
+def fill(folder):
+    table = phylon.evolve("iris", name="table", workspace=folder, **TABLE)
+    images = phylon.evolve("digits", name="images", workspace=folder, **IMAGES)
+    phylon.evolve(from_run=table, name="heir", generations=2)
+    phylon.sweep(SWEEP, workspace=folder)
+    for name, data, settings in (("cut-table", "wine", TABLE), ("cut-images", "digits", IMAGES)):
+        with suppress(KeyboardInterrupt):
+            phylon.evolve(data, name=name, workspace=folder, seed=1, progress=stop, **settings)
+    return {
+        "table": table.predict("iris")[::30],
+        "images": images.predict(load_digits().images[:5]),
+    }
+
+
+with TemporaryDirectory() as scratch:
+    answers = fill(Path(scratch))
+    frozen = Path(__file__).parent / "frozen" / phylon.Workspace(scratch).schema
+    shutil.copytree(Path(scratch) / "artifacts", frozen / "artifacts")
+    (frozen / "answers.json").write_text(json.dumps({"sweep": SWEEP, **answers}, indent=1) + "\n")
+    with closing(sqlite3.connect(Path(scratch) / "phylon.db", isolation_level=None)) as db:
+        # Nothing of the machine that made it.
+        db.execute("UPDATE core_sweeps SET home = '/frozen'")
+        db.execute(
+            "UPDATE core_runs SET home = '/frozen', environment = json_set(environment, "
+            "'$.system', 'Linux', '$.packages', json_object('phylon', environment ->> '$.packages.phylon'))"
+        )
+        db.execute("VACUUM INTO ?", [str(frozen / "phylon.db")])
+    with closing(sqlite3.connect(frozen / "phylon.db")) as db:
+        db.execute("PRAGMA journal_mode = WAL")  # as a workspace's is
