@@ -94,7 +94,9 @@ class Driver:
         with self._store.lock(row.uid):
             self._store.add_run(row, plan.trainer.dataset, stem[:90], ancestors)
             log.info("Run %s: %s", row.name, plan.trainer.dataset.description)
-            self._drive(row, self._store.take(row), plan, Clock(0.0, began), pruner)
+            self._drive(
+                row, self._store.take(row), plan, Clock(0.0, began, self.workers.now), pruner
+            )
         return row
 
     def go_on(
@@ -109,7 +111,7 @@ class Driver:
         journal = self._store.take(row)
         if budget:
             journal.reopen(row.settings | limits)
-        self._drive(row, journal, plan, Clock(row.seconds, began), pruner)
+        self._drive(row, journal, plan, Clock(row.seconds, began, self.workers.now), pruner)
 
     def _drive(
         self, row: RunRow, journal: Journal, plan: Plan, clock: Clock, pruner: Pruner | None

@@ -119,13 +119,13 @@ class Sweeper:
             log.info("Validation %s: %.4g", self._sweep.metric, score["value"])
 
     def _run_seed(self, trial: TrialRow, params: Row, seed: int) -> RunRow:
-        began, store, space = time.monotonic(), self._ledger.store, self._space
+        now, store, space = self._driver.workers.now, self._ledger.store, self._space
         strands.name_this_one(run_name(self._sweep.name, trial.number, seed))
-        runs = self._ledger.runs()
+        began, runs = now(), self._ledger.runs()
         pruner = None if trial.scores else self._pruner(seed, runs)
         if run := runs.get((trial.number, seed)):
             with store.lock(run.uid, -1):  # `phylon resume` may have it
-                self._driver.go_on(store.run(run.name), time.monotonic(), pruner=pruner)
+                self._driver.go_on(store.run(run.name), now(), pruner=pruner)
         else:
             settings, ask = space.settings(params) | {"seed": seed}, self._driver.workers.ask
             plan = Plan.make(space.trainer, space.definition.data, settings, ask=ask)

@@ -12,6 +12,7 @@ from phylon.engine.progress import Watcher
 from phylon.engine.trainer import Row
 from phylon.errors import InputError
 from phylon.plan import PathLike
+from phylon.store import schema
 from phylon.store.locating import database_of, workspace_folder
 from phylon.store.models import RunRow, SweepRow, TrialRow
 from phylon.store.places import relocated
@@ -63,7 +64,7 @@ def plan_sweep(
     trials: list[TrialRow] = []
     params: dict[int, Row] = {}
     runs: dict[tuple[int, int], RunRow] = {}
-    if database_of(folder).exists():
+    if schema.upgrade(database_of(folder), may_create=False):
         store = Store(folder, create=False)
         store.mark_killed_runs()
         if (ledger := Ledger.all(store).get(new.name)) and _continues(ledger, new):

@@ -51,7 +51,7 @@ with TemporaryDirectory() as scratch:
         db.execute("UPDATE core_sweeps SET home = '/frozen'")
         db.execute(
             "UPDATE core_runs SET home = '/frozen', environment = json_set(environment, "
-            "'$.system', 'Linux', '$.packages', json_object('phylon', environment ->> '$.packages.phylon'))"
+            "'$.system', 'Linux', '$.packages', json('{}'))"
         )
         db.execute("VACUUM INTO ?", [str(frozen / "phylon.db")])
     with closing(sqlite3.connect(frozen / "phylon.db")) as db:

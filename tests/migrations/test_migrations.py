@@ -29,8 +29,8 @@ def test_alembic_works_from_the_root_and_finds_the_models_and_revisions_equal(ei
 def test_a_migration_that_fails_leaves_nothing_behind(either):
     with outside_connection(either) as db:
         db.execute("CREATE TABLE results (mine text)")
-    with pytest.raises(phylon.InputError, match="results.* already exists.*of its own"):
-        phylon.Workspace(either)
+    with pytest.raises(phylon.InputError, match=r"results.* already exists.*of its own"):
+        phylon.Workspace(either, create=True)
     assert relations(either) == [("results",)]
 
 
@@ -43,6 +43,13 @@ def test_an_unknown_schema_is_refused_by_name(either, found, message):
         db.execute(f"UPDATE alembic_version SET version_num = '{found}'")
     with pytest.raises(phylon.InputError, match=message.format(ours)):
         phylon.Workspace(either, upgrade=True)
+
+
+def test_reading_makes_no_workspace(either, command):
+    done = command("runs", "--workspace", either)
+    assert (done.exit_code, "There is no workspace at" in done.stderr) == (2, True)
+    assert not any(either.iterdir())
+    assert either not in SERVED or relations(either) == []
 
 
 def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):

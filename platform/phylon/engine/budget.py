@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 
 from phylon.engine.run_settings import (
     DEFAULT_FINAL_EPOCHS,
@@ -19,12 +18,12 @@ CALLBACK = "callback"
 class Clock:
     """A run's active time: what earlier processes spent on it, and this one since `since`."""
 
-    def __init__(self, spent: float, since: float) -> None:
-        self._origin = since - spent
+    def __init__(self, spent: float, since: float, now: Callable[[], float]) -> None:
+        self._origin, self._now = since - spent, now
 
     @property
     def seconds(self) -> float:
-        return monotonic() - self._origin
+        return self._now() - self._origin
 
     def skip(self, seconds: float) -> None:
         self._origin += seconds

@@ -59,7 +59,9 @@ class Cluster:
         self._courier, self._topic = Courier(self._client), f"phylon-{uuid4().hex}"
         self._flights: dict[str, Flight] = {}
         self._answers: dict[object, Any] = {}
-        self._places, self._is_stopped, self._has_warned = count(), False, False
+        self._places, self._is_stopped = count(), False
+        self._empty_since: float | None = None
+        self._empty_seconds = 0.0
         self._client.subscribe_topic(self._topic, self._hear)
 
     def close(self) -> None:
@@ -75,6 +77,9 @@ class Cluster:
 
     def for_run(self, default_size: int, limits: Limits) -> "Share":
         return Share(self, limits)
+
+    def now(self) -> float:
+        return (self._empty_since or monotonic()) - self._empty_seconds
 
     def has_room(self) -> bool:
         return len(self._flights) < BACKLOG * self._threads()
@@ -183,6 +188,8 @@ class Cluster:
     def _hear(self, event: tuple[float, Sequence[Any]]) -> None:
         """It is called in the client's event loop, which nothing may hold up."""
         _, (ticket, worker, kind, fraction) = event
+        if since := self._empty_since:
+            self._empty_since, self._empty_seconds = None, self._empty_seconds + monotonic() - since
         if (flight := self._flights.get(ticket)) is None:
             return
 
@@ -199,10 +206,9 @@ class Cluster:
             flight.inbox.put((flight, ticket, kind))
 
     def _explain_silence(self) -> None:
-        is_empty = not self._threads()
-        if is_empty and not self._has_warned:
+        if not self._threads() and not self._empty_since:
+            self._empty_since = monotonic()
             log.info("The cluster has no workers. Waiting for one to join.")
-        self._has_warned = is_empty
 
     def _threads(self) -> int:
         try:

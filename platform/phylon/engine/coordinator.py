@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class Coordinator:
         self._schedule = Schedule(settings, closing, *journal.earlier_finals(), self._epoch_seconds)
         self._step_seconds: float | None = None
         self._step_cost, self._cost = 0.0, 0.0  # of the last generation's jobs, and of this one's
-        self._beat, self._logged = clock.seconds, -math.inf
+        self._beat, self._logged = monotonic(), -math.inf
 
     def run(self) -> None:
         if self._journal.is_searching():
@@ -224,9 +225,9 @@ class Coordinator:
 
     def _tick(self, phase: Phase, fraction: float, left: float | None) -> None:
         now = self._clock.seconds
-        if now - self._beat >= HEARTBEAT_SECONDS:
+        if monotonic() - self._beat >= HEARTBEAT_SECONDS:  # also while the run's clock stands
             self._journal.record("running", now)
-            self._beat = now
+            self._beat = monotonic()
         if self._settings.time is not None and phase == "search":
             budget_left = max(0.0, self._settings.time - now)
             left = budget_left if left is None else min(left, budget_left)

@@ -40,6 +40,9 @@ class Workers(Protocol):
     def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function on a machine of the workers, to learn about it."""
 
+    def now(self) -> float:
+        """Like `time.monotonic`, but it stands still while there is no worker to do a job."""
+
     def has_room(self) -> bool:
         """Whether another run at the same time would keep more of them busy."""
 

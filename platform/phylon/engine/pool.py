@@ -11,9 +11,9 @@ import queue
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
+from time import monotonic
 from typing import Any, Self, TypeVar
 
 from phylon.engine.executor import TICK_SECONDS, Event, Limits
@@ -118,6 +118,9 @@ class Pool:
     def stop(self) -> None:
         """It never has room for a second run, so its one run is in the main thread."""
 
+    def now(self) -> float:
+        return monotonic()
+
     def has_room(self) -> bool:
         return False
 
@@ -136,9 +139,9 @@ class Pool:
         waiting = deque(tasks)
         try:
             while waiting or self._busy():
-                began = time.monotonic()
+                began = monotonic()
                 events = self._collect(waiting) if self._busy() else []
-                events += self._stop_the_silent(time.monotonic() - began)
+                events += self._stop_the_silent(monotonic() - began)
                 # Workers get their next jobs before the caller stores the last ones.
                 while waiting and (worker := self._idle_worker()):
                     worker.give(runner, waiting.popleft(), self.limits.snapshot_seconds)

@@ -80,6 +80,7 @@ def receive(name: str, sender: str, at: int, piece: bytes, size: int, dask_worke
     partial = folder / f"{name}.{sender}"
     try:
         if at == 0:
+            _refusals.pop(name, None)
             _make_room(folder)
         with partial.open("r+b" if at else "wb") as file:
             file.seek(at)

@@ -74,7 +74,9 @@ class Postgres(Database):
                 self._locks.release(key)
 
     def exists(self) -> bool:
-        return True
+        with self.read() as session:
+            found = session.connection().exec_driver_sql("SELECT to_regclass('alembic_version')")
+            return found.scalar() is not None
 
     def create(self) -> None:
         """The database and its schema are the administrator's to make."""

@@ -22,23 +22,21 @@ OWN = "Give Phylon a database or a schema of its own."
 RUNNING = text("SELECT uid, name FROM core_runs WHERE status = 'running'")
 
 
-def revision(database: Database) -> str | None:
-    """None if it has no tables yet."""
-    if not database.exists():
-        return None
+def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str | None:
+    """Create or migrate it, in one transaction. Returns its revision, if it is there."""
     try:
-        with database.read() as session:
-            return _revision(session)
-    except Trouble as trouble:
-        raise InputError(str(trouble)) from None
-
-
-def upgrade(database: Database, is_asked: bool = False) -> str:
-    """Create or migrate the database, in one transaction. Returns the schema's revision."""
+        found = None
+        if database.exists():
+            with database.read() as session:
+                found = _revision(session)
+        elif not may_create:
+            return None
+    except Trouble as trouble:  # before any work, a wrong address is the likely cause
+        raise InputError(trouble) from None
     config = Config()
     config.set_main_option("script_location", SCRIPTS)
     scripts = ScriptDirectory.from_config(config)
-    head, found = str(scripts.get_current_head()), revision(database)
+    head = str(scripts.get_current_head())
     if found == head:
         return head
     if found is None:
@@ -53,6 +51,11 @@ def upgrade(database: Database, is_asked: bool = False) -> str:
             f"{database.name} has schema {found}, and this Phylon needs {head}. Back it up with "
             "pg_dump, and run `phylon db upgrade`. After that, older versions cannot open it."
         )
+    _migrate(database, config, head)
+    return head
+
+
+def _migrate(database: Database, config: Config, head: str) -> None:
     with database.write() as session:
         found = _revision(session)  # another process may have been first
         if found not in (None, head):
@@ -68,7 +71,6 @@ def upgrade(database: Database, is_asked: bool = False) -> str:
             raise InputError(
                 f"In {database.name}, {first_line(error.orig or error)}. {OWN}"
             ) from None
-    return head
 
 
 def _revision(session: Session) -> str | None:

@@ -1,6 +1,7 @@
 """A workspace's database and files, and the runs in them."""
 
 import logging
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -33,12 +34,14 @@ LOCK_SECONDS = 2
 class Store:
     def __init__(self, folder: Path, *, create: bool, upgrade: bool = False) -> None:
         self.folder, self.database = folder, database_of(folder)
-        if not create and not self.database.exists():
+        revision = schema.upgrade(self.database, create, upgrade)
+        if revision is None:
+            place = self.database.name if os.environ.get("PHYLON_DATABASE_URL") else folder
             raise InputError(
-                f"There is no workspace at {folder}. Start one with `phylon evolve DATA`, "
-                "or name another with --workspace, PHYLON_WORKSPACE or PHYLON_DATABASE_URL."
+                f"There is no workspace at {place}. Start one with `phylon evolve DATA`, or name "
+                "another with --workspace, PHYLON_WORKSPACE or PHYLON_DATABASE_URL."
             )
-        self.revision = schema.upgrade(self.database, upgrade)
+        self.revision = revision
 
     @cached_property
     def files(self) -> Files:

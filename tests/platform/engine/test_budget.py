@@ -16,7 +16,7 @@ from phylon.extending import Generation, Strategy, founders, scored
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    for module in ("evolution", "engine.budget", "engine.executor"):
+    for module in ("evolution", "engine.pool", "engine.coordinator", "engine.executor"):
         monkeypatch.setattr(f"phylon.{module}.monotonic", lambda: now[0])
     monkeypatch.setattr(toy.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
     return now

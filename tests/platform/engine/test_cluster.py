@@ -31,6 +31,7 @@ from helpers import (
 from sweep_files import GRID, mlflow_runs, record, write
 
 TOY = {"name": "run", "population": 6, "generations": 3, "mlflow": False}
+BEAT = "SELECT heartbeat_at, seconds FROM runs"
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -183,11 +184,16 @@ def test_a_worker_with_other_versions_is_refused(cluster, workspace, monkeypatch
     assert count(workspace, "evaluations") == 0
 
 
-def test_a_lost_scheduler_stops_the_run_and_fails_no_candidate(workspace):
+def test_a_run_waits_for_a_worker_off_the_clock_and_stops_if_the_scheduler_is_lost(workspace):
     settings = set_flags(generations=500, job_seconds=0.05, mlflow=False)
     with Loopback() as doomed:
-        doomed.add_worker()
         process = start(workspace, "evolve", "pooled-toy", *settings, "--cluster", doomed.address)
+        while "Waiting for one to join" not in (line := process.stderr.readline()):
+            assert line
+        beats = set()
+        wait_until(lambda: beats.update(query(workspace, BEAT)) or len(beats) > 3, process)
+        assert len({seconds for _, seconds in beats}) <= 2
+        doomed.add_worker()
         wait_until(lambda: count(workspace, "evaluations"), process)
         doomed.scheduler.kill()
         errors = process.communicate(timeout=PATIENCE_SECONDS)[1]
