@@ -2,7 +2,8 @@
 
     python benchmarks/kills.py [KILLS]
 
-Each kill is a SIGKILL of a new run, at a uniform moment of the time that the unbroken one took.
+Each kill is a SIGKILL of a new run, at a uniform moment of the time that the unbroken one worked,
+from its first job's progress to its end. Every eighth is at one of the start-up instead.
 Half of them are on PostgreSQL. A run that has ended by then does not count, and is drawn again.
 """
 
@@ -23,7 +24,7 @@ import phylon
 
 TABLE = {"data": "wine", "final_epochs": 200}
 SCRATCH = TABLE | {"population": 8, "generations": 12}
-IMAGES = {"data": "digits", "device": "cpu", "final_epochs": 6, "final_threads": 1}
+IMAGES = {"data": "digits", "device": "cpu", "final_epochs": 3, "final_threads": 1}
 SMALL = {"depths": "4,8", "min_genes": 2, "max_genes": 4, "candidate_images": 1000}
 CASES: dict[str, dict[str, Any]] = {
     "greedy, table": TABLE | {"population": 15, "generations": 120},
@@ -32,42 +33,51 @@ CASES: dict[str, dict[str, Any]] = {
     "random, table": SCRATCH | {"strategy": "random"},
     "greedy, images": IMAGES | {"start_depth": 16, "population": 3, "trial_images": 1000},
     **{
-        f"{name}, images": IMAGES | SMALL | {"strategy": name, "population": 4, "generations": 4}
+        f"{name}, images": IMAGES | SMALL | {"strategy": name, "population": 5, "generations": 4}
         for name in ("sdag", "aging", "random")
     },
 }
 
 
-def carry_on(case: str, seed: int, workspace: Path, url: str, workers: int) -> None:
+def carry_on(case: str, seed: int, workspace: Path, url: str, at_work: Any) -> None:
+    def watch(progress: phylon.Progress) -> None:
+        if progress.fraction > 0 and not told:
+            told.append(at_work.set())
+
+    told: list[None] = []
     os.environ.update(PHYLON_DATABASE_URL=url, NUMBA_NUM_THREADS="1")
     if phylon.Workspace(workspace, create=True).runs():
-        phylon.resume(workspace=workspace, workers=workers)
+        phylon.resume(workspace=workspace, workers=1)
     else:
-        more = {"seed": seed, "mlflow": False, "snapshot_seconds": 0.2, "workers": workers}
-        phylon.evolve(name="run", workspace=workspace, **CASES[case], **more)
+        more = {"seed": seed, "mlflow": False, "snapshot_seconds": 0.2, "workers": 1}
+        phylon.evolve(name="run", workspace=workspace, progress=watch, **CASES[case], **more)
 
 
-def attempt(case: str, seed: int, url: str, moment: float | None) -> tuple[Any, ...] | None:
-    """The run's record, the phase that the kill met, and the seconds of its first process."""
+def attempt(
+    case: str, seed: int, url: str, moment: float | None, is_early: bool = False
+) -> tuple[Any, ...] | None:
+    """The run's record, the phase that the kill met, and the seconds of start-up and of work."""
     from helpers import SERVED, count, history, query
 
     with TemporaryDirectory() as folder:
         SERVED[workspace := Path(folder)] = url
-        first = processes.Process(target=carry_on, args=(case, seed, workspace, url, 1))
-        first.start()
+        arguments = (case, seed, workspace, url, at_work := processes.Event())
+        (first := processes.Process(target=carry_on, args=arguments)).start()
         began = monotonic()
+        assert is_early or at_work.wait(600), case
+        started = monotonic()
         first.join(moment)
         first.kill()
         first.join()
-        seconds, phase = monotonic() - began, "start-up"
+        seconds, phase = (started - began, monotonic() - started), "start-up"
         if count(workspace, "runs WHERE status = 'finished'") and moment is not None:
             return None
-        if count(workspace, "evaluations"):
+        if count(workspace, "evaluations") or not is_early:
             has_stopped = count(workspace, "runs WHERE stop_reason IS NOT NULL")
             phase = "final training" if has_stopped else "search"
         assert first.exitcode == (0 if moment is None else -9), case
         if moment is not None:
-            second = processes.Process(target=carry_on, args=(case, seed, workspace, url, 1))
+            second = processes.Process(target=carry_on, args=arguments)
             second.start()
             second.join()
         jobs = query(workspace, "SELECT key, fitness, artifact FROM evaluations ORDER BY key")
@@ -80,10 +90,13 @@ def kills_of(case: str) -> dict[str, Any]:
     unbroken = [attempt(case, seed, "", None) for seed in range(2)]
     for number in range(total // len(CASES)):
         seed, found = rng.randrange(2), None
-        record, _, seconds = unbroken[seed]
+        record, _, (starting, working) = unbroken[seed]
+        is_early = number % 16 in (7, 14)
         while found is None:
             url = server.new_database() if DATABASES[number % 2] == "PostgreSQL" else ""
-            found = attempt(case, seed, url, rng.uniform(0, seconds))
+            found = attempt(
+                case, seed, url, rng.uniform(0, starting if is_early else working), is_early
+            )
         tally.update(["kills", found[1], *["equal"] * (found[0] == record)])
     columns = ("kills", "start-up", "search", "final training", "equal")
     print(case, dict(tally), file=sys.stderr)

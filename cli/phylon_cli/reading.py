@@ -132,7 +132,7 @@ def db() -> None:
 def upgrade(workspace: str | None) -> None:
     """Create the database, or bring it to this version's schema."""
     opened = phylon.Workspace(workspace, create=True, upgrade=True)
-    click.echo(f"The database of {opened.path} is at schema {opened.schema}.")
+    click.echo(f"The database is at schema {opened.schema}.")
 
 
 COMMANDS = (runs, show, lineage, sql, predict, score, ui, db)

@@ -128,8 +128,7 @@ class Driver:
             log.warning("This search's jobs are too short to send, so it runs on this machine.")
 
         def on_progress(progress: Progress) -> None:
-            if not stays_here:
-                strands.note_jobs_sent()
+            strands.check_in(has_sent_jobs=not stays_here)
             mirror.keep_up(progress.generation)
             if self._watch:
                 with self._watching:

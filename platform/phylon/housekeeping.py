@@ -35,6 +35,9 @@ def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
         snapshots = [f"snapshots/{run.uid}" for run in runs]
         for path in (*(f"artifacts/{name}" for name in artifacts), *snapshots, *copies):
             store.files.remove(path)
+        if local := store.local_copies:
+            for path in copies:
+                local.remove(path)
         for run in runs:
             store.plot(run).unlink(missing_ok=True)
     upkeep.forget(store, list(filter(None, mirrored)), [sweep.name for sweep in sweeps])
@@ -52,10 +55,11 @@ def collect(store: Store, dry_run: bool) -> dict[str, int]:
             freed["weights"] += weights.trim(
                 session, run.id, garbage.needed_weights(session, run), 0
             )
-        for kind, path in list(garbage.unneeded_files(session, store.files)):
-            freed[kind] += store.files.size(path)
+        for kind, files, path in garbage.unneeded_files(session, store.files, store.local_copies):
+            freed[kind] += files.size(path)
+            session.execute(select(1))  # a server ends a write that is silent for long
             if not dry_run:
-                store.files.remove(path)
+                files.remove(path)
         if dry_run:
             session.rollback()
     if not dry_run:

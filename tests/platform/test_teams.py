@@ -39,7 +39,7 @@ def remote(tmp_path, monkeypatch):
     """The folder of an FTP server, which is where the artifacts go."""
     (folder := tmp_path / "remote").mkdir()
     handler = type("Handler", (FTPHandler,), {"authorizer": DummyAuthorizer()})
-    handler.authorizer.add_user("tester", PASSWORD, str(folder), perm="elradfmwMT")
+    handler.authorizer.add_user("me@lab", f"{PASSWORD} @/", str(folder), perm="elradfmwMT")
     server, is_over = FTPServer(("127.0.0.1", 0), handler, ioloop=IOLoop()), threading.Event()
 
     def serve():
@@ -48,7 +48,7 @@ def remote(tmp_path, monkeypatch):
         server.close_all()
 
     (thread := threading.Thread(target=serve)).start()
-    url = f"ftp://tester:{PASSWORD}@127.0.0.1:{server.address[1]}/team"
+    url = f"ftp://me@lab:{PASSWORD} %40%2F@127.0.0.1:{server.address[1]}/team"
     monkeypatch.setenv("PHYLON_ARTIFACTS_URL", url)
     yield folder
     is_over.set()
@@ -78,13 +78,14 @@ def test_a_run_on_data_from_python_resumes_and_predicts_on_other_machines(
 
     with monkeypatch.context() as patch:
         patch.delenv("PHYLON_ARTIFACTS_URL")
-        with pytest.raises(phylon.PhylonError, match=r"kept its files in ftp://tester:\*\*\*@"):
+        with pytest.raises(phylon.PhylonError, match=r"kept its files in ftp://me@lab:\*\*\*@"):
             phylon.Workspace("fourth").run("run").predict(data[0])
         with using(workspace):
             assert phylon.evolve(data, workspace=workspace, **TABLE).predict(data[0]) == predicted
     assert history(served) == history(workspace)
     assert len([path for path in remote.rglob("*") if path.is_file()]) == 2
-    third.delete("run")
+    phylon.Workspace("second").delete("run")
+    assert not any(Path("second/data").iterdir())
     assert not [path for path in remote.rglob("*") if path.is_file()]
 
 
@@ -100,6 +101,32 @@ def test_a_long_job_goes_on_from_its_snapshot_on_another_machine(served, remote)
     assert not any(remote.glob("**/snapshots/*"))
 
 
+def test_files_that_are_out_of_reach_are_not_taken_for_lost(remote, workspace, monkeypatch):
+    run = phylon.evolve("iris", workspace=workspace, **TABLE)
+
+    def hang_up(*arguments, **options):
+        raise ConnectionResetError("hung up")
+
+    monkeypatch.setattr("ftplib.FTP.sendcmd", hang_up)
+    for use in (lambda: run.predict("iris"), lambda: phylon.resume(run)):
+        with pytest.raises(phylon.PhylonError, match=r"Cannot (reach|use) ftp.*hung up"):
+            use()
+
+
+def test_a_longer_search_path_finds_the_same_runs_and_the_same_locks(served, monkeypatch):
+    def resume(progress):
+        monkeypatch.setenv(
+            "PHYLON_DATABASE_URL", f"{SERVED[served]}?options=-csearch_path%3Da,public"
+        )
+        with pytest.raises(phylon.InputError, match="running in another process"):
+            phylon.resume("run")
+
+    with psycopg.connect(SERVED[served]) as db:
+        db.execute("CREATE SCHEMA a")
+    run = phylon.evolve("toy", name="run", generations=1, mlflow=False, callbacks=[resume])
+    assert run.summary()["status"] == "finished"
+
+
 def test_no_password_is_shown_or_stored(served, remote):
     tracking = f"http://tester:{PASSWORD}@127.0.0.1:{free_port()}"
     said = []
@@ -113,7 +140,7 @@ def test_no_password_is_shown_or_stored(served, remote):
     tables = "SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ('public', 'mlflow')"
     stored = [query(served, f"SELECT * FROM {'.'.join(name)}") for name in query(served, tables)]
     files = [p.read_bytes() for top in (served, remote) for p in top.rglob("*") if p.is_file()]
-    assert "ftp://tester:***@" in str(stored)
+    assert "ftp://me@lab:***@" in str(stored)
     assert PASSWORD not in str([said, stored, files])
 
 
@@ -128,6 +155,10 @@ def test_no_password_is_shown_or_stored(served, remote):
         ("PHYLON_DATABASE_URL", "postgresql://me@{at}/a?password=s3cr3t", "password authent"),
         ("PHYLON_DATABASE_URL", f"postgresql://tester:{PASSWORD}@{{at}}/no", '"no" does not exist'),
         ("PHYLON_ARTIFACTS_URL", "ftp://me:s3cr3t/a@127.0.0.1:{closed}/x", "write / as %2F"),
+        ("PHYLON_DATABASE_URL", "postgresql://me:s3cr3t@{at}/a?sslmod=require", '"sslmod"'),
+        ("PHYLON_ARTIFACTS_URL", "s3:/bucket/folder", "absolute path"),
+        ("PHYLON_ARTIFACTS_URL", "memory://folder", "absolute path"),
+        ("PHYLON_ARTIFACTS_URL", "/dev/null/folder", "Not a directory"),
         ("PHYLON_ARTIFACTS_URL", "nosuch://me:s3cr3t@127.0.0.1/x", "that fsspec knows"),
         ("PHYLON_ARTIFACTS_URL", "ftp://me:s3cr3t@127.0.0.1:{closed}/x", "Cannot reach ftp://me"),
     ],

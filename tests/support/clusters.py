@@ -34,8 +34,9 @@ class Loopback:
             process.wait()
         self._folder.cleanup()
 
-    def add_worker(self, threads=1):
-        options = ["--host", "127.0.0.1", "--no-nanny", "--local-directory", self._folder.name]
+    def add_worker(self, threads=1, *more):
+        options = ["--listen-address", f"tcp://127.0.0.1:{free_port()}", "--no-nanny", *more]
+        options += ["--local-directory", self._folder.name]
         self.workers.append(self._start("worker", self.address, "--nthreads", threads, *options))
         return self.workers[-1]
 

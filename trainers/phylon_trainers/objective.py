@@ -16,7 +16,7 @@ from pydantic import Field, NonNegativeFloat, field_validator
 from phylon import user_code
 from phylon.engine.candidate import Candidate
 from phylon.engine.trainer import LOWER_IS_BETTER
-from phylon.errors import InputError, PhylonError, unknown
+from phylon.errors import InputError, PhylonError, Trouble, unknown
 from phylon.settings import UNSET, Settings
 
 # Each says whether higher is better.
@@ -63,6 +63,7 @@ class Judge:
     classes: Sequence[Any]
     weighting: Literal["balanced"] | tuple[float, ...] | None
     shipped: bytes | None = None  # a script's or notebook's function, which no worker can import
+    sent_code: str | None = None  # in a worker: the fingerprint of the function where it came from
 
     @classmethod
     def of(cls, settings: Objective, classes: Sequence[Any]) -> "Judge":
@@ -78,7 +79,8 @@ class Judge:
     def __reduce__(self) -> tuple[Any, ...]:
         is_in_main = self.fitness.startswith(f"{user_code.MAIN}:")
         shipped = cloudpickle.dumps(self._function) if is_in_main else None
-        return Judge, (self.fitness, self.classes, self.weighting, shipped)
+        code = (user_code.fingerprint(self.fitness) or "") if self.is_own else None
+        return Judge, (self.fitness, self.classes, self.weighting, shipped, code)
 
     def check_travels(self) -> None:
         try:
@@ -145,8 +147,19 @@ class Judge:
     @cached_property
     def _function(self) -> Any:
         if self.is_own:
-            return pickle.loads(self.shipped) if self.shipped else user_code.load(self.fitness)
+            return pickle.loads(self.shipped) if self.shipped else self._load()
         return {"f1": _f1, "auc": _auc, WEIGHTED: self._weighted_loss}[self.metric]
+
+    def _load(self) -> Any:
+        if self.sent_code is None:
+            return user_code.load(self.fitness)
+        try:
+            is_same = (user_code.fingerprint(self.fitness) or "") == self.sent_code
+        except InputError as error:
+            raise Trouble(f"A worker cannot load {self.fitness}. {error}") from None
+        if not is_same:
+            raise Trouble(f"A worker has other code for {self.fitness} than this run has.")
+        return user_code.load(self.fitness)
 
     def _weighted_loss(self, candidate: Candidate) -> float:
         assert candidate.probabilities is not None

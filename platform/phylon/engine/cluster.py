@@ -1,4 +1,9 @@
-"""The executor for a Dask cluster. The runs of a sweep share it, each from a thread of its own."""
+"""The executor for a Dask cluster. The runs of a sweep share it, each from a thread of its own.
+
+A job's way: its runner is packed as a parcel, and Dask gets a task that only names the parts. The
+seat that takes the task asks for the parts that its worker lacks, and the courier brings them. The
+seat reports through Dask's events, and all news of the job, its outcome last, meets in one inbox.
+"""
 
 import logging
 import pickle
@@ -13,26 +18,38 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 from uuid import uuid4
 
+import psutil
 from distributed import Client, KilledWorker
+from distributed.system import MEMORY_LIMIT
 
-from phylon.engine import seat
+from phylon.engine import seat, strands
+from phylon.engine.connecting import CONNECT_SECONDS, connect
 from phylon.engine.courier import Courier
 from phylon.engine.executor import TICK_SECONDS, Event, Limits
 from phylon.engine.parcel import Parcel, Question, pack
 from phylon.engine.protocols import Job
 from phylon.engine.trainer import Advance, Outcome, Runner, Task
-from phylon.errors import InputError, PhylonError, Trouble, first_line
+from phylon.engine.worker import Started
+from phylon.errors import PhylonError, Trouble, first_line
 
 log = logging.getLogger("phylon")
 
 T = TypeVar("T")
 
-CONNECT_SECONDS = 15
 QUIET_SECONDS = 5.0
 # Jobs for each thread of the cluster. A generation ends unevenly, and the spare ones fill in.
 BACKLOG = 2
+MEMORY_SHARE = 0.75
 # Dask tries a job on four workers before it gives up. So many times, with no new snapshot:
 MOST_GIVEN_UP = 3
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A worker has let go of the job, with no outcome."""
+
+
+News = Started | Advance | Outcome | Dropped | Exception
 
 
 @dataclass(eq=False)
@@ -42,7 +59,7 @@ class Flight:
     task: Task
     parcel: Parcel
     parts: Mapping[str, memoryview]
-    inbox: "queue.SimpleQueue[tuple[Flight, str, Any]]"
+    inbox: "queue.SimpleQueue[tuple[Flight, str, News]]"
     place: int  # in the cluster's queue
     ticket: str = ""  # its key in Dask, which is new for each try
     future: Any = None
@@ -54,26 +71,21 @@ class Cluster:
     is_cluster = True
 
     def __init__(self, given: Any) -> None:
-        self._client, self._is_ours = _connect(given), not isinstance(given, Client)
+        self._client, self._is_ours = connect(given), not isinstance(given, Client)
         self.option: Sequence[str] = ["--cluster", self._client.scheduler.address]
         self._courier, self._topic = Courier(self._client), f"phylon-{uuid4().hex}"
         self._flights: dict[str, Flight] = {}
         self._answers: dict[object, Any] = {}
-        self._places, self._is_stopped = count(), False
+        self._places = count()
         self._empty_since: float | None = None
         self._empty_seconds = 0.0
         self._client.subscribe_topic(self._topic, self._hear)
 
     def close(self) -> None:
-        self.stop()
         with suppress(Exception):  # the scheduler may be gone
             self._client.unsubscribe_topic(self._topic)
         if self._is_ours:
             self._client.close(timeout=CONNECT_SECONDS)
-
-    def stop(self) -> None:
-        """Ctrl-C reaches only the main thread, which passes it on to the others by this."""
-        self._is_stopped = True
 
     def for_run(self, default_size: int, limits: Limits) -> "Share":
         return Share(self, limits)
@@ -82,7 +94,11 @@ class Cluster:
         return (self._empty_since or monotonic()) - self._empty_seconds
 
     def has_room(self) -> bool:
-        return len(self._flights) < BACKLOG * self._threads()
+        """Each run holds a copy of its data, within what the machine or its container allows."""
+        memory = psutil.virtual_memory()
+        has_memory = memory.available > (1 - MEMORY_SHARE) * memory.total
+        has_memory &= psutil.Process().memory_info().rss < MEMORY_SHARE * MEMORY_LIMIT
+        return has_memory and len(self._flights) < BACKLOG * self._threads()
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         if (function, arguments) not in self._answers:
@@ -97,7 +113,7 @@ class Cluster:
     def fly(
         self, parcel: Parcel, parts: Mapping[str, memoryview], tasks: Sequence[Task], limits: Limits
     ) -> Generator[list[Event]]:
-        inbox: queue.SimpleQueue[tuple[Flight, str, Any]] = queue.SimpleQueue()
+        inbox: queue.SimpleQueue[tuple[Flight, str, News]] = queue.SimpleQueue()
         flights = [Flight(task, parcel, parts, inbox, next(self._places)) for task in tasks]
         left, heard = set(flights), monotonic()
         try:
@@ -117,8 +133,7 @@ class Cluster:
                             if isinstance(news, Outcome):
                                 left.remove(flight)
                 yield events
-                if self._is_stopped:
-                    raise KeyboardInterrupt
+                strands.check_in()
                 if monotonic() - heard > QUIET_SECONDS:
                     self._explain_silence()
                     heard = monotonic()
@@ -126,7 +141,7 @@ class Cluster:
             for flight in left:
                 self._land(flight)
 
-    def _handle(self, flight: Flight, news: Any, limits: Limits) -> list[Event]:
+    def _handle(self, flight: Flight, news: News, limits: Limits) -> list[Event]:
         match news:
             case Outcome():
                 self._land(flight)
@@ -136,9 +151,9 @@ class Cluster:
                     flight.task = replace(flight.task, snapshot=news.snapshot)
                     flight.is_stale, flight.given_up = True, 0
                 return [news]
-            case "started" if not flight.is_stale:
+            case Started() if not flight.is_stale:
                 pass
-            case "started" | None:  # Dask has moved it to another worker, from an old state
+            case Started() | Dropped():  # it has moved to another worker, or must
                 self._submit(flight, limits)
             case KilledWorker():
                 flight.given_up += 1
@@ -172,7 +187,7 @@ class Cluster:
         def fetch() -> None:
             try:
                 packed = future.result()
-                flight.inbox.put((flight, ticket, packed and pickle.loads(packed)))
+                flight.inbox.put((flight, ticket, pickle.loads(packed) if packed else Dropped()))
             except Exception as error:
                 flight.inbox.put((flight, ticket, error))
 
@@ -196,14 +211,20 @@ class Cluster:
         def advance(snapshot: bytes | None = None) -> None:
             flight.inbox.put((flight, ticket, Advance(flight.task.key, fraction, snapshot)))
 
+        def deliver() -> None:
+            try:
+                self._courier.deliver(worker, flight.parts)
+            except Trouble as trouble:
+                flight.inbox.put((flight, ticket, trouble))
+
         if kind == "needs":
-            _aside(lambda: self._courier.deliver(worker, flight.parts))
+            _aside(deliver)
         elif kind == "snapshot":
             _aside(lambda: advance(self._courier.snapshot(worker, ticket)))
         elif kind == "advance":
             advance()
         else:
-            flight.inbox.put((flight, ticket, kind))
+            flight.inbox.put((flight, ticket, Started()))
 
     def _explain_silence(self) -> None:
         if not self._threads() and not self._empty_since:
@@ -232,25 +253,6 @@ class Share:
             self._packed[id(runner)] = runner, *pack(runner)
         _, parcel, parts = self._packed[id(runner)]
         return self.cluster.fly(parcel, parts, tasks, self.limits)
-
-
-def _connect(given: Any) -> Any:
-    if isinstance(given, Client):
-        return given
-    address = getattr(given, "scheduler_address", given)
-    if not isinstance(address, str) or not address.strip().rpartition(":")[2].isdigit():
-        raise InputError(
-            "Bad cluster: expected the address of a Dask scheduler, as in tcp://host:8786, or "
-            f"from Python a Dask client or cluster. Found {given!r}."
-        )
-    try:
-        target = address.strip() if given is address else given
-        return Client(target, timeout=CONNECT_SECONDS, set_as_default=False, name="phylon")
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot reach a Dask scheduler at {address}: {first_line(error)}. `dask scheduler` "
-            "prints its address when it starts."
-        ) from None
 
 
 def _aside(action: Callable[[], object]) -> None:

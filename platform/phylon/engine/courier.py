@@ -9,11 +9,13 @@ from typing import Any
 from uuid import uuid4
 
 from phylon.engine import seat
+from phylon.errors import Trouble, first_line
 
 log = logging.getLogger("phylon")
 
 PIECE_BYTES = 2**24  # the scheduler passes each on, and does nothing else meanwhile
 AT_ONCE = 4
+MOST_FAILURES = 2
 
 
 class Courier:
@@ -21,17 +23,30 @@ class Courier:
 
     def __init__(self, client: Any) -> None:
         self._client, self._name = client, uuid4().hex
-        self._lanes = threading.Semaphore(AT_ONCE)
-        self._doors: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._in_all = threading.Semaphore(AT_ONCE)
+        self._per_worker: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._failures: dict[str, list[str]] = defaultdict(list)
 
     def deliver(self, worker: str, parts: Mapping[str, memoryview]) -> None:
-        with suppress(Exception), self._doors[worker], self._lanes:
-            for name in self._call(worker, seat.missing, list(parts)):
-                size = parts[name].nbytes
-                for at in range(0, size, PIECE_BYTES):
-                    piece = bytes(parts[name][at : at + PIECE_BYTES])
-                    self._call(worker, seat.receive, name, self._name, at, piece, size)
-                log.debug("Sent %s of %d bytes to %s.", name, size, worker)
+        """Raises if the worker is alive to ask, and yet cannot be reached."""
+        if len(failures := self._failures[worker]) >= MOST_FAILURES:
+            raise Trouble(
+                f"Cannot send data to the worker {worker}: {failures[-1]}. The scheduler must be "
+                "able to connect to its workers."
+            )
+        try:
+            with self._per_worker[worker], self._in_all:
+                for name in self._call(worker, seat.missing, list(parts)):
+                    self._send(worker, name, parts[name])
+            failures.clear()
+        except Exception as error:
+            failures.append(first_line(error))
+
+    def _send(self, worker: str, name: str, part: memoryview) -> None:
+        for at in range(0, part.nbytes, PIECE_BYTES):
+            piece = bytes(part[at : at + PIECE_BYTES])
+            self._call(worker, seat.receive, name, self._name, at, piece, part.nbytes)
+        log.debug("Sent %s of %d bytes to %s.", name, part.nbytes, worker)
 
     def snapshot(self, worker: str, ticket: str) -> bytes | None:
         with suppress(Exception):

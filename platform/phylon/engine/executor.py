@@ -46,9 +46,6 @@ class Workers(Protocol):
     def has_room(self) -> bool:
         """Whether another run at the same time would keep more of them busy."""
 
-    def stop(self) -> None:
-        """Interrupt the runs that other threads have on them."""
-
     def close(self) -> None: ...
 
 

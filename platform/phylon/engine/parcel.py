@@ -24,6 +24,7 @@ OWN_PART_BYTES = 2**14
 class Parcel:
     parts: tuple[str, ...]  # the pickle, and then its arrays
     identity: str
+    is_private: bool
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ def pack(runner: Runner) -> tuple[Parcel, dict[str, memoryview]]:
 
     contents = [memoryview(pickle.dumps(runner, 5, buffer_callback=stays_inside)), *arrays]
     names = tuple(hashlib.sha256(content).hexdigest()[:32] for content in contents)
-    return Parcel(names, json.dumps(runner.identity())), dict(zip(names, contents, strict=True))
+    parcel = Parcel(names, json.dumps(runner.identity()), runner.is_private)
+    return parcel, dict(zip(names, contents, strict=True))
 
 
 def _unpack(parcel: Parcel, folder: Path) -> Runner:

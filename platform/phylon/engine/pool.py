@@ -115,9 +115,6 @@ class Pool:
         for worker in list(self._workers):
             self._drop(worker)
 
-    def stop(self) -> None:
-        """It never has room for a second run, so its one run is in the main thread."""
-
     def now(self) -> float:
         return monotonic()
 

@@ -24,7 +24,7 @@ from phylon.engine.trainer import Advance, Task
 from phylon.errors import Trouble
 
 POLL_SECONDS = 0.02
-ASK_SECONDS = 10.0
+ASK_SECONDS = 3.0
 ADVANCE_SECONDS = 1.0  # all reports pass through the one scheduler
 IDLE_SECONDS = 300  # then a seat's process ends, and frees its memory and its card
 UNUSED_SECONDS = 6 * 3600  # and then data may make room for new
@@ -46,6 +46,7 @@ class Seat:
     pool: Pool
     guard: threading.Lock = field(default_factory=threading.Lock)
     timer: threading.Timer | None = None
+    code_of: str | None = None  # the command whose user's code its process has imported
 
     def rest(self) -> None:
         if self.guard.acquire(blocking=False):
@@ -66,6 +67,10 @@ def perform(packed: bytes) -> bytes | None:
     _tell(worker, order, "started")
     try:
         with _free_seat() as seat:
+            if order.parcel.is_private:
+                if seat.code_of not in (None, order.topic):
+                    seat.pool.close()  # the code may have been edited since
+                seat.code_of = order.topic
             return _run(worker, order, seat.pool) if _await_parts(worker, order) else None
     finally:
         _snapshots.pop(order.ticket, None)

@@ -9,8 +9,6 @@ import threading
 import time
 from collections.abc import Callable
 
-import psutil
-
 from phylon.engine.executor import Workers
 
 log = logging.getLogger("phylon")
@@ -19,14 +17,13 @@ MOST_STRANDS = 32
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0  # after finding nothing to take
 STOP_SECONDS = 30.0
-SPARE_MEMORY = 0.2  # of this machine's; each strand holds a copy of the data
 
 
 class Strand(threading.Thread):
     def __init__(self, take_a_run: Callable[[], bool]) -> None:
         super().__init__(daemon=True)
         self._take_a_run, self.label = take_a_run, ""
-        self.found_one = self.has_sent_jobs = False
+        self.found_one = self.has_sent_jobs = self.must_stop = False
         self.error: BaseException | None = None
 
     def run(self) -> None:
@@ -46,13 +43,12 @@ def drain(workers: Workers, take_a_run: Callable[[], bool]) -> None:
     log.addFilter(_labelled)
     try:
         _supervise(workers, take_a_run, strands)
-    except BaseException:
-        workers.stop()
+    finally:
         deadline = time.monotonic() + STOP_SECONDS
         for strand in strands:
+            strand.must_stop = True
+        for strand in strands:
             strand.join(max(0.0, deadline - time.monotonic()))
-        raise
-    finally:
         log.removeFilter(_labelled)
 
 
@@ -62,41 +58,44 @@ def name_this_one(label: str) -> None:
         strand.label = label
 
 
-def note_jobs_sent() -> None:
-    """A search that stays in this process never says so, and is given no company."""
+def check_in(has_sent_jobs: bool = False) -> None:
+    """A run calls this at each tick. Ctrl-C reaches only the main thread, and is passed on here.
+
+    A search that stays in this process sends no jobs, and so is given no company.
+    """
     if isinstance(strand := threading.current_thread(), Strand):
-        strand.has_sent_jobs = True
+        strand.has_sent_jobs |= has_sent_jobs
+        if strand.must_stop:
+            raise KeyboardInterrupt
 
 
 def _supervise(workers: Workers, take_a_run: Callable[[], bool], strands: list[Strand]) -> None:
-    not_before, is_last_look = 0.0, False
+    """Start strands while there is room, until the last to end has found nothing to take."""
+    not_before = 0.0
     while True:
-        for strand in [each for each in strands if not each.is_alive()]:
-            strands.remove(strand)
-            if strand.error:
-                raise strand.error
-            if is_last_look and not strand.found_one and not strands:
-                return
-            not_before = 0.0 if strand.found_one else time.monotonic() + RETRY_SECONDS
         if not strands or (time.monotonic() >= not_before and _wants_another(workers, strands)):
-            is_last_look = not strands
             strands.append(Strand(take_a_run))
             strands[-1].start()
         time.sleep(POLL_SECONDS)
+        ended = [strand for strand in strands if not strand.is_alive()]
+        for strand in ended:
+            strands.remove(strand)
+            if strand.error:
+                raise strand.error
+        if any(strand.found_one for strand in ended):
+            not_before = 0.0
+        elif ended and strands:
+            not_before = time.monotonic() + RETRY_SECONDS
+        elif ended:
+            return
 
 
 def _wants_another(workers: Workers, strands: list[Strand]) -> bool:
     """Not before the newest has sent its first jobs, which may be all that was wanted."""
-    memory = psutil.virtual_memory()
-    return (
-        strands[-1].has_sent_jobs
-        and len(strands) < MOST_STRANDS
-        and memory.available > SPARE_MEMORY * memory.total
-        and workers.has_room()
-    )
+    return strands[-1].has_sent_jobs and len(strands) < MOST_STRANDS and workers.has_room()
 
 
 def _labelled(record: logging.LogRecord) -> bool:
     if label := getattr(threading.current_thread(), "label", ""):
-        record.msg, record.args = "%s: %s", (label, record.getMessage())
+        record.msg, record.args = "%s: %s", (label, record.getMessage().lstrip())
     return True

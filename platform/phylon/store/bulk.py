@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ARRAY, CursorResult, Insert, bindparam, func, select
+from sqlalchemy import ARRAY, Insert, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -24,8 +24,10 @@ def add_rows(
     connection, names = session.connection(), tuple(rows[0])
     is_by_column = connection.dialect.name == "postgresql"
     statement = _statement(table, names, is_by_column, returning, unless_known)
-    columns = is_by_column and {f"all_{name}": [row[name] for row in rows] for name in names}
-    result: CursorResult[Any] = connection.execute(statement, columns or rows)
+    values: Any = rows
+    if is_by_column:
+        values = {f"all_{name}": [row[name] for row in rows] for name in names}
+    result = connection.execute(statement, values)
     return result.all() if returning else []
 
 

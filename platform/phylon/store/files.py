@@ -1,16 +1,23 @@
 """A folder of files, on this machine or at any URL that fsspec can open."""
 
+import ftplib
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
 from phylon.errors import InputError, Trouble, first_line
-from phylon.passwords import hidden
+from phylon.passwords import hidden_in_url
 
 T = TypeVar("T")
+
+BAD_URL = (
+    "PHYLON_ARTIFACTS_URL: expected a folder's absolute path, or a URL that fsspec knows, as in "
+    "s3://bucket/folder. In a password, write / as %2F."
+)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -28,29 +35,41 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 class Files:
-    """Names are relative, with slashes. A remote file may be cut off, so readers check a hash."""
+    """Names are relative, with slashes. What is out of reach raises, and is never missing."""
 
     def __init__(self, base: str | Path, within: str) -> None:
         self._base = base
+        self.place = hidden_in_url(f"{str(base).rstrip('/')}/{within}".rstrip("/"))
         try:
             filesystem, root = self._open()
         except Trouble as trouble:
             raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
         self._root = f"{root.rstrip('/')}/{within}".rstrip("/")
         self.folder = Path(self._root) if "file" in filesystem.protocol else None
-        self.place = hidden(f"{str(base).rstrip('/')}/{within}".rstrip("/"))
         self.url = self.folder.as_uri() if self.folder else filesystem.unstrip_protocol(self._root)
 
+    def check_writable(self) -> None:
+        """So that a mistake shows before the search, and not at its first model."""
+        try:
+            self.write(name := f"{uuid4().hex}.partial", b"")
+            self.remove(name)
+        except Trouble as trouble:
+            raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
+
     def read(self, name: str) -> bytes | None:
-        return self._do(name, lambda fs, path: fs.cat_file(path) if fs.isfile(path) else None)
+        return self._do(name, lambda fs, path: fs.cat_file(path) if _kind(fs, path) else None)
 
     def write(self, name: str, content: bytes) -> None:
         def put(filesystem: Any, path: str) -> None:
             if self.folder:
                 write_whole(Path(path), content)
-            else:
-                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            elif filesystem.async_impl:  # an object store, where `makedirs` would make a bucket
                 filesystem.pipe_file(path, content)
+            else:
+                folder = path.rpartition("/")[0]
+                filesystem.makedirs(folder, exist_ok=True)
+                filesystem.pipe_file(partial := f"{folder}/{uuid4().hex}.partial", content)
+                filesystem.mv(partial, path)
 
         self._do(name, put)
 
@@ -63,31 +82,34 @@ class Files:
             self.write(name, content)
 
     def exists(self, name: str) -> bool:
-        return bool(self._do(name, lambda filesystem, path: filesystem.exists(path)))
+        return self._do(name, _kind) is not None
 
     def names(self, folder: str) -> list[str]:
-        found: list[str] = self._do(
-            folder, lambda fs, at: fs.ls(at, detail=False) if fs.isdir(at) else []
-        )
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in found)
+        def listed(filesystem: Any, path: str) -> list[str]:
+            is_folder = _kind(filesystem, path) == "directory"
+            return list(filesystem.ls(path, detail=False)) if is_folder else []
+
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in self._do(folder, listed))
 
     def size(self, name: str) -> int:
         return int(self._do(name, lambda fs, at: fs.du(at) if fs.isdir(at) else fs.size(at)))
 
     def modified(self, name: str) -> float | None:
-        """None where it is not known, as for a folder in an object store."""
+        """None where it is not known. A remote folder has the time of its newest file."""
 
         def ask(filesystem: Any, path: str) -> float | None:
-            with suppress(NotImplementedError, IsADirectoryError, FileNotFoundError):
-                return float(filesystem.modified(path).timestamp())
+            has_own = self.folder or _kind(filesystem, path) != "directory"
+            paths = [path] if has_own else filesystem.find(path)
+            with suppress(NotImplementedError, FileNotFoundError):
+                return max((filesystem.modified(each).timestamp() for each in paths), default=None)
             return None
 
         return self._do(name, ask)
 
     def remove(self, name: str) -> None:
         def drop(filesystem: Any, path: str) -> None:
-            if filesystem.exists(path):
-                filesystem.rm(path, recursive=filesystem.isdir(path))
+            if kind := _kind(filesystem, path):
+                filesystem.rm(path, recursive=kind == "directory")
 
         self._do(name, drop)
 
@@ -108,14 +130,33 @@ class Files:
         if isinstance(self._base, Path):  # whose name may look like a URL's parts
             return fsspec.filesystem("file"), self._base.as_posix()
         try:
-            filesystem, root = fsspec.url_to_fs(self._base)
+            url, login = _without_login(self._base)
+            filesystem, root = fsspec.url_to_fs(url, **login)
             return filesystem, root
         except ImportError as error:
             raise InputError(f"PHYLON_ARTIFACTS_URL: {first_line(error)}.") from None
         except ValueError:  # its text may hold a part of a password
-            raise InputError(
-                "PHYLON_ARTIFACTS_URL: expected a folder, or a URL that fsspec knows, as in "
-                "s3://bucket/folder. In a password, write / as %2F."
-            ) from None
+            raise InputError(BAD_URL) from None
         except Exception as error:
-            raise Trouble(f"Cannot reach {self._base}: {first_line(error)}.") from None
+            raise Trouble(f"Cannot reach {self.place}: {first_line(error)}.") from None
+
+
+def _without_login(url: str) -> tuple[str, dict[str, str]]:
+    """fsspec would leave the %40 and %2F of a password as they are."""
+    parts = urlsplit(url)
+    if parts.password is None:
+        return url, {}
+    login = {"username": unquote(parts.username or ""), "password": unquote(parts.password)}
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), login
+
+
+def _kind(filesystem: Any, path: str) -> str | None:
+    """fsspec's own `exists` and `isfile` take any error for a no."""
+    try:
+        return str(filesystem.info(path)["type"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ftplib.error_perm as error:
+        if str(error).startswith(("501", "550")):  # as FTP says that there is no such folder
+            return None
+        raise

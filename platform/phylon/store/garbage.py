@@ -24,7 +24,9 @@ def needed_weights(session: Session, run: RunRow) -> set[int]:
     return needed_evaluations(session, run.id) | _in_hand(session, run)
 
 
-def unneeded_files(session: Session, files: Files) -> Iterator[tuple[str, str]]:
+def unneeded_files(
+    session: Session, files: Files, local_copies: Files | None
+) -> Iterator[tuple[str, Files, str]]:
     """Each with its kind. What was touched since a running run began may be that run's."""
     runs = list(session.scalars(select(RunRow)))
     starts = [r.started_at.replace(tzinfo=UTC).timestamp() for r in runs if r.status == "running"]
@@ -32,14 +34,15 @@ def unneeded_files(session: Session, files: Files) -> Iterator[tuple[str, str]]:
     models = {f"artifacts/{name}" for run in runs for name in _needed_models(session, run)}
     for path in _ours(files, "artifacts", MODEL):
         if path not in models and (not starts or _is_older(files, path, min(starts) - slack)):
-            yield "models", path
+            yield "models", files, path
     unfinished = {f"snapshots/{run.uid}" for run in runs if run.status != "finished"}
     for path in _ours(files, "snapshots", UID):
         if path not in unfinished:
-            yield "snapshots", path
-    for path in unused_data(session, files):
-        if _is_older(files, path, time.time() - DATA_GRACE_SECONDS):
-            yield "data_copies", path
+            yield "snapshots", files, path
+    for place in filter(None, (files, local_copies)):
+        for path in unused_data(session, place):
+            if _is_older(place, path, time.time() - DATA_GRACE_SECONDS):
+                yield "data_copies", place, path
 
 
 def unused_data(session: Session, files: Files) -> list[str]:

@@ -37,7 +37,7 @@ class Journal:
             if session.connection().scalar(OWNER, {"run_id": self.run_id}) != self.token:
                 raise Displaced(
                     f"Another process has taken over or deleted run {self.name!r}, so this one "
-                    "has stopped. It wrote nothing since."
+                    "has stopped. The rows are unharmed."
                 )
             yield session
 

@@ -8,7 +8,7 @@ from sqlalchemy.exc import ArgumentError
 
 from phylon.errors import InputError
 from phylon.store.database import Database
-from phylon.store.files import Files
+from phylon.store.files import BAD_URL, Files
 from phylon.store.sqlite import Sqlite
 
 OWN_DATABASE = "phylon.db"
@@ -48,6 +48,12 @@ def database_of(workspace: Path) -> Database:
 def files_of(workspace: Path, database: Database, uid: str) -> Files:
     """Where other databases may keep files too, each has a folder, or `gc` would drop theirs."""
     if url := os.environ.get("PHYLON_ARTIFACTS_URL", "").strip():
-        return Files(url, f"phylon-{uid}")
-    is_own = database.name == str(workspace / OWN_DATABASE)
-    return Files(workspace, "" if is_own else f"phylon-{uid}")
+        is_path = "://" not in url
+        if url.startswith("memory:") or (is_path and not Path(url).expanduser().is_absolute()):
+            raise InputError(BAD_URL)
+        return Files(Path(url).expanduser() if is_path else url, f"phylon-{uid}")
+    return Files(workspace, "" if is_own(workspace, database) else f"phylon-{uid}")
+
+
+def is_own(workspace: Path, database: Database) -> bool:
+    return database.name == str(workspace / OWN_DATABASE)

@@ -8,14 +8,15 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 from psycopg.types.numeric import FloatLoader
 from psycopg.types.string import TextLoader
-from sqlalchemy import URL, create_engine, event
+from sqlalchemy import URL, create_engine, event, inspect
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from phylon.errors import Outage, Trouble, first_line
+from phylon.errors import InputError, Outage, Trouble, first_line
 from phylon.passwords import hidden
 from phylon.store.advisory import AdvisoryLocks, key_of
 from phylon.store.database import Answer, Database, refused_query
@@ -33,8 +34,14 @@ CLIENT_DEFAULTS = {
 SESSION = """
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 60000; SET client_encoding = 'UTF8'; SET jit = off"""
-# A coordinator that is paused within a write must not hold up the team's.
-SHARED_WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+# Of a longer search path, only the schema that has the tables, which also names the locks.
+ONE_SCHEMA = """
+    SELECT set_config('search_path', coalesce(
+        (SELECT relnamespace::regnamespace::text FROM pg_class
+         WHERE oid = to_regclass('core_runs')),
+        quote_ident(current_schema()), ''), false)"""
+# A process that is paused within a write must not hold up the team's.
+WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 VIEWS = "SELECT viewname FROM pg_views WHERE schemaname = current_schema()"
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
@@ -42,6 +49,10 @@ TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 class Postgres(Database):
     def __init__(self, url: URL) -> None:
         self.name = hidden(url.render_as_string())
+        try:
+            make_conninfo(**{name: str(value) for name, value in url.query.items()})
+        except psycopg.ProgrammingError as error:
+            raise InputError(f"PHYLON_DATABASE_URL: {first_line(error)}.") from None
         self._url = url.set(drivername="postgresql+psycopg")
         self._engine = create_engine(
             self._url.update_query_dict(CLIENT_DEFAULTS | dict(url.query)),
@@ -75,8 +86,7 @@ class Postgres(Database):
 
     def exists(self) -> bool:
         with self.read() as session:
-            found = session.connection().exec_driver_sql("SELECT to_regclass('alembic_version')")
-            return found.scalar() is not None
+            return inspect(session.connection()).has_table("alembic_version", self._schema)
 
     def create(self) -> None:
         """The database and its schema are the administrator's to make."""
@@ -154,10 +164,9 @@ class Postgres(Database):
     @contextmanager
     def _writing(self, is_alone: bool) -> Iterator[Session]:
         key = key_of(self._schema, "write")
-        alone = f"SELECT pg_advisory_xact_lock({key})"
-        shared = f"{SHARED_WRITE}; SELECT pg_advisory_xact_lock_shared({key})"
+        lock = "pg_advisory_xact_lock" if is_alone else "pg_advisory_xact_lock_shared"
         with Session(self._engine, expire_on_commit=False) as session, session.begin():
-            session.connection().exec_driver_sql(alone if is_alone else shared)
+            session.connection().exec_driver_sql(f"{WRITE}; SELECT {lock}({key})")
             yield session
 
     @contextmanager
@@ -186,6 +195,6 @@ def _connect(parameters: Any) -> psycopg.Connection[Any]:
 
 
 def _configure(connection: psycopg.Connection[Any], record: object) -> None:
-    connection.execute(SESSION)
+    connection.execute(f"{SESSION}; {ONE_SCHEMA}")
     connection.commit()
     connection.adapters.register_loader("numeric", FloatLoader)  # an average, as SQLite gives it

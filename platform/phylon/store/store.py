@@ -21,7 +21,7 @@ from phylon.store import queries, schema, weights
 from phylon.store.artifacts import Artifacts
 from phylon.store.files import Files, write_whole
 from phylon.store.journal import Journal
-from phylon.store.locating import database_of, files_of, workspace_folder
+from phylon.store.locating import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
 from phylon.store.models import AncestorRow, DatasetRow, IdentityRow, RunRow, SweepRow
 from phylon.store.places import data_copies, relocated
 
@@ -52,6 +52,12 @@ class Store:
     @property
     def artifacts(self) -> Artifacts:
         return Artifacts(self.files)
+
+    @property
+    def local_copies(self) -> Files | None:
+        """This folder, if it has data that is also among the files, and no other database's."""
+        is_alone = is_own(self.folder, self.database) or not (self.folder / OWN_DATABASE).exists()
+        return Files(self.folder, "") if is_alone and self._files_place else None
 
     def lock(self, name: str, seconds: float = 0) -> AbstractContextManager[bool]:
         return self.database.lock(name, seconds)
@@ -116,7 +122,9 @@ class Store:
         """A run without a name is given the first free one of `stem-1`, `stem-2` and so on."""
         run.dataset, run.home = dataset.fingerprint, str(self.folder)
         run.terminals = dict(dataset.terminals)
-        run.files = self._files_place  # which also shows, before there is a run, that they open
+        run.files = self._files_place
+        if os.environ.get("PHYLON_ARTIFACTS_URL"):
+            self.files.check_writable()
         self.share_data({"data": run.data, **run.settings})
         with self.database.write() as session:
             names = _names(session)

@@ -28,6 +28,8 @@ from helpers import (
     stripes,
     wait_until,
 )
+from phylon.errors import Trouble
+from postgres import free_port
 from sweep_files import GRID, mlflow_runs, record, write
 
 TOY = {"name": "run", "population": 6, "generations": 3, "mlflow": False}
@@ -176,6 +178,45 @@ def test_a_sweep_has_several_runs_at_once_and_gives_the_local_rows(cluster, work
     assert [status for _, status, _ in mlflow_runs(either)] == ["FINISHED"] * 13
 
 
+def test_workers_use_a_fitness_function_as_it_is_now_or_say_that_they_lack_it(
+    cluster, workspace, monkeypatch
+):
+    np.savez("data.npz", **dict(zip(("images", "labels"), stripes(90), strict=True)))
+    options = TINY | {"population": 2, "generations": 1, "final_epochs": 0, "mlflow": False}
+    options |= {"workspace": workspace, "cluster": cluster.client}
+    Path("mine.py").write_text("import neighbour\ndef fitness(c): return neighbour.VALUE")
+    monkeypatch.syspath_prepend(Path.cwd())
+    for value in (3, 44):
+        Path("neighbour.py").write_text(f"VALUE = {value}")
+        run = phylon.evolve("data.npz", fitness="mine.py:fitness", **options)
+        assert set(run.table("population").fitness) == {value}
+
+    monkeypatch.setattr("phylon.user_code.fingerprint", lambda reference: "another")
+    with pytest.raises(Trouble, match="A worker has other code"):
+        phylon.evolve("data.npz", fitness="mine.py:fitness", **options)
+    Path("elsewhere").mkdir()
+    Path("elsewhere/only_here.py").write_text("def fitness(c): return 0")
+    monkeypatch.syspath_prepend(Path("elsewhere").resolve())
+    with pytest.raises(Trouble, match="A worker cannot load only_here:fitness"):
+        phylon.evolve("data.npz", fitness="only_here:fitness", **options)
+
+
+def test_a_worker_that_data_cannot_reach_is_named(workspace):
+    with Loopback(DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="1s") as cluster:
+        cluster.add_worker(1, "--contact-address", far := f"tcp://127.0.0.1:{free_port()}")
+        with pytest.raises(Trouble, match=f"Cannot send data to the worker {far}"):
+            phylon.evolve("pooled-toy", workspace=workspace, cluster=cluster.client, **TOY)
+
+
+def test_ctrl_c_ends_a_sweep_whose_search_stays_on_this_machine(cluster, workspace):
+    text = GRID.replace("generations = 3", "generations = 100000\nmlflow = false")
+    process = start(workspace, "sweep", write(text), "--cluster", cluster.address)
+    wait_until(lambda: count(workspace, "generations") > 50, process)
+    process.send_signal(signal.SIGINT)
+    assert "runs on this machine" in process.communicate(timeout=PATIENCE_SECONDS)[1]
+    assert query(workspace, "SELECT status FROM runs") == [("interrupted",)]
+
+
 def test_a_worker_with_other_versions_is_refused(cluster, workspace, monkeypatch):
     identity = toy.ToyRunner.identity
     monkeypatch.setattr(toy.ToyRunner, "identity", lambda self: identity(self) | {"role": "2.0"})
@@ -202,12 +243,13 @@ def test_a_run_waits_for_a_worker_off_the_clock_and_stops_if_the_scheduler_is_lo
 
 
 def test_a_bad_cluster_is_refused_and_leaves_no_workspace(command, monkeypatch):
-    monkeypatch.setattr("phylon.engine.cluster.CONNECT_SECONDS", 0.2)
-    with closing(socket.socket()) as closed:
+    monkeypatch.setattr("phylon.engine.connecting.CONNECT_SECONDS", 0.2)
+    with closing(socket.socket()) as closed, socket.create_server(("127.0.0.1", 0)) as silent:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         for flags, message in [
             ([address], f"Cannot reach a Dask scheduler at {address}"),
+            ([f"127.0.0.1:{silent.getsockname()[1]}"], "Cannot reach a Dask scheduler"),
             ([address, "--workers", 2], "leave --workers out"),
             ([""], "expected the address"),
             (["slurm"], "expected the address"),
