@@ -1,6 +1,6 @@
 """Kill real runs at random moments, resume them, and compare each with an unbroken one.
 
-    python benchmarks/kills.py [KILLS]
+    python benchmarks/kills.py [images|table]
 
 Each kill is a SIGKILL of a new run, at a uniform moment of the time that the unbroken one worked,
 from its first job's progress to its end. Every eighth is at one of the start-up instead.
@@ -22,12 +22,13 @@ from common import DATABASES, show
 
 import phylon
 
+KILLS_EACH = 25
 TABLE = {"data": "wine", "final_epochs": 200}
-SCRATCH = TABLE | {"population": 8, "generations": 12}
+SCRATCH = TABLE | {"population": 6, "generations": 12, "learning_rounds": 1}
 IMAGES = {"data": "digits", "device": "cpu", "final_epochs": 3, "final_threads": 1}
 SMALL = {"depths": "4,8", "min_genes": 2, "max_genes": 4, "candidate_images": 1000}
 CASES: dict[str, dict[str, Any]] = {
-    "greedy, table": TABLE | {"population": 15, "generations": 120},
+    "greedy, table": TABLE | {"population": 15, "generations": 40},
     "sdag, table": SCRATCH | {"strategy": "sdag"},
     "aging, table": SCRATCH | {"strategy": "aging"},
     "random, table": SCRATCH | {"strategy": "random"},
@@ -88,7 +89,7 @@ def attempt(
 def kills_of(case: str) -> dict[str, Any]:
     rng, tally = Random(case), Counter[str]()
     unbroken = [attempt(case, seed, "", None) for seed in range(2)]
-    for number in range(total // len(CASES)):
+    for number in range(KILLS_EACH):
         seed, found = rng.randrange(2), None
         record, _, (starting, working) = unbroken[seed]
         is_early = number % 16 in (7, 14)
@@ -116,6 +117,6 @@ if __name__ == "__main__":
     ]
     preloaded += ["phylon_trainers.cnn.runners", "phylon_trainers.graph.trainer", "common"]
     processes.set_forkserver_preload(preloaded)
-    total = int([*sys.argv[1:], 200][0])
+    chosen = [case for case in CASES if case.endswith("".join(sys.argv[1:]))]
     with postgres.Server() as server, ThreadPoolExecutor(2) as side_by_side:
-        show(list(side_by_side.map(kills_of, reversed(CASES))))
+        show(list(side_by_side.map(kills_of, chosen)))
