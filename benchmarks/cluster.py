@@ -16,7 +16,7 @@ from common import new_workspace, show
 import phylon
 
 WORKERS = 32
-# Lengths like those of candidates on CIFAR-10: see docs/scale.md.
+# Seconds long and uneven, as candidates on CIFAR-10 are.
 SLEEPING = {"job_seconds": 6.0, "job_spread": 0.7, "final_epochs": 10, "epoch_seconds": 1.5}
 
 
