@@ -164,5 +164,6 @@ def create_tables(uri: str) -> None:
 
 
 def _without_passwords(record: logging.LogRecord) -> bool:
-    record.msg, record.args = hidden(record.getMessage()), ()
+    if record.name.startswith("mlflow"):  # its handler may serve other loggers too
+        record.msg, record.args = hidden(record.getMessage()), ()
     return True

@@ -165,7 +165,7 @@ class Mirror:
         if not rows:
             return
         points = [
-            (name, float(value), row["finished_at"], row["generation"])
+            (name, _steady(name, value), row["finished_at"], row["generation"])
             for row in rows
             for name, value in row.items()
             if name not in ("generation", "finished_at", "seconds", "phase") and value is not None
@@ -225,6 +225,11 @@ class Mirror:
             client.update_run(mirrored.info.run_id, status)
         else:
             client.set_terminated(mirrored.info.run_id, status, millis(run.heartbeat_at))
+
+
+def _steady(name: str, value: float) -> float:
+    """A mean's last digit follows the order of its rows, and MLflow would log both values."""
+    return float(f"{value:.12g}" if name.startswith("mean_") else value)
 
 
 def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:

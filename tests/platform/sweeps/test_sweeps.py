@@ -246,7 +246,7 @@ def test_a_lost_or_broken_study_costs_nothing_and_is_built_again(workspace, capl
         file.unlink()
     (workspace / "optuna.db").write_text("not a database" * 100)
     assert run(workspace, {"elitism": [0.2, 0.5]})["best"]
-    assert "optuna.db is behind" in caplog.text
+    assert "Optuna's study is behind" in caplog.text
     (workspace / "optuna.db").unlink()
     run(workspace, {"elitism": [0.2, 0.5]})
     assert (optuna_trials(workspace, "s"), len(toy.ledger("start"))) == (before, jobs)
