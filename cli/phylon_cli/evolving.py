@@ -22,7 +22,8 @@ from phylon_cli.summaries import print_run
 @click.option(
     "--strategy",
     metavar="NAME",
-    help="greedy (the default), sdag, aging, random, or FILE.py:Class.",
+    help="greedy (the default); aging, autocnn, nasbot, nsga2, pnas, random, reinforce or sdag; "
+    "for tables cascade, forward-thinking, neat or node-splitting; or FILE.py:Class.",
 )
 @click.option("--fitness", metavar="NAME", help="A metric, or FILE.py:function. Default: loss.")
 @click.option("--from", "from_run", metavar="RUN", help="Start from this run's champion.")
@@ -34,6 +35,8 @@ from phylon_cli.summaries import print_run
 @options.generations
 @options.time
 @options.patience
+@options.evaluations
+@options.compute
 @click.option("--final-epochs", type=int, metavar="N", help="The champion's epochs; 0 for none.")
 @options.seed
 @options.workers
@@ -64,6 +67,8 @@ def evolve(data: str | None, pairs: tuple[str, ...], **given: Any) -> None:
 @options.generations
 @options.time
 @options.patience
+@options.evaluations
+@options.compute
 @options.workers
 @options.cluster
 @options.workspace
@@ -98,8 +103,8 @@ def _raised_limit(summary: dict[str, Any]) -> str:
     limit = summary["stop_reason"]
     if limit == "time":
         return f"--time {math.ceil(2 * max(summary['settings']['time'], summary['seconds']) / 60)}m"
-    if limit == "patience":
-        return f"--patience {2 * summary['settings']['patience']}"
+    if limit in ("patience", "evaluations", "compute"):
+        return f"--{limit} {math.ceil(2 * max(summary['settings'][limit], summary.get(limit, 0)))}"
     return f"--generations {2 * summary['generations']}"
 
 
@@ -114,7 +119,7 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
         "ui": "curves and artifacts in MLflow",
         'sql "SELECT * FROM population LIMIT 5"': "everything that was tried",
     }
-    if summary["stop_reason"] in ("generations", "time", "patience"):
+    if summary["stop_reason"] in ("generations", "time", "patience", "evaluations", "compute"):
         steps[f"resume {name} {_raised_limit(summary)}"] = "evolve further"
     if summary["model"]:
         steps = {

@@ -36,6 +36,12 @@ time = click.option(
 patience = click.option(
     "--patience", type=int, metavar="N", help="Stop after N generations without a new champion."
 )
+evaluations = click.option(
+    "--evaluations", type=int, metavar="N", help="Most distinct jobs in the search."
+)
+compute = click.option(
+    "--compute", metavar="10m", help="Work for the search, added up over the workers."
+)
 valid = click.option(
     "--valid", metavar="DATA", help="Validation data. Default: split off from DATA."
 )

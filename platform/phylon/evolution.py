@@ -63,6 +63,11 @@ def evolve(
             store = Store(folder, create=False)
             origin = Origin.choose(store, from_run, from_individual, from_generation)
             plan = origin.plan(data, given, is_search=True, ask=crew.ask)
+            if not plan.strategy.takes_ancestors:
+                raise InputError(
+                    f"The strategy {plan.settings.strategy} builds its networks from nothing, and "
+                    "cannot start from a run. Leave out --from, or add --strategy greedy or aging."
+                )
             ancestors = origin.ancestors(plan)
         elif data is None or from_individual is not None or from_generation is not None:
             wanted = "DATA, or a run to start from" if data is None else "the run to start from"
@@ -83,6 +88,8 @@ def resume(
     generations: int | None = None,
     time: float | str | None = None,
     patience: int | None = None,
+    evaluations: int | None = None,
+    compute: float | str | None = None,
     workspace: PathLike | None = None,
     workers: int | None = None,
     cluster: Any = None,
@@ -94,7 +101,8 @@ def resume(
     The limits are totals for the whole run. A finished run reopens only if one of them is raised.
     """
     began = monotonic()
-    asked = Budget.pick({"generations": generations, "time": time, "patience": patience})
+    limits = {"generations": generations, "time": time, "patience": patience}
+    asked = Budget.pick(limits | {"evaluations": evaluations, "compute": compute})
     callbacks = checked_callbacks(callbacks)
     workspace, run = located(run, workspace)
     store = Store(workspace_folder(workspace), create=False)
@@ -110,7 +118,10 @@ def resume(
                 queries.awaits_score(session, row),
             )
         done = summary["generations"]
-        budget = revise(Budget.pick(row.settings), asked, done, row.seconds, row.stop_reason)
+        spent = {name: summary[name] for name in ("generations", "evaluations", "compute")}
+        budget = revise(
+            Budget.pick(row.settings), asked, spent | {"time": row.seconds}, row.stop_reason
+        )
         if row.status == "finished" and budget is None:
             advice = ENDINGS.get(
                 str(row.stop_reason), f"To reopen it, raise its {row.stop_reason}."

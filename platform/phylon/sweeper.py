@@ -156,7 +156,7 @@ class Sweeper:
             "value": valid[self._sweep.metric],
             "test": (summary["test"] or {}).get(self._sweep.metric),
             "params": summary["champion"]["params"],
-            "seconds": summary["seconds"],
+            **{name: summary[name] for name in ("seconds", "evaluations", "compute")},
         }
 
     def _sync(self, is_over: bool) -> None:

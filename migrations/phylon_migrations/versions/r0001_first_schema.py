@@ -41,12 +41,13 @@ VIEWS = {
         FROM core_mutations m
         JOIN core_runs r ON r.id = m.run_id""",
     "generations": """
-        SELECT r.name AS run, g.number AS generation, g.phase, g.champion, g.seconds, g.finished_at
+        SELECT r.name AS run, g.number AS generation, g.phase, g.champion, g.seconds, g.finished_at,
+               g.evaluations, g.compute
         FROM core_generations g
         JOIN core_runs r ON r.id = g.run_id""",
     "population": """
         SELECT r.name AS run, m.generation, m.slot, m.individual, i.genome,
-               m.generation - i.born AS age, e.fitness, e.loss, e.params, e.accuracy
+               m.generation - i.born AS age, e.fitness, e.loss, e.params, e.accuracy, m.niche
         FROM core_members m
         JOIN core_runs r ON r.id = m.run_id
         JOIN core_individuals i ON i.run_id = m.run_id AND i.number = m.individual
@@ -58,6 +59,12 @@ VIEWS = {
         JOIN core_runs r ON r.id = p.run_id
         JOIN core_runs o ON o.id = p.parent_run_id
         JOIN core_individuals i ON i.run_id = p.run_id AND i.number = p.child""",
+    "predictions": """
+        SELECT r.name AS run, p.individual, i.genome, i.born AS generation,
+               p.fitness AS predicted, p.deviation
+        FROM core_predictions p
+        JOIN core_runs r ON r.id = p.run_id
+        JOIN core_individuals i ON i.run_id = p.run_id AND i.number = p.individual""",
     "evaluations": """
         SELECT r.name AS run, e.genome, e.status, e.error, e.seconds, e.finished_at, e.curve,
                e.key, e.failure, e.fitness, e.loss, e.accuracy, e.params, e.metrics, e.artifact
@@ -77,7 +84,8 @@ GENES = {
         SELECT g.hash AS genome, j.key AS position, json_extract(j.value, '$.op') AS op,
                json_extract(j.value, '$.inputs') AS inputs,
                json_extract(j.value, '$.kernel') AS kernel,
-               json_extract(j.value, '$.depth') AS depth, NULL AS target
+               json_extract(j.value, '$.depth') AS depth,
+               json_extract(j.value, '$.target') AS target
         FROM core_genomes g, json_each(g.spec, '$.genes') j
         UNION ALL
         SELECT g.hash, row_number() OVER (PARTITION BY g.hash ORDER BY n.key, s.key) - 1,
@@ -88,7 +96,8 @@ GENES = {
         SELECT g.hash AS genome, j.n - 1 AS position, j.value ->> 'op' AS op,
                replace(j.value ->> 'inputs', ' ', '') AS inputs,
                CAST(j.value ->> 'kernel' AS integer) AS kernel,
-               CAST(j.value ->> 'depth' AS integer) AS depth, CAST(NULL AS bigint) AS target
+               CAST(j.value ->> 'depth' AS integer) AS depth,
+               CAST(j.value ->> 'target' AS bigint) AS target
         FROM core_genomes g,
              json_array_elements(CAST(g.spec AS json) -> 'genes') WITH ORDINALITY j(value, n)
         UNION ALL
@@ -128,6 +137,7 @@ TABLES = (
     "core_finals",
     "core_generations",
     "core_mutations",
+    "core_predictions",
     "core_parents",
     "core_members",
     "core_results",
@@ -365,6 +375,8 @@ def create_tables() -> None:
         sa.Column("is_last", sa.Boolean(), nullable=False),
         sa.Column("champion", sa.Integer(), nullable=True),
         sa.Column("champion_evaluation_id", sa.Integer(), nullable=True),
+        sa.Column("evaluations", sa.Integer(), nullable=False),
+        sa.Column("compute", sa.Double(), nullable=False),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -395,6 +407,19 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("run_id", "individual", "step", name="pk_core_mutations"),
     )
     op.create_table(
+        "core_predictions",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("individual", sa.Integer(), nullable=False),
+        sa.Column("fitness", sa.Double(), nullable=False),
+        sa.Column("deviation", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["run_id", "individual"],
+            ["core_individuals.run_id", "core_individuals.number"],
+            name="fk_core_predictions_run_id_individual",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "individual", name="pk_core_predictions"),
+    )
+    op.create_table(
         "core_parents",
         sa.Column("run_id", sa.Integer(), nullable=False),
         sa.Column("child", sa.Integer(), nullable=False),
@@ -423,6 +448,7 @@ def create_tables() -> None:
         sa.Column("slot", sa.Integer(), nullable=False),
         sa.Column("individual", sa.Integer(), nullable=False),
         sa.Column("evaluation_id", sa.Integer(), nullable=False),
+        sa.Column("niche", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["evaluation_id"], ["core_evaluations.id"], name="fk_core_members_evaluation_id"
         ),

@@ -1,7 +1,7 @@
 """When the search stops, and how long the final training is."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from phylon.engine.run_settings import (
@@ -30,7 +30,7 @@ class Clock:
 
 
 def generation_limit(budget: Budget, default: int | None) -> int | None:
-    has_other = budget.time is not None or budget.patience is not None
+    has_other = budget.time or budget.patience or budget.evaluations or budget.compute
     return budget.generations or (None if has_other else default)
 
 
@@ -93,10 +93,11 @@ class Schedule:
 
 
 def revise(
-    old: Budget, asked: Budget, generations: int, seconds: float, stop_reason: str | None
+    old: Budget, asked: Budget, spent: Mapping[str, float], stop_reason: str | None
 ) -> Budget | None:
     """The budget after a resume that asks for `asked`, or None if it stays as it is.
 
+    `spent` has what the run has used of each limit but patience.
     Once the search has stopped, only a raised limit counts. It also lifts the limit that
     stopped the search, which would otherwise stop it again at once. Patience is the exception,
     so that five generations and five more stay equal to ten.
@@ -106,7 +107,7 @@ def revise(
         return old.model_copy(update=limits) if limits else None
     if stop_reason in (CONVERGENCE, PRUNING):
         return None
-    used = {"generations": generations, "time": seconds, "patience": math.inf}
+    used = {**spent, "patience": math.inf}
     raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}
     if stop_reason == "patience":
         return old.model_copy(update=limits) if "patience" in raised else None

@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -23,12 +24,13 @@ from phylon.engine.budget import (
     generation_limit,
 )
 from phylon.engine.evaluator import Evaluator
+from phylon.engine.meter import Meter, cost_reached
 from phylon.engine.pace import Pace
 from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, FromScratch, Job, Strategy
 from phylon.engine.run_settings import RunSettings
 from phylon.engine.step import Step
-from phylon.engine.trainer import Trainer
+from phylon.engine.trainer import Runner, Trainer
 from phylon.errors import PhylonError
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.journal import Journal
@@ -43,8 +45,8 @@ LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 BARREN_GENERATIONS = 10
 
 
-class OutOfTime(Exception):
-    """The generation in hand would eat into the final training. Its finished jobs stay cached."""
+class OverBudget(Exception):
+    """The generation in hand would pass the limit that this names. Its finished jobs are cached."""
 
 
 class Coordinator:
@@ -90,18 +92,21 @@ class Coordinator:
     def _search(self) -> str:
         while not (reason := self._reason_to_stop()):
             began, self._step_cost, self._cost = self._clock.seconds, self._cost, 0.0
+            meter = Meter(self._checkpoints, self._last)
             step = Step(
                 self._last,
                 self._settings.seed,
                 self._trainer.space,
                 self._ancestors,
-                self._evaluate,
+                partial(self._evaluate, meter),
+                partial(self._checkpoints.history, self._trainer.space),
             )
             try:
-                checkpoint = step.take(self._strategy)
-            except OutOfTime:
-                return "time"
-            self._checkpoints.commit(checkpoint, step.births, self._clock.seconds)
+                checkpoint = meter.charged(step.take(self._strategy))
+            except OverBudget as limit:
+                return str(limit)
+            predictions = list(step.predictions.values())
+            self._checkpoints.commit(checkpoint, step.births, predictions, self._clock.seconds)
             self._last, self._step_seconds = checkpoint, self._clock.seconds - began
             if self._clock.seconds - self._logged >= LOG_SECONDS:
                 self._log_generation()
@@ -127,6 +132,8 @@ class Coordinator:
             return reason
         if champion is None and generations >= BARREN_GENERATIONS:
             return "failures"
+        if champion and (reason := cost_reached(self._settings, self._last)):
+            return reason
         if champion and self._is_hopeless and self._is_hopeless():
             return PRUNING
         deadline = self._deadline()
@@ -140,21 +147,28 @@ class Coordinator:
         """There is none until there is a champion, however long that takes."""
         return self._schedule.search_deadline() if self._last.champion else math.inf
 
-    def _evaluate(self, jobs: Sequence[Job], final: bool) -> list[Evaluation]:
+    def _evaluate(self, meter: Meter, jobs: Sequence[Job], final: bool) -> list[Evaluation]:
+        runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
+        with meter.paused():
+            most = self._last.champion and self._settings.evaluations
+            if most and meter.would_exceed(most, self._evaluator.cached(runner, jobs)):
+                raise OverBudget("evaluations")
+            return self._evaluate_in_time(runner, jobs)
+
+    def _evaluate_in_time(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation]:
         deadline = self._deadline()
 
         def on_tick(fraction: float) -> None:
             self._tick("search", fraction, self._search_seconds_left(fraction))
             if fraction < 1 and self._clock.seconds > deadline:
-                raise OutOfTime
+                raise OverBudget("time")
 
-        runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
         if deadline < math.inf:
             cost = sum(map(runner.cost, jobs))
             self._cost += cost
             expected = self._usual_seconds() * cost / self._step_cost if self._step_cost else 0.0
             if self._clock.seconds + expected > deadline:
-                raise OutOfTime
+                raise OverBudget("time")
         return self._evaluator.evaluate(runner, jobs, on_tick)
 
     def _stop(self, reason: str) -> None:

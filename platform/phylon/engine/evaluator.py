@@ -26,8 +26,7 @@ class Evaluator:
         self._scope = scope  # within which a private runner's results are reused
 
     def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
-        identity = digest(runner.identity()) + (self._scope if runner.is_private else "")
-        keys = [_key(identity, job) for job in jobs]
+        keys = self._keys(runner, jobs)
         found = self._log.cached(keys)
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         progress = dict.fromkeys(missing, 0.0)
@@ -50,6 +49,12 @@ class Evaluator:
                     attempt([key], is_last=count == ATTEMPTS)
         return [found[key] for key in keys]
 
+    def cached(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation | None]:
+        """For each distinct job, its result if the workspace has one."""
+        keys = list(set(self._keys(runner, jobs)))
+        found = self._log.cached(keys)
+        return [found.get(key) for key in keys]
+
     def measure(self, runner: Runner, job: Job) -> Outcome:
         """Run a job whose result is a reading of this machine, and so is never stored."""
         for _ in range(ATTEMPTS):
@@ -58,6 +63,10 @@ class Evaluator:
             if outcome.failure is None:
                 break
         return outcome
+
+    def _keys(self, runner: Runner, jobs: Sequence[Job]) -> list[str]:
+        identity = digest(runner.identity()) + (self._scope if runner.is_private else "")
+        return [_key(identity, job) for job in jobs]
 
     def _run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
         return (InProcess() if runner.in_process else self._executor).run(runner, tasks)

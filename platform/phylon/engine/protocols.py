@@ -34,6 +34,15 @@ class Birth:
 
 
 @dataclass(frozen=True)
+class Prediction:
+    """What a surrogate expects of an individual's fitness, before it is measured."""
+
+    individual: Individual
+    fitness: float
+    deviation: float | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """A request to train and score. Jobs with one `seed` see the same batches."""
 
@@ -68,6 +77,7 @@ class Evaluation:
     error: str | None = None
     weights: bytes | None = None
     has_model: bool = False  # it was a final training
+    seconds: float = field(default=0.0, compare=False)  # for budgets: a strategy has no clock
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ class Member:
 
     individual: Individual
     evaluation: Evaluation
+    niche: str | None = None  # its part of the generation: a species, a front, a population
 
     @property
     def rank(self) -> float:
@@ -105,6 +116,10 @@ class Search(Protocol):
         """The generation before this one, in slot order. It is empty at the start."""
 
     @property
+    def history(self) -> Sequence[Member]:
+        """Everyone who has been a member, by number, each as first scored and without weights."""
+
+    @property
     def ancestors(self) -> Sequence[Member]:
         """The individuals of another run from which this one starts, if it does."""
 
@@ -128,6 +143,9 @@ class Search(Protocol):
     ) -> Individual:
         """A new individual. `parents` are named by their roles."""
 
+    def predict(self, individual: Individual, fitness: float, deviation: float | None) -> None:
+        """Record what a surrogate expects of one that was born in this generation."""
+
     def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
         """Results in the order asked: parallel, cached and durable. `final` trains as champions."""
 
@@ -142,6 +160,7 @@ class Strategy(Settings, Generic[State]):
     default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
     implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
     inherits_weights: ClassVar[bool] = False  # its jobs go on from those of earlier ones
+    takes_ancestors: ClassVar[bool] = True  # it can start from another run's individuals
     command: ClassVar[str] = "evolve"  # the one that starts it
 
     @abstractmethod

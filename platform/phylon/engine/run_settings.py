@@ -22,7 +22,7 @@ class Budget(Settings):
         None,
         ge=1,
         description="Generations in all, counting generation 0. Unset: 10, or 4 for `greedy` on "
-        "images; no limit under `time` or `patience`, or for `greedy` on a table.",
+        "images and 100 for `neat`; no limit under another, or for a method that ends by itself.",
     )
     time: float | None = Field(
         None,
@@ -34,7 +34,20 @@ class Budget(Settings):
         None, ge=1, description="Stop after this many generations without a new champion."
     )
 
-    @field_validator("time", mode="before")
+    evaluations: int | None = Field(
+        None,
+        ge=1,
+        description="Most distinct jobs in the search, with those found in the cache. Generation 0 "
+        "always runs.",
+    )
+    compute: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds of work in the search, written like `time`: its jobs', added up over "
+        "the workers and with those found in the cache, and the strategy's own.",
+    )
+
+    @field_validator("time", "compute", mode="before")
     @classmethod
     def _seconds(cls, value: Any) -> Any:
         if isinstance(value, str) and (

@@ -8,7 +8,16 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
-from phylon.engine.protocols import Birth, Evaluation, Generation, Individual, Job, Member, Strategy
+from phylon.engine.protocols import (
+    Birth,
+    Evaluation,
+    Generation,
+    Individual,
+    Job,
+    Member,
+    Prediction,
+    Strategy,
+)
 from phylon.errors import PhylonError, first_line
 from phylon.genomes.base import Change, Genome, Loader, Space
 from phylon.store.checkpoints import Checkpoint
@@ -24,13 +33,19 @@ class Step:
         space: Loader,
         ancestors: Sequence[Member],
         evaluate: Callable[[Sequence[Job], bool], list[Evaluation]],
+        history: Callable[[], Sequence[Member]],
     ) -> None:
         self.ancestors = ancestors
         self.generation, self.population = last.generations, last.members
         self.seed, self.space = seed, cast(Space[Any], space)  # the plan has checked its type
         self.rng = Random(f"{seed}/{self.generation}")
         self.births: list[Birth] = []
-        self._last, self._evaluate = last, evaluate
+        self.predictions: dict[int, Prediction] = {}
+        self._last, self._evaluate, self._history = last, evaluate, history
+
+    @property
+    def history(self) -> Sequence[Member]:
+        return self._history()
 
     def birth(
         self,
@@ -55,6 +70,15 @@ class Step:
         individual = Individual(self._last.individuals + len(self.births), genome, self.generation)
         self.births.append(Birth(individual, operator, dict(roles), tuple(changes)))
         return individual
+
+    def predict(self, individual: Individual, fitness: float, deviation: float | None) -> None:
+        if individual.run_id or individual.born != self.generation:
+            raise PhylonError(
+                "search.predict expected an individual born in this generation, found one of "
+                f"generation {individual.born}."
+            )
+        spread = None if deviation is None else float(deviation)
+        self.predictions[individual.number] = Prediction(individual, float(fitness), spread)
 
     def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
         return self._evaluate(jobs, final)

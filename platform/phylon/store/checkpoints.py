@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
-from phylon.engine.protocols import Birth, Individual, Member
+from phylon.engine.protocols import Birth, Evaluation, Individual, Member, Prediction
 from phylon.genomes.base import Loader
 from phylon.store import weights
 from phylon.store.bulk import add_rows
+from phylon.store.database import chunks
 from phylon.store.evaluations import add_genomes, evaluation_from
 from phylon.store.journal import Journal
 from phylon.store.models import (
@@ -24,8 +25,23 @@ from phylon.store.models import (
     MemberRow,
     MutationRow,
     ParentRow,
+    PredictionRow,
 )
 from phylon.store.queries import last_generation, needed_evaluations
+
+# With the run in its condition, a planner might read all of that run's members.
+USERS = select(MemberRow.evaluation_id, MemberRow.run_id).distinct()
+USERS = USERS.where(MemberRow.evaluation_id.in_(bindparam("ids")))
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a search so far."""
+
+    evaluations: int = 0
+    compute: float = 0.0
+    last_compute: float = 0.0  # the last generation's part of that
+    idle: int = 0  # the last generations that had no new evaluation
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Checkpoint:
     champion: Member | None = None
     phase: str | None = None
     is_last: bool = False
+    cost: Cost = Cost()
 
 
 @dataclass
@@ -48,11 +65,18 @@ class Checkpoints:
     journal: Journal
     spare_bytes: float
     _untrimmed: float = math.inf
+    _history: dict[int, Member] | None = None  # by number, once a strategy has asked for it
 
     def __post_init__(self) -> None:
         self.database, self.run_id = self.journal.database, self.journal.run_id
 
-    def commit(self, checkpoint: Checkpoint, births: Sequence[Birth], seconds: float) -> None:
+    def commit(
+        self,
+        checkpoint: Checkpoint,
+        births: Sequence[Birth],
+        predictions: Sequence[Prediction],
+        seconds: float,
+    ) -> None:
         number, champion = checkpoint.generations - 1, checkpoint.champion
         generation = {
             "number": number,
@@ -62,6 +86,8 @@ class Checkpoints:
             "is_last": checkpoint.is_last,
             "champion": champion and champion.individual.number,
             "champion_evaluation_id": champion and champion.evaluation.id,
+            "evaluations": checkpoint.cost.evaluations,
+            "compute": checkpoint.cost.compute,
             "seconds": seconds,
         }
         members = [
@@ -70,29 +96,57 @@ class Checkpoints:
                 "slot": slot,
                 "individual": member.individual.number,
                 "evaluation_id": member.evaluation.id,
+                "niche": member.niche,
             }
             for slot, member in enumerate(checkpoint.members)
         ]
+        guesses = [
+            {
+                "individual": each.individual.number,
+                "fitness": each.fitness,
+                "deviation": each.deviation,
+            }
+            for each in predictions
+        ]
         with self.journal.write() as session:
             self._add_births(session, births)
+            self._insert(session, PredictionRow, guesses)
             self._insert(session, GenerationRow, [generation])
             self._insert(session, MemberRow, members)
             self._keep_weights(session, checkpoint)
+        if self._history is not None:
+            for each in checkpoint.members:
+                bare = replace(each, evaluation=replace(each.evaluation, weights=None))
+                self._history.setdefault(each.individual.number, bare)
+
+    def uncounted(self, results: Sequence[Evaluation]) -> list[Evaluation]:
+        """Those that no member of this run has had, each once."""
+        new = {each.id: each for each in results}
+        with self.database.read() as session:
+            for ids in chunks(list(new)):
+                for number, run_id in session.connection().execute(USERS, {"ids": ids}):
+                    if run_id == self.run_id:
+                        del new[number]
+        return list(new.values())
+
+    def history(self, space: Loader) -> list[Member]:
+        """Old weights may have been dropped, so for a resume to be exact none are given."""
+        if self._history is None:
+            self._history = {}
+            with self.database.read() as session:
+                for row, spec, result, niche in session.execute(self._slots()):
+                    if row.number not in self._history:
+                        individual = Individual(row.number, space.load(spec), row.born)
+                        evaluation = evaluation_from(result, None)
+                        self._history[row.number] = Member(individual, evaluation, niche)
+        return [self._history[number] for number in sorted(self._history)]
 
     def latest(self, space: Loader) -> Checkpoint:
         with self.database.read() as session:
             last = last_generation(session, self.run_id)
             if last is None:
                 return Checkpoint()
-            slots = session.execute(
-                select(IndividualRow, GenomeRow.spec, EvaluationRow)
-                .select_from(MemberRow)
-                .join(IndividualRow)
-                .join(GenomeRow, GenomeRow.hash == IndividualRow.genome)
-                .join(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
-                .where(MemberRow.run_id == self.run_id, MemberRow.generation == last.number)
-                .order_by(MemberRow.slot)
-            )
+            slots = session.execute(self._slots().where(MemberRow.generation == last.number))
             members = tuple(_member(session, space, *slot) for slot in slots.all())
             champion = None
             if last.champion is not None:
@@ -112,6 +166,7 @@ class Checkpoints:
                 champion,
                 last.phase,
                 last.is_last,
+                self._cost(session, last),
             )
 
     def ancestors(self, space: Loader) -> list[Member]:
@@ -126,6 +181,25 @@ class Checkpoints:
                 .order_by(AncestorRow.source_run_id, AncestorRow.individual)
             )
             return [_member(session, space, *row, run_id=row[0].run_id) for row in rows.all()]
+
+    def _slots(self) -> Any:
+        return (
+            select(IndividualRow, GenomeRow.spec, EvaluationRow, MemberRow.niche)
+            .select_from(MemberRow)
+            .join(IndividualRow)
+            .join(GenomeRow, GenomeRow.hash == IndividualRow.genome)
+            .join(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
+            .where(MemberRow.run_id == self.run_id)
+            .order_by(MemberRow.generation, MemberRow.slot)
+        )
+
+    def _cost(self, session: Session, last: GenerationRow) -> Cost:
+        before = session.get(GenerationRow, (self.run_id, last.number - 1))
+        alike = select(func.count()).where(
+            GenerationRow.run_id == self.run_id, GenerationRow.evaluations == last.evaluations
+        )
+        own = last.compute - (before.compute if before else 0)
+        return Cost(last.evaluations, last.compute, own, session.scalars(alike).one() - 1)
 
     def _keep_weights(self, session: Session, checkpoint: Checkpoint) -> None:
         """A result from the cache has its weights only with another run, which may drop them."""
@@ -178,9 +252,10 @@ def _member(
     row: IndividualRow,
     spec: Any,
     result: EvaluationRow,
+    niche: str | None = None,
     *,
     run_id: int | None = None,
 ) -> Member:
     content = weights.stored(session, [result.id]).get(result.id) if result.has_weights else None
     individual = Individual(row.number, space.load(spec), row.born, run_id)
-    return Member(individual, evaluation_from(result, content))
+    return Member(individual, evaluation_from(result, content), niche)

@@ -60,7 +60,14 @@ class EvaluationLog:
             weights.hold(session, self.journal.run_id, held)
         return {
             o.key: Evaluation(
-                ids[o.key], o.fitness, o.params, o.metrics, o.error, o.weights, bool(o.artifact)
+                ids[o.key],
+                o.fitness,
+                o.params,
+                o.metrics,
+                o.error,
+                o.weights,
+                bool(o.artifact),
+                o.seconds,
             )
             for _, o in finished
         }
@@ -94,7 +101,14 @@ def _as(kind: type[float], value: float | None) -> float | None:
 
 def evaluation_from(row: EvaluationRow | Row[Any], content: bytes | None) -> Evaluation:
     return Evaluation(
-        row.id, row.fitness, row.params, row.metrics, row.error, content, bool(row.artifact)
+        row.id,
+        row.fitness,
+        row.params,
+        row.metrics,
+        row.error,
+        content,
+        bool(row.artifact),
+        row.seconds,
     )
 
 

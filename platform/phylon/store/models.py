@@ -228,6 +228,18 @@ class MutationRow(Base):
     detail: Mapped[Any] = mapped_column(Json, nullable=False)
 
 
+class PredictionRow(Base):
+    """A surrogate's guess. It is never a fitness, and never in the cache."""
+
+    __tablename__ = "core_predictions"
+    __table_args__ = (_individual("individual"),)
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    individual: Mapped[int] = mapped_column(primary_key=True)
+    fitness: Mapped[float]
+    deviation: Mapped[float | None]
+
+
 class EvaluationRow(Base):
     __tablename__ = "core_evaluations"
 
@@ -274,6 +286,8 @@ class GenerationRow(Base):
     is_last: Mapped[bool]
     champion: Mapped[int | None]
     champion_evaluation_id: Mapped[int | None] = _evaluation()
+    evaluations: Mapped[int]  # these two, and `seconds`, are for the run so far
+    compute: Mapped[float]
     seconds: Mapped[float]
     finished_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -293,6 +307,7 @@ class MemberRow(Base):
     slot: Mapped[int] = mapped_column(primary_key=True)
     individual: Mapped[int]
     evaluation_id: Mapped[int] = _evaluation()
+    niche: Mapped[str | None] = mapped_column(Message)
 
 
 class FinalRow(Base):

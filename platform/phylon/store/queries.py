@@ -39,6 +39,8 @@ def summary(session: Session, run: RunRow) -> Row:
         "parent_runs": list(session.scalars(parents.where(AncestorRow.run_id == run.id))),
         "generations": last.number + 1 if last else 0,
         "individuals": last.individuals if last else 0,
+        "evaluations": last.evaluations if last else 0,
+        "compute": round(last.compute, 1) if last else 0.0,
         "seconds": round(run.seconds, 1),
         "stop_reason": run.stop_reason,
         "error": run.error,
@@ -105,7 +107,9 @@ def is_over(session: Session, run: RunRow) -> bool:
 def champion_history(session: Session, run_id: int) -> list[Row]:
     """The validation `metrics` of the champion so far, for each generation that has one."""
     steps = (GenerationRow.number, GenerationRow.individuals, GenerationRow.seconds)
-    rows = select(*steps, EvaluationRow.metrics).join(EvaluationRow)
+    rows = select(
+        *steps, GenerationRow.evaluations, GenerationRow.compute, EvaluationRow.metrics
+    ).join(EvaluationRow)
     rows = rows.where(GenerationRow.run_id == run_id).order_by(GenerationRow.number)
     return [dict(row) for row in session.execute(rows).mappings()]
 

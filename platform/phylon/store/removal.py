@@ -17,13 +17,17 @@ from phylon.store.models import (
     MemberRow,
     MutationRow,
     ParentRow,
+    PredictionRow,
     ResultRow,
     RunRow,
     WeightsRow,
 )
 
 # Each comes before those that it refers to.
-OWN_ROWS = (ResultRow, FinalRow, MemberRow, GenerationRow, MutationRow, ParentRow, AncestorRow)
+OWN_ROWS = (
+    *(ResultRow, FinalRow, MemberRow, GenerationRow),
+    *(PredictionRow, MutationRow, ParentRow, AncestorRow),
+)
 USES = union_all(
     *(select(t.run_id, t.evaluation_id) for t in (MemberRow, FinalRow, AncestorRow, WeightsRow)),
     select(GenerationRow.run_id, GenerationRow.champion_evaluation_id),

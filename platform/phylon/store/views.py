@@ -19,6 +19,7 @@ ROWS = {
     "individuals": "run = :run ORDER BY individual",
     "lineage": "run = :run ORDER BY child, role",
     "mutations": "run = :run ORDER BY individual, step",
+    "predictions": "run = :run ORDER BY individual",
     "evaluations": "run = :run ORDER BY finished_at",
     "results": "run = :run ORDER BY final_number, split, metric",
     "genomes": f"hash IN {_OWN_GENOMES} ORDER BY hash",

@@ -40,7 +40,7 @@ def summary(ledger: Ledger) -> Row:
             "spread": trial.spread,
             "scores": [score["value"] for score in scores(trial)],
             "params": mean(trial, "params"),
-            "seconds": mean(trial, "seconds"),
+            **{name: mean(trial, name) for name in ("seconds", "evaluations", "compute")},
             "runs": [run.name for seed in seeds if (run := runs.get((trial.number, seed)))],
             "error": trial.error,
         }

@@ -189,5 +189,10 @@ def test_stagnation(workspace):
     ],
 )
 def test_revising_a_budget_after_five_generations_in_100_seconds(old, stopped_by, asked, expected):
-    revised = revise(Budget(**old), Budget(**asked), 5, 100.0, stopped_by)
+    revised = revise(
+        Budget(**old),
+        Budget(**asked),
+        {"generations": 5, "time": 100.0, "evaluations": 40, "compute": 50.0},
+        stopped_by,
+    )
     assert revised == (expected and Budget(**expected))

@@ -1,0 +1,67 @@
+"""What a search has cost, in terms that neither the cache nor the number of workers changes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from time import monotonic
+
+from phylon.engine.budget import CONVERGENCE
+from phylon.engine.protocols import Evaluation
+from phylon.engine.run_settings import Budget
+from phylon.store.checkpoints import Checkpoint, Checkpoints
+
+# A search that only repeats itself would never spend a budget of evaluations.
+IDLE_GENERATIONS = 100
+
+
+@dataclass
+class Meter:
+    """Follows one step, and adds its cost to the run's."""
+
+    checkpoints: Checkpoints
+    last: Checkpoint
+
+    def __post_init__(self) -> None:
+        self._began, self._asked = monotonic(), 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Jobs count by their own seconds, and not by the wait for them."""
+        began = monotonic()
+        try:
+            yield
+        finally:
+            self._began += monotonic() - began
+
+    def would_exceed(self, most: int, results: Sequence[Evaluation | None]) -> bool:
+        """`results` has one for each distinct job that is asked for: None if it is not cached."""
+        known = [each for each in results if each]
+        self._asked += len(results) - len(known) + len(self.checkpoints.uncounted(known))
+        return self.last.cost.evaluations + self._asked > most
+
+    def charged(self, checkpoint: Checkpoint) -> Checkpoint:
+        thinking, before = monotonic() - self._began, self.last.cost
+        living = {member.evaluation.id for member in self.last.members}
+        results = [m.evaluation for m in checkpoint.members if m.evaluation.id not in living]
+        new = self.checkpoints.uncounted(results)
+        compute = thinking + sum(each.seconds for each in new)
+        cost = replace(
+            before,
+            evaluations=before.evaluations + len(new),
+            compute=before.compute + compute,
+            last_compute=compute,
+            idle=0 if new else before.idle + 1,
+        )
+        return replace(checkpoint, cost=cost)
+
+
+def cost_reached(budget: Budget, last: Checkpoint) -> str | None:
+    """Under `compute`, it stops at whichever generation's end is likely to be nearest."""
+    cost = last.cost
+    if budget.evaluations and cost.evaluations >= budget.evaluations:
+        return "evaluations"
+    if budget.compute and cost.compute + cost.last_compute / 2 >= budget.compute:
+        return "compute"
+    if (budget.evaluations or budget.compute) and cost.idle >= IDLE_GENERATIONS:
+        return CONVERGENCE
+    return None
