@@ -126,7 +126,8 @@ def check(
             f"{what} is for strategies that train each candidate from scratch, and the strategy "
             f"is {strategy_name}. Leave it out, or use --strategy sdag."
         )
-    values = {**strategy_type.implies, **inherited, **expanded, "strategy": strategy_name}
+    implied = {**strategy_type.implies, **trainer_type.implies}
+    values = {**implied, **inherited, **expanded, "strategy": strategy_name}
     checked = RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
     trainer_type.check(*checked[1:])
     return checked

@@ -195,6 +195,22 @@ def founders(search: Search, count: int) -> list[Individual]:
     return born
 
 
+def offspring(
+    search: Search, outer: Individual, inner: Individual, crossover: float, mutation: float
+) -> Individual:
+    """Crossed, and then mutated once, each by its chance. If neither is, `outer` lives on."""
+    genome, rng = outer.genome, search.rng
+    changes: list[Change] = []
+    if is_crossed := rng.random() < crossover:
+        genome, changes = search.space.cross(genome, inner.genome, rng)
+    if rng.random() < mutation:
+        genome, made = search.space.mutate(genome, rng)
+        changes = changes + made
+    if is_crossed:
+        return search.birth(genome, "crossover", {"outer": outer, "inner": inner}, changes)
+    return search.birth(genome, "mutation", {"parent": outer}, changes) if changes else outer
+
+
 def scored(
     search: Search, individuals: Sequence[Individual], early_stop: float = 0.0
 ) -> list[Member]:

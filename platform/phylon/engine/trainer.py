@@ -140,6 +140,7 @@ class Trainer(ABC):
     settings_type: ClassVar[type[Settings]]
     default_strategy: ClassVar[str]
     reads: ClassVar[str]  # for the message to a user whose data no trainer accepts
+    implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run
     reading_settings: ClassVar[Sequence[str]] = ()  # only these can make `__init__` refuse the data
 
     settings: Settings  # with every automatic value resolved

@@ -9,6 +9,9 @@ from functools import cached_property
 from random import Random
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
+# Caps that no genome meets must end in failed evaluations, and not in an endless search for one.
+SAMPLE_ATTEMPTS = 100
+
 _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
 )

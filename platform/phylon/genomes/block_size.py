@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from phylon.genomes.abilities import Graph, Layer
 from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
 from phylon.genomes.block_motifs import expanded
 
@@ -94,6 +95,20 @@ def block_size(genome: BlockDag, position: int, shape_at: Mapping[int, Shape]) -
         params += 2 * block.depth
         activations += output.volume
     return Size(params, weights * output.area, activations, 1)
+
+
+def layers(genome: BlockDag, image: Shape) -> Graph:
+    """Masses are NASBOT's: the channels that a layer reads, times its filters if it has any."""
+    genome = expanded(genome)
+    shape_at, found = shapes(genome, image), [Layer("input", "", 0, ())]
+    for block in genome.blocks:
+        read, sources = shape_at[block.inputs[0]].channels, tuple(at + 1 for at in block.inputs)
+        if block.op in CONVOLUTIONS:
+            variant = f"{block.op} {block.kernel} {block.activation}"
+            found.append(Layer("conv", variant, read * block.depth, sources))
+        else:
+            found.append(Layer("join" if sources[1:] else "pool", block.op, read, sources))
+    return (*found, Layer("output", "", 0, tuple(end + 1 for end in genome.ends)))
 
 
 def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:

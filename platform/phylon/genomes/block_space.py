@@ -8,13 +8,13 @@ from typing import Any, Self
 
 from phylon.genomes import block_growth as growth
 from phylon.genomes import block_operators as operators
-from phylon.genomes.base import Change
+from phylon.genomes import block_steps as steps
+from phylon.genomes.abilities import Choose, Graph
+from phylon.genomes.base import SAMPLE_ATTEMPTS, Change
 from phylon.genomes.block_dag import BlockDag
 from phylon.genomes.block_growth import Heir
-from phylon.genomes.block_size import Shape, Size, measure, shapes
+from phylon.genomes.block_size import Shape, Size, layers, measure, shapes
 
-# Caps that no genome meets must end in failed evaluations, and not in an endless search for one.
-SAMPLE_ATTEMPTS = 100
 # A short trial tells bad growth from good, but not good from better. So each mutation is the best
 # balanced of a few.
 DRAWS = 3
@@ -48,7 +48,7 @@ class BlockSpace:
 
     def sample(self, rng: Random) -> BlockDag:
         for _ in range(SAMPLE_ATTEMPTS):
-            genome = operators.random_genome(self.choices, rng)
+            genome = self._random(rng)
             if not self.excess(genome):
                 break
         return genome
@@ -65,6 +65,21 @@ class BlockSpace:
 
     def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
         return operators.cross(outer, inner, rng)
+
+    def decide(self, choose: Choose) -> BlockDag:
+        return steps.decided_genome(self.choices, choose)
+
+    def graph(self, genome: BlockDag) -> Graph:
+        return layers(genome, self.image)
+
+    def expansions(self, genome: BlockDag | None) -> list[tuple[BlockDag, list[Change]]]:
+        blocks, found = genome.blocks if genome else (), []
+        if len(blocks) < self.choices.max_genes:
+            for block in steps.next_blocks(len(blocks), self.choices):
+                grown = BlockDag((*blocks, block), self.choices.global_pool)
+                detail = {"position": len(blocks), "side": "after", "block": block.spec()}
+                found += [] if self.excess(grown) else [(grown, [Change("insert", detail)])]
+        return found
 
     # These serve strategies whose children inherit weights.
 
@@ -112,6 +127,9 @@ class BlockSpace:
             for each in kind(heir, shapes(heir.genome, self.image), self.choices)
             if self.measure(each.genome).cost <= most_cost and not self.excess(each.genome)
         ]
+
+    def _random(self, rng: Random) -> BlockDag:
+        return operators.random_genome(self.choices, rng)
 
     def _is_allowed(self, mutant: BlockDag) -> bool:
         return not (self.choices.mutate_within_caps and self.excess(mutant))

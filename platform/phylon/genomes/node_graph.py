@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +23,12 @@ from phylon.genomes.base import Genome
 BIAS, FIRST_HIDDEN, FIRST_OUTPUT = 0, 2**16, 2**25
 ID_BITS = 26  # two ids still fit in a JSON number
 
+NodeActivation = Literal["relu", "tanh", "gaussian", "steep_sigmoid"]  # of all hidden nodes
+
 LINK = np.dtype([("innovation", "<i8"), ("weight", "<f4"), ("active", "?"), ("novel", "?")])
 
 
-def innovation(source: int, target: int) -> int:
+def innovation(source: Any, target: Any) -> Any:
     return target << ID_BITS | source
 
 
@@ -47,13 +49,16 @@ class NodeGraph(Genome):
     inputs: int
     outputs: int
     nodes: tuple[tuple[int, ...], ...]
+    activation: NodeActivation = "relu"
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> Self:
-        return cls(spec["inputs"], spec["outputs"], tuple(map(tuple, spec["nodes"])))
+        nodes = tuple(map(tuple, spec["nodes"]))
+        return cls(spec["inputs"], spec["outputs"], nodes, spec.get("activation", "relu"))
 
     def spec(self) -> dict[str, Any]:
-        return {"inputs": self.inputs, "outputs": self.outputs, "nodes": self.nodes}
+        other = {} if self.activation == "relu" else {"activation": self.activation}
+        return {"inputs": self.inputs, "outputs": self.outputs, "nodes": self.nodes, **other}
 
     @property
     def hidden(self) -> int:
@@ -77,12 +82,13 @@ class Wiring:
     inputs: int
     outputs: int
     links: NDArray[Any]  # of LINK, by innovation number, which is by target and then by source
+    activation: NodeActivation = "relu"
 
     def to_bytes(self) -> bytes:
         return self.links.tobytes()
 
     def with_links(self, links: NDArray[Any]) -> "Wiring":
-        return Wiring(self.inputs, self.outputs, links)
+        return Wiring(self.inputs, self.outputs, links, self.activation)
 
     def with_weights(self, weights: NDArray[np.float32]) -> "Wiring":
         """New weights for the active connections."""
@@ -116,6 +122,5 @@ class Wiring:
         edges = self.edges()
         sources = tuple(edges.sources.tolist())
         starts = edges.targets.searchsorted(np.arange(self.inputs + 1, edges.nodes + 1)).tolist()
-        return NodeGraph(
-            self.inputs, self.outputs, tuple(sources[a:b] for a, b in pairwise(starts))
-        )
+        nodes = tuple(sources[a:b] for a, b in pairwise(starts))
+        return NodeGraph(self.inputs, self.outputs, nodes, self.activation)

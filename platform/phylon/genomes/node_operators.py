@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
 import numpy as np
@@ -23,6 +23,7 @@ Mutant = tuple[Wiring, list[Change]]
 
 # In a nearly full graph, a free pair of nodes may not be found. The mutation is then smaller.
 ATTEMPTS = 20
+NODE_GAP = 3000  # the most hidden nodes that a run may have still fit below the outputs
 # NumPy copies records field by field, and plain bytes many times faster.
 RAW = np.dtype((np.void, LINK.itemsize))
 
@@ -49,7 +50,8 @@ def untrained(genome: NodeGraph, room: int, bias: float, rng: Random) -> Wiring:
         for target, own in zip(ids[genome.inputs + 1 :], genome.nodes, strict=True)
         for source in own
     }
-    return _edit(Wiring(genome.inputs, genome.outputs, np.empty(0, LINK)), weights)
+    blank = Wiring(genome.inputs, genome.outputs, np.empty(0, LINK), genome.activation)
+    return _edit(blank, weights)
 
 
 def aged(wiring: Wiring) -> Wiring:
@@ -84,10 +86,34 @@ def add_silent_node(wiring: Wiring, fan_in: int, rng: Random) -> Mutant:
         pass
     earlier = [source for source in wiring.ids if BIAS < source < node]
     sources = rng.sample(earlier, min(fan_in, len(earlier)))
-    added = {innovation(source, node): rng.gauss(0, len(sources) ** -0.5) for source in sources}
-    added[innovation(BIAS, node)] = rng.gauss(0, 0.5)
-    added |= {innovation(node, FIRST_OUTPUT + output): 0.0 for output in range(wiring.outputs)}
-    return _edit(wiring, added), [Change("node", {"on": sorted(added)})]
+    return add_nodes(wiring, {node: sources}, rng)
+
+
+def add_nodes(wiring: Wiring, nodes: Mapping[int, Sequence[int]], rng: Random) -> Mutant:
+    """Silent nodes with these ids and sources."""
+    added, changes = {}, []
+    for node, sources in nodes.items():
+        own = {innovation(source, node): rng.gauss(0, len(sources) ** -0.5) for source in sources}
+        own[innovation(BIAS, node)] = rng.gauss(0, 0.5)
+        own |= {innovation(node, FIRST_OUTPUT + output): 0.0 for output in range(wiring.outputs)}
+        added |= own
+        changes.append(Change("node", {"on": sorted(own)}))
+    return _edit(wiring, added), changes
+
+
+def next_nodes(wiring: Wiring, count: int) -> range:
+    """Ids that follow all its hidden nodes, with gaps in which other methods can add theirs."""
+    last = max(wiring.hidden, default=FIRST_HIDDEN)
+    return range(last + NODE_GAP, last + NODE_GAP * (count + 1), NODE_GAP)
+
+
+def unplug_outputs(wiring: Wiring) -> Mutant:
+    """Drop all that the outputs read, but for their biases."""
+    numbers = wiring.active["innovation"]
+    sources, targets = ends(numbers)
+    dropped = numbers[(targets >= FIRST_OUTPUT) & (sources != BIAS)].tolist()
+    unplugged, changes = _switch_off(wiring, dropped, "unplug")
+    return wiring.with_links(unplugged.active), changes
 
 
 def add_connections(wiring: Wiring, count: int, deviation: float, rng: Random) -> Mutant:

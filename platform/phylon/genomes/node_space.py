@@ -1,7 +1,7 @@
 """The node graphs for one table: how they grow and shrink, and how large they may be."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from phylon.genomes import node_operators as operators
 from phylon.genomes.base import Change
-from phylon.genomes.node_graph import LINK, NodeGraph, Wiring
+from phylon.genomes.node_graph import LINK, NodeActivation, NodeGraph, Wiring
 from phylon.genomes.node_operators import Mutant
 from phylon.settings import Settings
 
@@ -19,6 +19,11 @@ GROWING_SHARE = 0.7
 
 
 class NodeChoices(Settings):
+    activation: NodeActivation = Field(
+        "relu",
+        description="Of the hidden nodes. `cascade` starts from `tanh`, and `neat` from "
+        "`steep_sigmoid`, which is the sigmoid of 4.9x.",
+    )
     node_mutation: Literal["silent", "split"] = Field(
         "silent",
         description="A new node has random inputs and zero outputs, or splits a connection.",
@@ -45,7 +50,7 @@ class NodeChoices(Settings):
         ge=1,
         le=100_000,
         description="Most connections. Unset: those of one dense layer of 48, up to 5,000 more "
-        "than the perceptron's.",
+        "than the perceptron's; for `cascade` and `forward-thinking`, 100,000.",
     )
 
 
@@ -61,10 +66,12 @@ class NodeSpace:
 
     def wiring(self, weights: bytes | None) -> Wiring:
         assert weights is not None
-        return Wiring(self.inputs, self.outputs, np.frombuffer(weights, LINK))
+        links = np.frombuffer(weights, LINK)
+        return Wiring(self.inputs, self.outputs, links, self.choices.activation)
 
     def perceptron(self, rng: Random) -> Wiring:
-        return operators.perceptron(self.inputs, self.outputs, self.output_bias, rng)
+        wiring = operators.perceptron(self.inputs, self.outputs, self.output_bias, rng)
+        return replace(wiring, activation=self.choices.activation)
 
     def inherited(self, genome: NodeGraph, weights: bytes | None, rng: Random) -> Wiring:
         """With these weights, or with random ones if there are none."""
@@ -82,6 +89,11 @@ class NodeSpace:
 
     def fits(self, wiring: Wiring) -> bool:
         return len(wiring.hidden) <= self.choices.max_nodes and self._room(wiring) >= 0
+
+    def nodes_that_fit(self, wiring: Wiring, fan_in: int) -> int:
+        """How many more there is room for, each with a bias and a connection to every output."""
+        spare = self.choices.max_nodes - len(wiring.hidden)
+        return max(0, min(spare, self._room(wiring) // (fan_in + 1 + self.outputs)))
 
     def can_grow(self, wiring: Wiring) -> bool:
         """Whether one more node is sure to fit."""

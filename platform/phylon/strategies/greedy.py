@@ -81,7 +81,7 @@ class Greedy(Strategy[State]):
     def _learn(
         self, state: State, learner: Individual, wiring: Wiring, space: NodeSpace, search: Search
     ) -> Generation[State]:
-        job = Job(learner.genome, search.rng.getrandbits(32), {"learn": True}, wiring.to_bytes())
+        job = Job(learner.genome, search.rng.getrandbits(32), {"do": "learn"}, wiring.to_bytes())
         [evaluation] = search.evaluate([job])
         members = [Member(learner, evaluation)]
         if evaluation.fitness is None:

@@ -21,7 +21,7 @@ FULL_BATCH, MUON_RATE = 256, 0.11
 
 # These shape random genomes and their training, and `greedy` has neither.
 FROM_SCRATCH = {"depths", "min_genes", "max_genes", "chain_probability", "deletion_weight"}
-FROM_SCRATCH |= {"mutate_within_caps", "candidate_images", "candidate_epochs"}
+FROM_SCRATCH |= {"layout", "mutate_within_caps", "candidate_images", "candidate_epochs"}
 FROM_SCRATCH |= {"batch_size", "learning_rate", "one_cycle"}
 
 SDAG_A = {
@@ -68,6 +68,11 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     }
 
     task: Literal["classification"] = Field("classification", description="The one task.")
+    layout: Literal["graph", "units"] = Field(
+        "graph",
+        description="Genomes are any graph of `blocks`, or, as `autocnn` has it, a chain of skip "
+        "and pooling units, which `min_genes` and `max_genes` then count.",
+    )
     max_params: int = Field(1_000_000, ge=1, description="A candidate with more parameters fails.")
     max_madds: int | None = Field(
         None,

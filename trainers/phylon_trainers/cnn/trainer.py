@@ -12,6 +12,7 @@ from phylon.errors import InputError
 from phylon.genomes.block_dag import CONVOLUTIONS
 from phylon.genomes.block_growth import GROWABLE
 from phylon.genomes.block_space import BlockSpace
+from phylon.genomes.unit_space import UnitSpace
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.images import dataset, memory, sources
 from phylon_trainers.images.pictures import ImageSet
@@ -42,7 +43,7 @@ class CnnTrainer(Trainer):
         chosen = {"device": device, "precision": precision, "final_flip": flip}
         settings = settings.model_copy(update=chosen).resolved(data.shape, len(train), cores)
         self.settings, self.dataset = settings, data.summary()
-        self.space = space = BlockSpace(
+        self.space = space = (UnitSpace if settings.layout == "units" else BlockSpace)(
             settings, data.shape, len(train.classes), settings.caps(), len(train)
         )
         self.hardware = {"device": machine.name}

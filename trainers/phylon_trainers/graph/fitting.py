@@ -20,6 +20,13 @@ RATE_CUT = 0.3
 # A few rows can always be told apart by their classes, and one growing phase would memorise them.
 DECAY, DECAY_ROWS = 0.1, 75
 
+ACTIVATIONS = {
+    "relu": kernel.RELU,
+    "tanh": kernel.TANH,
+    "gaussian": kernel.GAUSSIAN,
+    "steep_sigmoid": kernel.STEEP_SIGMOID,
+}
+
 
 class Recipe(Settings):
     optimiser: Literal["adam", "sgd"] = Field("adam", description="`sgd` has momentum 0.9.")
@@ -129,6 +136,7 @@ def pack(wirings: Sequence[Wiring]) -> Networks:
         weights=weights,
         novel=np.concatenate([wiring.active["novel"] for wiring in wirings]),
         moments=np.zeros((2, len(weights)), np.float32),
+        activation=ACTIVATIONS[wirings[0].activation],
     )
 
 

@@ -19,8 +19,13 @@ Indices = NDArray[np.uint32]  # unsigned, which spares Numba a check for negativ
 # How outputs are read, and so what the loss is: the mean squared error, or the cross-entropy.
 LINEAR, RELU, SIGMOID, BINARY, SOFTMAX = range(5)
 
+# What hidden nodes apply, besides RELU.
+TANH, GAUSSIAN, STEEP_SIGMOID = range(5, 8)
+STEEPNESS = np.float32(4.9)
+FAR = np.float32(30)  # past this exponent, values would turn subnormal
+
 MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
-ZERO, ONE = np.float32(0), np.float32(1)
+ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 # Sums may be reordered, but NaN must still be NaN.
 OPTIONS: dict[str, Any] = {
@@ -38,6 +43,7 @@ class Networks(NamedTuple):
     weights: Floats
     novel: NDArray[np.bool_]
     moments: Floats  # the optimiser's, 2 x connections
+    activation: int
 
 
 class Examples(NamedTuple):
@@ -62,7 +68,7 @@ class Descent(NamedTuple):
 def run(networks: Networks, data: Examples, rows: Indices, descent: Descent) -> NDArray[np.float64]:
     """Take `rows` in batches, changing weights and moments in place. Returns the mean losses."""
     losses = np.empty(len(networks.nodes))
-    starts, nodes, sources, targets, weights, novel, moments = networks
+    starts, nodes, sources, targets, weights, novel, moments, activation = networks
     first, second = moments[0], moments[1]
     features, wanted, reading, shares = data
     rates, batch, before, novel_steps, is_adam, decay = descent
@@ -70,32 +76,64 @@ def run(networks: Networks, data: Examples, rows: Indices, descent: Descent) -> 
         a, b = starts[n], starts[n + 1]
         network = (sources[a:b], targets[a:b], weights[a:b], novel[a:b], first[a:b], second[a:b])
         losses[n] = _run_one(
-            nodes[n], network, features, wanted, reading, shares, rows, rates, batch, before,
-            novel_steps, is_adam, decay,
+            nodes[n], activation, network, features, wanted, reading, shares, rows, rates, batch,
+            before, novel_steps, is_adam, decay,
         )  # fmt: skip
     return losses
 
 
-@njit(**OPTIONS)
 def outputs(networks: Networks, features: Floats, count: int) -> Floats:
     """The first network's `count` outputs for each row, before they are read."""
-    values = np.ones((networks.nodes[0], 64), np.float32)
-    found = np.empty((len(features), count), np.float32)
+    nodes = networks.nodes[0]
+    found: Floats = node_values(networks, features, count, nodes - count, nodes)
+    return found
+
+
+@njit(**OPTIONS)
+def node_values(networks: Networks, features: Floats, count: int, first: int, end: int) -> Floats:
+    """For each row, the values of a range of the nodes of a network with `count` outputs."""
+    _, nodes, sources, targets, weights, _, _, activation = networks
+    values = np.ones((nodes[0], 64), np.float32)
+    slopes, found = np.empty_like(values), np.empty((len(features), end - first), np.float32)
     rows = np.arange(len(features)).astype(np.uint32)
     for start in range(0, len(rows), 64):
         batch = rows[start : start + 64]
-        _forward(
-            networks.sources, networks.targets, networks.weights, features, batch, count, values
-        )
+        _forward(sources, targets, weights, activation, features, batch, count, values, slopes)
         for b in range(len(batch)):
-            for output in range(count):
-                found[start + b, output] = values[len(values) - count + output, b]
+            for node in range(first, end):
+                found[start + b, node - first] = values[node, b]
     return found
+
+
+@njit(**OPTIONS)
+def signals(networks: Networks, data: Examples, rows: Indices) -> tuple[float, Floats, Floats]:
+    """One network's mean loss, and its gradients: by each node's sum in each row, and by weight."""
+    _, nodes, sources, targets, weights, _, _, activation = networks
+    features, wanted, reading, shares = data
+    values, size, count = np.ones((nodes[0], len(rows)), np.float32), len(rows), wanted.shape[1]
+    slopes, errors, gradients = np.empty_like(values), np.zeros_like(values), np.zeros_like(weights)
+    _forward(sources, targets, weights, activation, features, rows, count, values, slopes)
+    loss = _loss(values, wanted, rows, reading, shares, errors) / size
+    _backward(
+        sources, targets, weights, activation, features.shape[1], count, size, values, slopes,
+        errors, gradients,
+    )  # fmt: skip
+    return loss, errors, gradients
+
+
+@njit(**OPTIONS)
+def activated(sums: Floats, activation: int) -> tuple[Floats, Floats]:
+    """A hidden node's values for these sums, and their slopes."""
+    values, slopes = np.maximum(sums, ZERO), (sums > 0).astype(np.float32)
+    for b in range(0 if activation == RELU else len(sums)):
+        values[b], slopes[b] = _curved(sums[b], activation)
+    return values, slopes
 
 
 @njit(**OPTIONS)
 def _run_one(
     nodes: int,
+    activation: int,
     network: tuple[Indices, Indices, Floats, NDArray[np.bool_], Floats, Floats],
     features: Floats,
     wanted: Floats,
@@ -112,15 +150,18 @@ def _run_one(
     sources, targets, weights, novel, first, second = network
     values = np.ones((nodes, size), np.float32)  # row 0, the bias, stays as it is
     errors = np.zeros((nodes, size), np.float32)
-    gradients = np.zeros_like(weights)
+    slopes, gradients = np.empty_like(values), np.zeros_like(weights)
     inputs, count, total = features.shape[1], wanted.shape[1], 0.0
     for step in range((len(rows) + size - 1) // size):
         batch = rows[step * size : (step + 1) * size]
-        _forward(sources, targets, weights, features, batch, count, values)
+        _forward(sources, targets, weights, activation, features, batch, count, values, slopes)
         total += _loss(values, wanted, batch, reading, shares, errors)
         if not len(rates):
             continue
-        _backward(sources, targets, weights, inputs, count, len(batch), values, errors, gradients)
+        _backward(
+            sources, targets, weights, activation, inputs, count, len(batch), values, slopes,
+            errors, gradients,
+        )  # fmt: skip
         if is_adam:
             _adam(gradients, first, second, before + step + 1)
         else:
@@ -137,11 +178,14 @@ def _forward(
     sources: Indices,
     targets: Indices,
     weights: Floats,
+    activation: int,
     features: Floats,
     batch: Indices,
     count: int,
     values: Floats,
+    slopes: Floats,
 ) -> None:
+    """A ReLU's slope shows in its value, so only other activations write `slopes`."""
     inputs, size = features.shape[1], len(batch)
     for b in range(size):
         for feature in range(inputs):
@@ -155,9 +199,26 @@ def _forward(
             for b in range(size):
                 values[target, b] += weight * values[source, b]
             c += 1
-        if node < len(values) - count:
+        if node >= len(values) - count:
+            continue
+        if activation == RELU:
             for b in range(size):
                 values[node, b] = ZERO if values[node, b] < 0 else values[node, b]
+        else:
+            for b in range(size):
+                values[node, b], slopes[node, b] = _curved(values[node, b], activation)
+
+
+@njit(**OPTIONS)
+def _curved(x: np.float32, activation: int) -> tuple[np.float32, np.float32]:
+    """The value and its slope."""
+    if activation == GAUSSIAN:
+        value = np.exp(-np.minimum(x * x * HALF, FAR))
+        return value, -x * value
+    steepness = STEEPNESS if activation == STEEP_SIGMOID else ONE + ONE
+    value = ONE / (ONE + np.exp(-np.maximum(steepness * x, -FAR)))
+    slope = steepness * value * (ONE - value)
+    return (value, slope) if activation == STEEP_SIGMOID else (value + value - ONE, slope + slope)
 
 
 @njit(**OPTIONS)
@@ -206,10 +267,12 @@ def _backward(
     sources: Indices,
     targets: Indices,
     weights: Floats,
+    activation: int,
     inputs: int,
     count: int,
     size: int,
     values: Floats,
+    slopes: Floats,
     errors: Floats,
     gradients: Floats,
 ) -> None:
@@ -218,9 +281,12 @@ def _backward(
             errors[node, b] = ZERO
     c = len(targets) - 1
     for node in range(len(values) - 1, inputs, -1):
-        if node < len(values) - count:
+        if node < len(values) - count and activation == RELU:
             for b in range(size):
                 errors[node, b] = errors[node, b] if values[node, b] > 0 else ZERO
+        elif node < len(values) - count:
+            for b in range(size):
+                errors[node, b] *= slopes[node, b]
         while c >= 0 and targets[c] == node:
             source, target, weight, gradient = sources[c], targets[c], weights[c], ZERO
             for b in range(size):

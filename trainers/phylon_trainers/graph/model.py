@@ -47,6 +47,7 @@ class GraphModel:
     def to_bytes(self) -> bytes:
         links = self.wiring.active
         header = {"schema": self.schema.model_dump(mode="json"), "output": self.output}
+        header["activation"] = self.wiring.activation
         return weights_file.save({name: links[name] for name in ("innovation", "weight")}, header)
 
     @classmethod
@@ -56,7 +57,7 @@ class GraphModel:
         links = np.zeros(len(arrays["weight"]), LINK)
         links["innovation"], links["weight"] = arrays["innovation"], arrays["weight"]
         links["active"] = True
-        wiring = Wiring(len(schema.feature_names), schema.outputs, links)
+        wiring = Wiring(len(schema.feature_names), schema.outputs, links, header["activation"])
         return cls(schema, wiring, header["output"])
 
     def predict(self, source: Any) -> list[Row]:

@@ -1,9 +1,18 @@
 """A node graph as plain PyTorch. The kernel is tested and timed against it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from phylon.genomes.node_graph import Wiring
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "gaussian": lambda x: (-x * x / 2).exp(),
+    "steep_sigmoid": lambda x: (4.9 * x).sigmoid(),
+}
 
 
 class GraphModule(nn.Module):
@@ -13,7 +22,7 @@ class GraphModule(nn.Module):
 
     def __init__(self, wiring: Wiring) -> None:
         super().__init__()
-        self.outputs = wiring.outputs
+        self.outputs, self.activate = wiring.outputs, ACTIVATIONS[wiring.activation]
         self.fan_ins = [len(sources) for sources in wiring.genome().nodes]
         self.weights = nn.Parameter(torch.tensor(wiring.active["weight"].tolist()))
         self.register_buffer("sources", torch.tensor(wiring.edges().sources))
@@ -28,5 +37,5 @@ class GraphModule(nn.Module):
         )
         for node, (sources, weights) in enumerate(nodes):
             total = values.index_select(1, sources) @ weights[:, None]
-            values = torch.cat([values, total.relu() if node < hidden else total], dim=1)
+            values = torch.cat([values, self.activate(total) if node < hidden else total], dim=1)
         return values[:, -self.outputs :]

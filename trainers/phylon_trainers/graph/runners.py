@@ -1,11 +1,10 @@
-"""The jobs on node graphs: trials and learning during the search, the final training, its pace."""
+"""The jobs on node graphs: what all share, the final training, and its pace."""
 
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby
 from random import Random
 from time import monotonic
 from typing import Any
@@ -26,7 +25,7 @@ from phylon_trainers.objective import Judge
 from phylon_trainers.tables.schema import Schema
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
-VERSION = 1
+VERSION = 2
 # Losses during the search are taken on at most this many rows.
 SCORED_ROWS = 50_000
 
@@ -60,8 +59,13 @@ class GraphRunner(Runner):
             "data": {split: fingerprint(examples) for split, examples in self.data.items()},
         }
 
+    def _wiring(self, task: Task) -> Wiring:
+        if task.job.weights is not None:
+            return self.space.wiring(task.job.weights)
+        return self.space.inherited(genome_of(task), None, Random(task.job.seed))
+
     def _begin(self, task: Task) -> tuple[Wiring, Fitting]:
-        wiring = self.space.inherited(_genome(task), task.job.weights, Random(task.job.seed))
+        wiring = self._wiring(task)
         return wiring, Fitting(pack([wiring]), self.recipe)
 
     def _loss(self, fitting: Fitting, split: str) -> float:
@@ -81,49 +85,6 @@ class GraphRunner(Runner):
     def _valid_metrics(self, wiring: Wiring) -> dict[str, float]:
         valid = self.data["valid"]
         return self._metrics(wiring, valid, spread(len(valid.features), SCORED_ROWS))
-
-
-class SearchRunner(GraphRunner):
-    """It is never given the test rows. A job without weights learns from scratch."""
-
-    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        for (learn, seed), group in groupby(
-            tasks, lambda t: (t.job.options.get("learn", t.job.weights is None), t.job.seed)
-        ):
-            alike = list(group)
-            yield from map(self._learn, alike) if learn else self._trial(alike, seed)
-
-    def _trial(self, tasks: Sequence[Task], seed: int) -> Iterator[Outcome]:
-        began = monotonic()
-        wirings = [self.space.wiring(task.job.weights) for task in tasks]
-        fitting = Fitting(pack(wirings), self.recipe)
-        data, rows = fitting.trial(self.data["train"], self.data["valid"], seed)
-        losses = fitting.losses(data, rows)
-        seconds = (monotonic() - began) / len(tasks)
-        for task, wiring, new, loss in zip(tasks, wirings, fitting.weights(), losses, strict=True):
-            trained, fitness, metrics = wiring.with_weights(new), -loss, {"loss": loss}
-            if self.judge.fitness != "loss":  # the kernel knows only the loss
-                metrics = self._metrics(trained, data, rows)
-                fitness = self.judge.rank(metrics)
-            yield Outcome(task.key, seconds, fitness, len(new), metrics, weights=trained.to_bytes())
-
-    def _learn(self, task: Task) -> Outcome:
-        began = monotonic()
-        if excess := self.space.excess(_genome(task)):
-            return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
-        wiring, fitting = self._begin(task)
-        curve = fitting.learn(self.data["train"], task.job.seed)
-        wiring = wiring.with_weights(fitting.networks.weights)
-        metrics = self._valid_metrics(wiring)
-        return Outcome(
-            task.key,
-            seconds=monotonic() - began,
-            fitness=self.judge.rank(metrics),
-            params=len(wiring.active),
-            metrics=metrics | {"train_loss": self._loss(fitting, "train")},
-            curve=[{"epoch": n, "train_loss": loss} for n, loss in enumerate(curve, 1)],
-            weights=wiring.to_bytes(),
-        )
 
 
 class FinalRunner(GraphRunner):
@@ -210,7 +171,7 @@ class PaceRunner(GraphRunner):
             yield Outcome(task.key, metrics={"epoch_seconds": max(seconds, 1e-6)})
 
 
-def _genome(task: Task) -> NodeGraph:
+def genome_of(task: Task) -> NodeGraph:
     assert isinstance(task.job.genome, NodeGraph)
     return task.job.genome
 

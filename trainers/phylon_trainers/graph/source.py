@@ -45,7 +45,7 @@ class Network(nn.Module):
     def logits(self, rows):
         x = self.features(rows)
         for layer in self.hidden:
-            x = torch.cat([x, layer(x).relu()], dim=1)
+            x = torch.cat([x, {activation}], dim=1)
         return self.output(x)
 
     def forward(self, rows):
@@ -68,6 +68,12 @@ ENCODINGS = {
         parts.append(rows[:, self.gap_columns].isnan())""",
     "levels": """\
         parts.append(rows[:, self.level_columns] == self.levels)  # one for each category""",
+}
+ACTIVATIONS = {
+    "relu": "layer(x).relu()",
+    "tanh": "layer(x).tanh()",
+    "gaussian": "(-layer(x).square() / 2).exp()",
+    "steep_sigmoid": "(4.9 * layer(x)).sigmoid()",
 }
 ANSWERS = {
     "softmax": "x.softmax(dim=1)",
@@ -96,6 +102,7 @@ def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
         ),
         outputs=wiring.outputs,
         encoding="\n".join(ENCODINGS[kind] for kind in kinds),
+        activation=ACTIVATIONS[wiring.activation],
         answer=ANSWERS[output],
     )
     return source, buffers | layers

@@ -10,7 +10,8 @@ from phylon.genomes.node_space import NodeChoices, NodeSpace
 from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
-from phylon_trainers.graph.runners import FinalRunner, PaceRunner, SearchRunner, fingerprint
+from phylon_trainers.graph.runners import FinalRunner, PaceRunner, fingerprint
+from phylon_trainers.graph.searching import SearchRunner
 from phylon_trainers.objective import Judge, Objective
 from phylon_trainers.tables import basis, dataset, sources
 from phylon_trainers.tables.settings import TableSettings
@@ -60,6 +61,11 @@ class GraphTrainer(Trainer):
     default_workers = 1
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
+        if given.basis and (before := given.basis["activation"]) != settings.activation:
+            raise InputError(
+                f"The first run's networks have {before} nodes, and this one has activation = "
+                f"{settings.activation}. Set activation={before}, or evolve a new network."
+            )
         table = dataset.read(given, settings)
         schema = table.schema
         inputs, outputs = len(schema.feature_names), schema.outputs
@@ -89,7 +95,7 @@ class GraphTrainer(Trainer):
         names = schema.classes or [target.name for target in schema.targets]
         terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
         self.dataset = Dataset(table.description, fingerprints, table.held_out, terminals)
-        self.basis = basis.of(schema, settings)
+        self.basis = basis.of(schema, settings) | {"activation": settings.activation}
         self.objectives = judge.objectives
         # A ReLU output that starts below zero would never learn.
         self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)

@@ -1,0 +1,29 @@
+"""NEAT on XOR, with the fitness of the NEAT paper.
+
+python examples/xor.py
+"""
+
+import pandas as pd
+
+import phylon
+from phylon.extending import Candidate
+
+XOR = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "xor": [0, 1, 1, 0]})
+# All four rows both train and validate, and the inputs stay 0 and 1.
+SETTINGS = {"valid_fraction": 0, "test_fraction": 0, "scaling": "unit", "final_epochs": 0}
+
+
+def closeness(candidate: Candidate) -> float:
+    wanted = candidate.actual == candidate.classes[1]
+    return (4 - abs(candidate.probabilities[:, 1] - wanted).sum()) ** 2
+
+
+if __name__ == "__main__":
+    run = phylon.evolve(
+        XOR,
+        strategy="neat",
+        fitness=closeness,
+        callbacks=[lambda progress: progress.metrics["accuracy"] == 1],
+        **SETTINGS,
+    )
+    print(run.summary()["champion"]["spec"])

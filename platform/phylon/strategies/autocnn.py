@@ -1,0 +1,61 @@
+"""AutoCNN: a genetic algorithm over chains of skip and pooling units.
+
+Sun, Xue, Zhang, Yen and Lv 2020, Automatically Designing CNN Architectures Using the Genetic
+Algorithm for Image Classification. The units and their operators are in genomes/unit_space.py; on
+other data it uses the operators of that data's space. A generation holds the parents and then their
+children. Departures: each child has its own parents and cuts, where the paper makes two from a
+pair; and a mutation that would pass a size cap is skipped.
+"""
+
+from collections.abc import Sequence
+from random import Random
+
+from pydantic import Field
+
+from phylon.engine.protocols import (
+    FromScratch,
+    Generation,
+    Member,
+    Search,
+    founders,
+    offspring,
+    scored,
+)
+
+
+class AutoCnn(FromScratch[None]):
+    implies = {"layout": "units", "min_genes": 2, "max_genes": 7, "mutate_within_caps": True}
+
+    population: int = Field(20, ge=2, le=100_000, description="Parents, and as many children.")
+    crossover_probability: float = Field(0.9, ge=0, le=1, description="Chance of a crossover.")
+    mutation_probability: float = Field(0.2, ge=0, le=1, description="Chance of one mutation.")
+
+    def step(self, state: None, search: Search) -> Generation[None]:
+        if not search.population:
+            return Generation(scored(search, founders(search, self.population)), None)
+        parents, rng = self.survivors(search.population, search.rng), search.rng
+        children = [
+            offspring(
+                search,
+                tournament(parents, rng).individual,
+                tournament(parents, rng).individual,
+                self.crossover_probability,
+                self.mutation_probability,
+            )
+            for _ in range(self.population)
+        ]
+        return Generation([*parents, *scored(search, children, self.early_stop)], None)
+
+    def survivors(self, members: Sequence[Member], rng: Random) -> list[Member]:
+        """Winners of tournaments. If the best is not among them, it replaces the worst."""
+        if len(members) <= self.population:
+            return list(members)
+        chosen = [tournament(members, rng) for _ in range(self.population)]
+        best = max(members, key=lambda member: member.rank)
+        if best not in chosen:
+            chosen[chosen.index(min(chosen, key=lambda member: member.rank))] = best
+        return chosen
+
+
+def tournament(members: Sequence[Member], rng: Random) -> Member:
+    return max(rng.sample(members, 2), key=lambda member: member.rank)

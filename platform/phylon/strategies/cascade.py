@@ -1,0 +1,78 @@
+"""Cascade-correlation: add one hidden node at a time, and never train its inputs again.
+
+Fahlman and Lebiere 1990, The Cascade-Correlation Learning Architecture. A pool of candidates, each
+of which reads the inputs and all earlier nodes, learns to covary with the remaining error. The best
+is frozen, and the outputs learn again. Departures: L-BFGS stands in for quickprop; classes have the
+cross-entropy and not the squared error; weights bear a penalty; and validation data ends it.
+"""
+
+from typing import cast
+
+from pydantic import Field
+
+from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
+from phylon.genomes import node_operators as operators
+from phylon.genomes.node_graph import Wiring
+from phylon.genomes.node_space import NodeSpace
+from phylon.strategies.models.record import Record
+
+
+class Cascade(Strategy[Record]):
+    space_type = NodeSpace
+    default_generations = None
+    takes_ancestors = False
+    implies = {"activation": "tanh", "max_params": 100_000, "final_share": 0.1}
+
+    population: int = Field(8, ge=1, le=1000, description="Candidates in the pool.")
+    penalty: float = Field(
+        0.3, ge=0, description="On half the squared weights, beside the loss summed over the rows."
+    )
+    stale_nodes: int = Field(
+        15, ge=1, description="Stop after this many nodes in a row that give no new champion."
+    )
+
+    def step(self, state: Record | None, search: Search) -> Generation[Record]:
+        space = cast(NodeSpace, search.space)
+        if state is None:
+            wiring = space.perceptron(search.rng)
+            return self._settle(
+                Record(), search.birth(wiring.genome(), "perceptron"), wiring, search
+            )
+        best = max(search.population, key=lambda member: member.rank)
+        wiring = space.wiring(best.evaluation.weights)
+        if search.generation % 2:
+            return self._pool(state, best.individual, wiring, search)
+        learner = search.birth(best.individual.genome, "learning", {"parent": best.individual})
+        return self._settle(state, learner, wiring, search)
+
+    def _settle(
+        self, record: Record, learner: Individual, wiring: Wiring, search: Search
+    ) -> Generation[Record]:
+        options = {"do": "settle", "frozen": len(wiring.hidden), "penalty": self.penalty}
+        [evaluation] = search.evaluate([Job(learner.genome, 0, options, wiring.to_bytes())])
+        member = Member(learner, evaluation)
+        record = record.after(member.rank)
+        room = cast(NodeSpace, search.space).nodes_that_fit(wiring, len(_sources(wiring)))
+        is_last = evaluation.fitness is None or record.stale >= self.stale_nodes or not room
+        return Generation([member], record, phase="learning", is_last=is_last)
+
+    def _pool(
+        self, record: Record, parent: Individual, wiring: Wiring, search: Search
+    ) -> Generation[Record]:
+        options = {"do": "correlate", "frozen": len(wiring.hidden), "penalty": self.penalty}
+        node = dict.fromkeys(operators.next_nodes(wiring, 1), _sources(wiring))
+        candidates, jobs = [], []
+        for _ in range(self.population):
+            grown, changes = operators.add_nodes(wiring, node, search.rng)
+            candidates.append(
+                search.birth(grown.genome(), "candidate", {"parent": parent}, changes)
+            )
+            jobs.append(Job(candidates[-1].genome, 0, options, grown.to_bytes()))
+        members = [Member(*pair) for pair in zip(candidates, search.evaluate(jobs), strict=True)]
+        all_failed = all(member.evaluation.fitness is None for member in members)
+        # Their fitness is a covariance, so none of these can be champion.
+        return Generation(members, record, phase="growing", contenders=(), is_last=all_failed)
+
+
+def _sources(wiring: Wiring) -> list[int]:
+    return wiring.ids[1 : -wiring.outputs]

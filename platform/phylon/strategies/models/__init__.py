@@ -1,0 +1,1 @@
+"""The learned models and the distances that guide some strategies."""

@@ -1,0 +1,210 @@
+"""NEAT: evolve weights and topology together, in species that shelter what is new.
+
+Stanley and Miikkulainen 2002, Evolving Neural Networks through Augmenting Topologies, with the
+rates of its section 4.1. Selection sees only training rows, and validation names the champion.
+Departures: there are no recurrent connections; an innovation number is a pair of nodes, and so is
+the same in every generation; outputs are read as the data asks; a large network has only some of
+its weights mutated; and a fitness that can be negative, such as a loss, is shared as exp(fitness).
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from random import Random
+from typing import NamedTuple, cast
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
+from phylon.genomes import node_operators as operators
+from phylon.genomes.base import Change
+from phylon.genomes.node_graph import NodeGraph, Wiring
+from phylon.genomes.node_operators import Mutant
+from phylon.genomes.node_space import NodeSpace
+from phylon.strategies.models.record import Record
+
+WEIGHT_MUTATION, REPLACED, UNCROSSED, INTERSPECIES, STAYS_DISABLED = 0.8, 0.1, 0.25, 0.001, 0.75
+BREEDING_SHARE = 0.2  # of a species, its best
+ELITE_ABOVE = 5  # a species with more members keeps its best unchanged
+SMALL_GENOME = 20  # below this many genes, those that differ are counted and not averaged
+STALE_POPULATION = 20  # after so many generations without a gain, only two species breed
+
+Genes = Mapping[int, float]  # weights, by innovation number
+
+
+class State(BaseModel, frozen=True):
+    species: dict[str, Record] = {}
+    founded: int = 0
+    record: Record = Record()
+
+
+class Child(NamedTuple):
+    individual: Individual
+    wiring: Wiring
+
+
+class Neat(Strategy[State]):
+    space_type = NodeSpace
+    default_generations = 100
+    implies = {"activation": "steep_sigmoid", "final_share": 0.1}
+
+    population: int = Field(150, ge=2, le=10_000, description="Networks in each generation.")
+    species_distance: float = Field(3.0, gt=0, description="Networks this far apart are no kin.")
+    weight_distance: float = Field(
+        0.4, ge=0, description="What the mean gap between weights adds to it; a gene adds 1."
+    )
+    stale_generations: int = Field(15, ge=1, description="A species with no gain in so many dies.")
+    node_probability: float = Field(0.03, ge=0, le=1, description="Chance of a new node.")
+    link_probability: float = Field(0.05, ge=0, le=1, description="Chance of a new connection.")
+    weight_step: float = Field(2.5, gt=0, description="Most by which a mutation moves a weight.")
+    mutated_weights: int = Field(20, ge=1, description="Most weights that one mutation moves.")
+
+    def step(self, state: State | None, search: Search) -> Generation[State]:
+        space, state = cast(NodeSpace, search.space), state or State()
+        species = by_species(search.population)
+        elites, children = (
+            self._bred(species, state, search) if species else ([], self._first(search))
+        )
+        jobs = [Job(c.individual.genome, 0, {"do": "score"}, c.wiring.to_bytes()) for c in children]
+        newborn = zip((child.individual for child in children), search.evaluate(jobs), strict=True)
+        members = [*elites, *(Member(*pair) for pair in newborn)]
+
+        kin = {
+            name: genes(space.wiring(search.rng.choice(own).evaluation.weights))
+            for name, own in species.items()
+        }
+        founded = state.founded
+        for slot, member in enumerate(members):
+            if member.evaluation.fitness is not None:
+                own = genes(space.wiring(member.evaluation.weights))
+                near = (
+                    name for name in kin if self.distance(own, kin[name]) < self.species_distance
+                )
+                if (niche := next(near, None)) is None:
+                    founded += 1
+                    kin[niche := f"species {founded}"] = own
+                members[slot] = replace(member, niche=niche)
+        bests = {name: merit(own[0]) for name, own in by_species(members).items()}
+        records = {n: state.species.get(n, Record()).after(best) for n, best in bests.items()}
+        # After the cut to two species, the count starts again.
+        before = state.record.model_copy(update={"stale": state.record.stale % STALE_POPULATION})
+        record = before.after(max(bests.values(), default=-math.inf))
+        state = State(species=records, founded=founded, record=record)
+        return Generation(members, state, is_last=not bests)
+
+    def distance(self, first: Genes, second: Genes) -> float:
+        """The paper's equation 1, in which disjoint and excess genes weigh alike."""
+        shared, size = first.keys() & second.keys(), max(len(first), len(second))
+        unmatched = (len(first) + len(second) - 2 * len(shared)) / (size < SMALL_GENOME or size)
+        gap = math.fsum(abs(first[n] - second[n]) for n in shared) / (len(shared) or 1)
+        return unmatched + self.weight_distance * gap
+
+    def _first(self, search: Search) -> list[Child]:
+        """Perceptrons with random weights, or copies and then mutants of another run's networks."""
+        space, rng, found = cast(NodeSpace, search.space), search.rng, []
+        ancestors = sorted(search.ancestors, key=lambda member: -member.rank)
+        for slot in range(self.population):
+            if not ancestors:
+                wiring, _ = self._jolted(space.perceptron(rng), rng)
+                found.append(Child(search.birth(wiring.genome(), "perceptron"), wiring))
+                continue
+            parent, operator = ancestors[slot % len(ancestors)], "copy"
+            genome = cast(NodeGraph, parent.individual.genome)
+            wiring, changes = space.inherited(genome, parent.evaluation.weights, rng), []  # type: ignore[var-annotated]
+            if slot >= len(ancestors):
+                (wiring, changes), operator = self._jolted(wiring, rng), "mutation"
+            child = search.birth(wiring.genome(), operator, {"parent": parent.individual}, changes)
+            found.append(Child(child, wiring))
+        return found
+
+    def _bred(
+        self, species: Mapping[str, Sequence[Member]], state: State, search: Search
+    ) -> tuple[list[Member], list[Child]]:
+        ranked = sorted(species, key=lambda name: -merit(species[name][0]))
+        alive = [
+            n for n in ranked if n == ranked[0] or state.species[n].stale < self.stale_generations
+        ]
+        alive = ranked[:2] if state.record.stale >= STALE_POPULATION else alive
+        counts = quotas([[merit(each) for each in species[n]] for n in alive], self.population)
+        elites, children, rng = [], [], search.rng
+        for own, count in zip((species[name] for name in alive), counts, strict=True):
+            keeps = bool(count) and len(own) > ELITE_ABOVE
+            elites += own[:keeps]
+            parents = own[: int(BREEDING_SHARE * len(own)) + 1]
+            for _ in range(count - keeps):
+                mates = species[rng.choice(alive)][:1] if rng.random() < INTERSPECIES else parents
+                children.append(self._child(rng.choice(parents), rng.choice(mates), search))
+        return elites, children
+
+    def _child(self, parent: Member, mate: Member, search: Search) -> Child:
+        space, rng = cast(NodeSpace, search.space), search.rng
+        wiring, changes = space.wiring(parent.evaluation.weights), list[Change]()
+        operator, roles = "mutation", {"parent": parent.individual}
+        if rng.random() >= UNCROSSED and mate is not parent:
+            pair = sorted([parent, mate], key=lambda member: -merit(member))
+            mixed = crossed(*(space.wiring(each.evaluation.weights) for each in pair), rng=rng)
+            if space.fits(mixed[0]) and len(mixed[0].active):
+                (wiring, changes), operator = mixed, "crossover"
+                roles = {"parent": pair[0].individual, "mate": pair[1].individual}
+        mutant, made = self._mutated(wiring, rng)
+        if space.fits(mutant):
+            wiring, changes = mutant, changes + made
+        return Child(search.birth(wiring.genome(), operator, roles, changes), wiring)
+
+    def _mutated(self, wiring: Wiring, rng: Random) -> Mutant:
+        """As in the authors' program, a new structure and new weights exclude each other."""
+        if rng.random() < self.node_probability:
+            return operators.split_connection(wiring, rng)
+        if rng.random() < self.link_probability:
+            grown, changes = operators.add_connections(wiring, 1, 1.0, rng)
+            if changes:
+                return grown, changes
+        return self._jolted(wiring, rng) if rng.random() < WEIGHT_MUTATION else (wiring, [])
+
+    def _jolted(self, wiring: Wiring, rng: Random) -> Mutant:
+        weights = wiring.active["weight"].copy()
+        chosen = rng.sample(range(len(weights)), min(len(weights), self.mutated_weights))
+        for at in chosen:
+            step = rng.uniform(-self.weight_step, self.weight_step)
+            weights[at] = step if rng.random() < REPLACED else weights[at] + step
+        return wiring.with_weights(weights), [Change("weights", {"count": len(chosen)})]
+
+
+def merit(member: Member) -> float:
+    return member.evaluation.metrics["train_fitness"]
+
+
+def genes(wiring: Wiring) -> Genes:
+    return dict(zip(*(wiring.links[n].tolist() for n in ("innovation", "weight")), strict=True))
+
+
+def by_species(members: Sequence[Member]) -> dict[str, list[Member]]:
+    """Each from its best down. Those that failed have no species."""
+    found: dict[str, list[Member]] = {}
+    for member in members:
+        if member.niche:
+            found.setdefault(member.niche, []).append(member)
+    return {name: sorted(own, key=lambda each: -merit(each)) for name, own in found.items()}
+
+
+def quotas(merits: Sequence[Sequence[float]], total: int) -> list[int]:
+    """Members share their fitness with their species, so its children go by its mean."""
+    low, high = min(map(min, merits)), max(map(max, merits))
+    is_positive = low >= 0 and high > 0
+    means = [np.mean(own if is_positive else np.exp(np.subtract(own, high))) for own in merits]
+    edges = np.round(total * np.cumsum([0, *means]) / sum(means))
+    return [int(count) for count in np.diff(edges)]
+
+
+def crossed(fitter: Wiring, other: Wiring, rng: Random) -> Mutant:
+    """The fitter's genes. One that both have takes either's weight, and may stay disabled."""
+    theirs, links = {link[0]: link for link in other.links.tolist()}, []
+    switched: dict[str, list[int]] = {"on": [], "off": []}
+    for number, weight, was_active, _ in fitter.links.tolist():
+        _, alternative, is_active, _ = theirs.get(number, (number, weight, was_active, False))
+        is_active = (was_active and is_active) or rng.random() >= STAYS_DISABLED
+        links.append((number, rng.choice((weight, alternative)), is_active, False))
+        if is_active != was_active:
+            switched["on" if is_active else "off"].append(number)
+    return fitter.with_links(np.array(links, fitter.links.dtype)), [Change("crossover", switched)]

@@ -1,0 +1,55 @@
+"""Node splitting: when learning stagnates, part the node that the examples pull in most ways.
+
+Wynne-Jones 1992, Node Splitting: A Constructive Algorithm for Feed-Forward Neural Networks. In one
+hidden layer, the node whose weight updates have the largest first principal component becomes two,
+a standard deviation to either side along it. Departures: an update is a row's gradient times
+`split_step`; Adam does the learning; and validation data ends it.
+"""
+
+from typing import cast
+
+from pydantic import Field
+
+from phylon.engine.protocols import Generation, Job, Member, Search, Strategy
+from phylon.genomes import node_operators as operators
+from phylon.genomes.node_space import NodeSpace
+from phylon.strategies.models.record import Record
+
+
+class NodeSplitting(Strategy[Record]):
+    space_type = NodeSpace
+    default_generations = None
+    takes_ancestors = False
+    implies = {"final_share": 0.1}
+
+    first_nodes: int = Field(2, ge=1, le=10_000, description="Hidden nodes at the start.")
+    split_step: float = Field(
+        0.1, gt=0, description="The rate that turns a row's gradient into its weight update."
+    )
+    stale_nodes: int = Field(
+        15, ge=1, description="Stop after this many nodes in a row that give no new champion."
+    )
+
+    def step(self, state: Record | None, search: Search) -> Generation[Record]:
+        space, rng = cast(NodeSpace, search.space), search.rng
+        inputs, options = range(1, space.inputs + 1), dict[str, object](do="learn")
+        if state is None:
+            bare, _ = operators.unplug_outputs(space.perceptron(rng))
+            count = max(1, min(self.first_nodes, space.nodes_that_fit(bare, len(inputs))))
+            nodes = dict.fromkeys(operators.next_nodes(bare, count), inputs)
+            wiring, _ = operators.add_nodes(bare, nodes, rng)
+            learner = search.birth(wiring.genome(), "layer")
+        else:
+            # All nodes are wired alike, so the genome is the same whichever the job parts.
+            [parent] = search.population
+            before = space.wiring(parent.evaluation.weights)
+            twin = dict.fromkeys(operators.next_nodes(before, 1), inputs)
+            wiring, changes = operators.add_nodes(before, twin, rng)
+            learner = search.birth(wiring.genome(), "split", {"parent": parent.individual}, changes)
+            options["part"] = self.split_step
+        job = Job(learner.genome, rng.getrandbits(32), options, wiring.to_bytes())
+        member = Member(learner, search.evaluate([job])[0])
+        record = (state or Record()).after(member.rank)
+        is_spent = record.stale >= self.stale_nodes or not space.nodes_that_fit(wiring, len(inputs))
+        is_last = is_spent or member.evaluation.fitness is None
+        return Generation([member], record, phase="learning", is_last=is_last)
