@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import os
+import statistics
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -56,6 +57,14 @@ def fit_quietly(model: Any, features: np.ndarray, targets: np.ndarray) -> Any:
 
 def mlp_params(model: Any) -> int:
     return sum(array.size for array in [*model.coefs_, *model.intercepts_])
+
+
+def mean(values: Iterable[float], digits: int = 0) -> str:
+    return f"{statistics.fmean(values):,.{digits}f}"
+
+
+def spread(values: list[float], digits: int) -> str:
+    return f"{mean(values, digits)} ± {statistics.stdev(values):.{digits}f}"
 
 
 def show(rows: list[dict[str, Any]]) -> None:

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from common import show
+from common import mean, show, spread
 from tables import TABLES
 
 import phylon
@@ -34,14 +34,6 @@ def compare(name: str, data: Path, settings: dict[str, Any], methods: list[Any],
         ]
         for trial in trials
     }
-
-
-def mean(values: Any, digits: int = 0) -> str:
-    return f"{statistics.fmean(values):,.{digits}f}"
-
-
-def spread(values: list[float], digits: int) -> str:
-    return f"{mean(values, digits)} ± {statistics.stdev(values):.{digits}f}"
 
 
 def images(data: Path, names: list[str]) -> None:

@@ -9,8 +9,9 @@ import phylon
 from phylon.extending import Candidate
 
 XOR = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "xor": [0, 1, 1, 0]})
+SETTINGS = {"target": "xor", "strategy": "neat", "generations": 300}
 # All four rows both train and validate, and the inputs stay 0 and 1.
-SETTINGS = {"valid_fraction": 0, "test_fraction": 0, "scaling": "unit", "final_epochs": 0}
+SETTINGS |= {"valid_fraction": 0, "test_fraction": 0, "scaling": "unit", "final_epochs": 1}
 
 
 def closeness(candidate: Candidate) -> float:
@@ -18,12 +19,10 @@ def closeness(candidate: Candidate) -> float:
     return (4 - abs(candidate.probabilities[:, 1] - wanted).sum()) ** 2
 
 
+def solve(**settings: object) -> phylon.Run:
+    until_right = [lambda progress: progress.metrics["accuracy"] == 1]
+    return phylon.evolve(XOR, fitness=closeness, callbacks=until_right, **SETTINGS | settings)
+
+
 if __name__ == "__main__":
-    run = phylon.evolve(
-        XOR,
-        strategy="neat",
-        fitness=closeness,
-        callbacks=[lambda progress: progress.metrics["accuracy"] == 1],
-        **SETTINGS,
-    )
-    print(run.summary()["champion"]["spec"])
+    print(*solve().predict(XOR), sep="\n")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import phylon
+from phylon import plugins
 from phylon_cli import options
 from phylon_cli.output import print_rows, progress_display, say
 from phylon_cli.summaries import print_run
@@ -121,7 +122,7 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
     }
     if summary["stop_reason"] in ("generations", "time", "patience", "evaluations", "compute"):
         steps[f"resume {name} {_raised_limit(summary)}"] = "evolve further"
-    if summary["model"]:
+    if summary["model"] and plugins.trainer_named(summary["trainer"]).has_weights:
         steps = {
             f"predict {name} INPUT": "predictions for new data",
             f"export {name} --format python": "the model, to use without Phylon",

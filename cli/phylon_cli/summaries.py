@@ -49,6 +49,8 @@ def print_sweep(summary: Row) -> None:
     metric, better = summary["metric"], "higher" if summary["direction"] == "maximize" else "lower"
     seeds = _count(len(summary["seeds"]), "seed")
     _echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
+    is_contest = any("strategy" in trial["settings"] for trial in summary["trials"])
+    costs = ("evaluations", "compute") if is_contest else ("seconds",)
     rows = [
         {
             "rank": trial["rank"] or trial["status"],
@@ -56,9 +58,8 @@ def print_sweep(summary: Row) -> None:
             "settings": trial["settings"],
             metric: None if trial["mean"] is None else f"{trial['mean']:#.4g}",
             "± sd": None if trial["spread"] is None else f"{trial['spread']:#.2g}",
-            "params": trial["params"] and round(trial["params"]),
-            "seconds": trial["seconds"] and round(trial["seconds"]),
         }
+        | {name: trial[name] and round(trial[name]) for name in ("params", *costs)}
         for trial in summary["trials"]
     ]
     if len(summary["seeds"]) == 1:
@@ -133,10 +134,13 @@ def _count(number: float, noun: str) -> str:
 
 
 def _layout(spec: Row) -> list[str]:
+    if "genes" in spec and "target" in spec["genes"][0]:
+        return [f"node {e['inputs'][0]} to {e['target']}: {e['op']}" for e in spec["genes"]]
     if "genes" in spec:
         genes = [f"{position:>3}  {_gene(gene)}" for position, gene in enumerate(spec["genes"])]
         return genes if spec.get("global_pool", True) else [*genes, "     no global pooling"]
-    counts = {"input": spec["inputs"], "hidden node": len(spec["nodes"]) - spec["outputs"]}
+    hidden = f"hidden {spec['activation']} node" if "activation" in spec else "hidden node"
+    counts = {"input": spec["inputs"], hidden: len(spec["nodes"]) - spec["outputs"]}
     return [
         ", ".join(_count(n, noun) for noun, n in (counts | {"output": spec["outputs"]}).items())
     ]

@@ -1,15 +1,23 @@
 """Random wirings, and the plainest way to evaluate one."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
 
 from phylon.genomes import node_operators as operators
 
+ACTIVATIONS = {
+    "relu": lambda x: x.clip(0),
+    "tanh": np.tanh,
+    "gaussian": lambda x: np.exp(-(x**2) / 2),
+    "steep_sigmoid": lambda x: (1 + np.tanh(4.9 * x / 2)) / 2,
+}
 
-def grown(seed, inputs=3, outputs=2, steps=4):
+
+def grown(seed, inputs=3, outputs=2, steps=4, activation="relu"):
     rng = Random(seed)
-    wiring = operators.perceptron(inputs, outputs, 0.0, rng)
+    wiring = replace(operators.perceptron(inputs, outputs, 0.0, rng), activation=activation)
     for _ in range(steps):
         wiring, _ = operators.split_connection(operators.aged(wiring), rng)
         wiring, _ = operators.add_silent_node(wiring, 3, rng)
@@ -21,5 +29,5 @@ def forward(wiring, features):
     values, weights = [np.ones(len(features)), *features.T], iter(wiring.active["weight"].tolist())
     for node, sources in enumerate(wiring.genome().nodes):
         total = sum((next(weights) * values[source] for source in sources), 0 * values[0])
-        values.append(total.clip(0) if node < len(wiring.hidden) else total)
+        values.append(ACTIVATIONS[wiring.activation](total) if node < len(wiring.hidden) else total)
     return np.stack(values[-wiring.outputs :], axis=1)

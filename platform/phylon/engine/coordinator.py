@@ -260,6 +260,7 @@ class Coordinator:
             fitness=best.evaluation.fitness if best else None,
             params=best.evaluation.params if best else None,
             metrics=best.evaluation.metrics if best else {},
+            evaluations=self._last.cost.evaluations,
         )
 
     def _log_generation(self) -> None:

@@ -19,6 +19,7 @@ class Progress:
     fitness: float | None
     params: int | None
     metrics: Mapping[str, float]
+    evaluations: int  # distinct jobs in the generations that are done
 
 
 Watcher = Callable[[Progress], None]

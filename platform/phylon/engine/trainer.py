@@ -142,6 +142,7 @@ class Trainer(ABC):
     reads: ClassVar[str]  # for the message to a user whose data no trainer accepts
     implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run
     reading_settings: ClassVar[Sequence[str]] = ()  # only these can make `__init__` refuse the data
+    has_weights: ClassVar[bool] = True  # so that its models predict and export
 
     settings: Settings  # with every automatic value resolved
     dataset: Dataset

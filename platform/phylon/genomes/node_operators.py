@@ -61,16 +61,17 @@ def aged(wiring: Wiring) -> Wiring:
     return wiring.with_links(links)
 
 
-def split_connection(wiring: Wiring, rng: Random) -> Mutant:
+def split_connection(wiring: Wiring, rng: Random, *, spare_bias: bool = False) -> Mutant:
     """The thesis's node: 1 in, the old weight out, and the old connection switched off.
 
-    It keeps the function only where the source is not negative.
+    It keeps the function only where the source is not negative. A node that splits a connection
+    from the bias is a constant.
     """
     for _ in range(ATTEMPTS if len(wiring.active) else 0):
         old, weight, _, _ = wiring.active[rng.randrange(len(wiring.active))].tolist()
         source, target = ends(old)
         low, high = max(source + 1, FIRST_HIDDEN), min(target, FIRST_OUTPUT)
-        if high - low < 4:
+        if high - low < 4 or (spare_bias and source == BIAS):
             continue
         # Near the middle, and decided by the connection: the same split gives the same node.
         node = low + (high - low) // 4 + old % 1_000_003 * 7919 % ((high - low) // 2)

@@ -1,19 +1,19 @@
 """The report that compares several runs, or the trials of a sweep."""
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 
 from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Row
-from phylon.reports import figures
+from phylon.reports import figures, race
 from phylon.reports.figures import BLUE, GREY, ORANGE, Sized, figure, text, thinned, trace
 from phylon.reports.page import Page, Panel, shown
 from phylon.store import queries
 from phylon.store.models import RunRow
 from phylon.store.sweeps import Ledger
 
-MOST_GROUPS, MOST_SEEDS, MOST_TRIALS, CURVE_POINTS = 10, 10, 40, 300
+MOST_TRIALS = 40
+COUNTS = ("params", "evaluations", "compute", "seconds")
 
 
 def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
@@ -33,7 +33,7 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
             f"validation {metric}": own.get(metric),
             f"test {metric}": (each["test"] or {}).get(metric),
             "params": (each["champion"] or {}).get("params"),
-            "individuals": each["individuals"],
+            "evaluations": each["evaluations"],
             "seconds": each["seconds"],
         }
         | {name: each["settings"].get(name) for name in differing}
@@ -50,7 +50,7 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
     note = "With the settings that differ. Choose by validation, so that a test score stays honest."
     panels = [
         Panel("runs", "Runs", note, table=table, is_wide=True),
-        *_curves(session, {run.name: [run] for run in runs}, metric),
+        *race.panels(session, {run.name: [run] for run in runs}, metric),
         *_size(points, metric, None),
     ]
     return Page(f"{len(runs)} runs compared", about, {}, panels)
@@ -71,7 +71,7 @@ def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Pa
         {"rank": trial["rank"] or trial["status"], "trial": trial["trial"]}
         | {name: _setting(trial, name) for name in swept}
         | {metric: trial["mean"], "± sd": trial["spread"]}
-        | {name: trial[name] and round(trial[name]) for name in ("params", "seconds")}
+        | {name: trial[name] and round(trial[name]) for name in COUNTS}
         for trial in trials
     ]
     facts = {"trials": shown(len(trials)), "seeds": shown(len(summary["seeds"]))}
@@ -82,19 +82,17 @@ def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Pa
         }
         found = {name: shown(value) for name, value in scores.items() if value is not None}
         facts = {"best trial": str(best["trial"]), **found, "its best run": best["run"]} | facts
-    groups = {
-        f"trial {t['trial']}": [runs[name] for name in t["runs"] if name in runs] for t in trials
-    }
+    groups = {_label(t): [runs[name] for name in t["runs"] if name in runs] for t in trials}
     points = [
-        Sized(round(t["params"]), t["mean"], f"trial {t['trial']}") for t in complete if t["params"]
+        Sized(round(t["params"]), t["mean"], text(_label(t))) for t in complete if t["params"]
     ]
     better = "Lower" if summary["direction"] == "minimize" else "Higher"
     note = f"Validation {metric}, as the mean over the seeds. {better} is better."
     panels = [
         Panel("ranking", "Ranking", note, table=table, is_wide=True) if table else None,
+        *race.panels(session, groups, metric),
         _trials(complete, metric) if complete else None,
         *_size(points, metric, next(iter(points), None)),
-        *_curves(session, groups, metric),
         *(
             _by_setting(count, name, complete, metric)
             for count, name in enumerate(swept)
@@ -106,36 +104,14 @@ def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Pa
     return Page(f"Sweep {summary['name']}", about, facts, list(filter(None, panels)))
 
 
+def _label(trial: Row) -> str:
+    method = str(trial["settings"].get("strategy", "")).rpartition(":")[2]
+    return f"{method} (trial {trial['trial']})" if method else f"trial {trial['trial']}"
+
+
 def _setting(trial: Row, name: str) -> object:
     value = trial["settings"].get(name, "")
     return "auto" if value is None else value
-
-
-def _curves(session: Session, groups: Mapping[str, Sequence[RunRow]], metric: str) -> list[Panel]:
-    """A line for each run, and a colour for each group."""
-    traces: dict[str, list[Row]] = {"individuals": [], "seconds": []}
-    for (name, runs), colour in zip(list(groups.items())[:MOST_GROUPS], cycle(figures.PALETTE)):
-        for count, run in enumerate(runs[:MOST_SEEDS]):
-            steps = thinned(queries.champion_history(session, run.id), CURVE_POINTS)
-            scores = [step["metrics"].get(metric) for step in steps]
-            more = {"legendgroup": text(name), "showlegend": not count, "line": {"shape": "hv"}}
-            for along, own in traces.items():
-                own.append(trace(text(name), (s[along] for s in steps), scores, colour, **more))
-    note = "The champion so far, before its final training; a line for each run."
-    if len(groups) > MOST_GROUPS:
-        note += f" Only the first {MOST_GROUPS} of the table are drawn."
-    titles = {
-        "individuals": ("Progress by individuals tried", "individuals", note),
-        "seconds": (
-            "Progress over time",
-            "active seconds",
-            "What a run found in the cache took no time.",
-        ),
-    }
-    return [
-        Panel(f"progress-{along}", title, about, figure(traces[along], x, f"validation {metric}"))
-        for along, (title, x, about) in titles.items()
-    ]
 
 
 def _size(points: Sequence[Sized], metric: str, best: Sized | None) -> list[Panel]:

@@ -73,7 +73,7 @@ def gains(found: Family) -> Gains:
 
 
 def in_words(changes: Sequence[Change]) -> str:
-    """Changes to blocks one by one, and those to a node graph added up."""
+    """Each change by itself, but those to a node graph's connections added up."""
     parts, counts = [], Counter[tuple[str, str]]()
     for change in changes:
         if {"on", "off"} & change.detail.keys():
@@ -81,16 +81,26 @@ def in_words(changes: Sequence[Change]) -> str:
             counts["+", "connection"] += len(change.detail.get("on", ()))
             counts["-", "connection"] += len(change.detail.get("off", ()))
         else:
-            parts.append(_of_blocks(change))
+            parts.append(_of_one(change))
     totals = [f"{sign}{n} {noun}{'s' * (n > 1)}" for (sign, noun), n in counts.items() if n]
     return "; ".join(filter(None, [*parts, ", ".join(totals)]))
 
 
-def _of_blocks(change: Change) -> str:
+def _of_one(change: Change) -> str:
     match change.kind, change.detail:
         case "crossover", {"start": start, "stop": stop}:
             span = f"blocks {start} to {stop - 1}" if stop - start > 1 else f"block {start}"
             return f"{span} from inner"
+        case "crossover", {"head": head, "tail": tail}:
+            return f"the first {head} from outer, the last {tail} from inner"
+        case "op", {"edge": [source, target], "from": old, "to": new}:
+            return f"edge {source}-{target} from {old} to {new}"
+        case "alter", {"position": at, "unit": unit}:
+            return f"unit {at} is now {unit}"
+        case kind, {"position": at, "unit": unit}:
+            return f"{kind} {unit} at {at}"
+        case "weights", {"count": count}:
+            return f"{count} weight{'s' * (count > 1)} moved"
         case (("insert" | "delete") as kind, {"position": at, "block": block}):
             size = " {kernel}x{kernel} {depth}".format(**block) if "depth" in block else ""
             return f"{kind} {block['op']}{size} at {at}"

@@ -32,6 +32,7 @@ def summary(session: Session, run: RunRow) -> Row:
         "status": run.status,
         "sweep": sweep.name if (sweep := sweep_of(session, run)) else None,
         "strategy": run.strategy,
+        "trainer": run.trainer,
         "data": run.data,
         "data_description": session.scalar(
             select(DatasetRow.description).where(DatasetRow.fingerprint == run.dataset)

@@ -2,9 +2,11 @@
 
 Stanley and Miikkulainen 2002, Evolving Neural Networks through Augmenting Topologies, with the
 rates of its section 4.1. Selection sees only training rows, and validation names the champion.
-Departures: there are no recurrent connections; an innovation number is a pair of nodes, and so is
-the same in every generation; outputs are read as the data asks; a large network has only some of
-its weights mutated; and a fitness that can be negative, such as a loss, is shared as exp(fitness).
+Departures: a species keeps its best from two members on, and not from six; the chance of a new
+connection lies between the paper's 0.05 and 0.3; there are no recurrent connections; an innovation
+number is a pair of nodes, and so is the same in every generation; outputs are read as the data
+asks; a large network has only some of its weights mutated; and a fitness that can be negative,
+such as a loss, is shared as exp(fitness).
 """
 
 import math
@@ -26,7 +28,7 @@ from phylon.strategies.models.record import Record
 
 WEIGHT_MUTATION, REPLACED, UNCROSSED, INTERSPECIES, STAYS_DISABLED = 0.8, 0.1, 0.25, 0.001, 0.75
 BREEDING_SHARE = 0.2  # of a species, its best
-ELITE_ABOVE = 5  # a species with more members keeps its best unchanged
+ELITE_ABOVE = 1  # a species with more members keeps its best unchanged
 SMALL_GENOME = 20  # below this many genes, those that differ are counted and not averaged
 STALE_POPULATION = 20  # after so many generations without a gain, only two species breed
 
@@ -56,7 +58,7 @@ class Neat(Strategy[State]):
     )
     stale_generations: int = Field(15, ge=1, description="A species with no gain in so many dies.")
     node_probability: float = Field(0.03, ge=0, le=1, description="Chance of a new node.")
-    link_probability: float = Field(0.05, ge=0, le=1, description="Chance of a new connection.")
+    link_probability: float = Field(0.15, ge=0, le=1, description="Chance of a new connection.")
     weight_step: float = Field(2.5, gt=0, description="Most by which a mutation moves a weight.")
     mutated_weights: int = Field(20, ge=1, description="Most weights that one mutation moves.")
 
@@ -155,7 +157,7 @@ class Neat(Strategy[State]):
     def _mutated(self, wiring: Wiring, rng: Random) -> Mutant:
         """As in the authors' program, a new structure and new weights exclude each other."""
         if rng.random() < self.node_probability:
-            return operators.split_connection(wiring, rng)
+            return operators.split_connection(wiring, rng, spare_bias=True)
         if rng.random() < self.link_probability:
             grown, changes = operators.add_connections(wiring, 1, 1.0, rng)
             if changes:

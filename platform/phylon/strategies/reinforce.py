@@ -29,7 +29,7 @@ class Reinforce(FromScratch[State]):
     takes_ancestors = False
 
     population: int = Field(8, ge=2, le=10_000, description="Architectures for each update.")
-    controller_rate: float = Field(0.03, gt=0, le=10, description="Adam's rate for the controller.")
+    controller_rate: float = Field(0.01, gt=0, le=10, description="Adam's rate for the controller.")
     baseline_decay: float = Field(
         0.5, ge=0, lt=1, description="Share of the moving average of rewards that an update keeps."
     )

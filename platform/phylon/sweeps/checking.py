@@ -18,6 +18,7 @@ from phylon.sweeps.space import Space
 log = logging.getLogger("phylon")
 
 ANEW = "Put it back, or give the sweep a new name: runs that are the same come from the cache."
+EQUAL_BUDGETS = ("compute", "evaluations", "time")
 # A preset shows in the values that it gives.
 HARMLESS = ("mlflow", "snapshot_seconds", "hang_seconds", "spare_weights", "preset")
 
@@ -122,3 +123,10 @@ def _warn_of_slips(space: Space) -> None:
         )
     if len({point.params.get("final_epochs") == 0 for point in space.probes()}) > 1:
         log.warning("Points with final_epochs = 0 are scored in the search, and compare poorly.")
+    points = [space.settings(point.params) for point in space.probes()]
+    has_budget = all(any(point.get(name) for name in EQUAL_BUDGETS) for point in points)
+    if len({point.get("strategy") for point in points}) > 1 and not has_budget:
+        log.warning(
+            "A generation costs each strategy something else. To compare them at equal cost, put "
+            "`compute` or `evaluations` in [settings]."
+        )

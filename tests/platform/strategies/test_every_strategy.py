@@ -1,50 +1,70 @@
 """The suite that every registered search must pass."""
 
+from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
+import torch
+from sklearn.datasets import load_iris
 
 import phylon
 import toy
 from helpers import complete, count, history, kill, query, set_flags, start, wait_until
 from phylon import plugins
-from phylon.genomes.base import Space
-
-
-def is_general(strategy):
-    """Whether it searches any space from scratch, and so can run on the toy's."""
-    return plugins.strategy_named(strategy, "graph").space_type is Space
-
+from phylon.genomes.node_space import NodeSpace
+from phylon_trainers.export.programs import build
 
 # test_retraining.py and test_tendency.py kill and resume the two that are no searches.
-SEARCHES = [name for name, each in plugins.strategies("graph").items() if each.command == "evolve"]
+SEARCHES = {n: each for n, each in plugins.strategies("graph").items() if each.command == "evolve"}
+ON_TABLES = [name for name, each in SEARCHES.items() if each.space_type is NodeSpace]
 every = pytest.mark.parametrize("strategy", SEARCHES)
-# These need the toy's faults. test_greedy.py has their counterparts on node graphs.
-general = pytest.mark.parametrize("strategy", list(filter(is_general, SEARCHES)))
+on_tables = pytest.mark.parametrize("strategy", ON_TABLES)
+# These search the toy's space, which has faults to order.
+general = pytest.mark.parametrize("strategy", [n for n in SEARCHES if n not in ON_TABLES])
+
+# So that each has something to choose from, and none ends by itself within ten generations.
+SMALL = {
+    "greedy": {"population": 5},
+    "cascade": {"population": 3},
+    "node-splitting": {},
+    "forward-thinking": {"population": 3, "evolve_layers": True, "width": 8},
+    "neat": {"population": 12, "node_probability": 0.3, "species_distance": 1.5},
+    "nasbot": {"population": 4, "proposals": 100, "min_genes": 2, "max_genes": 5},
+    "pnas": {"population": 4, "min_genes": 2, "max_genes": 5},
+}
+SELF_DESTRUCT = """
+import itertools, os, signal
+calls = itertools.count()
+
+def fitness(candidate):
+    if next(calls) == int(os.environ.get("LAST_CALL", -1)):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return -candidate.metrics["loss"]
+"""
 
 
-def evolve(workspace, strategy, data="toy", **settings):
-    options = {"population": 8, "generations": 6, "name": "run", "mlflow": False} | settings
-    return phylon.evolve(data, strategy=strategy, workspace=workspace, **options)
+def settings_of(strategy, **more):
+    small = SMALL.get(strategy, {"population": 8})
+    return {"strategy": strategy, "generations": 6, "mlflow": False} | small | more
 
 
-def evolve_any(workspace, strategy, **settings):
-    if is_general(strategy):
-        return evolve(workspace, strategy, **settings)
-    options = {"population": 5, "generations": 6, "name": "run", "mlflow": False} | settings
-    return phylon.evolve("iris", strategy=strategy, workspace=workspace, **options)
+def evolve(workspace, strategy, data=None, name="run", **settings):
+    data = data or ("iris" if strategy in ON_TABLES else "toy")
+    return phylon.evolve(data, name=name, workspace=workspace, **settings_of(strategy, **settings))
 
 
 @general
 def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy, new_workspace):
     unbroken, broken = new_workspace(), new_workspace()
-    settings = {"population": 8, "generations": 10, "job_seconds": 0.05, "fault": "nan"}
-    settings["mlflow"] = False  # seconds for each start; test_kill.py has the kills with it on
+    # MLflow takes seconds for each start. test_kill.py has the kills with it on.
+    settings = {"generations": 10, "job_seconds": 0.05, "fault": "nan"}
     evolve(unbroken, strategy, "pooled-toy", workers=1, **settings)
     total = count(unbroken, "evaluations")
 
     rng = Random(strategy)
-    arguments = ["evolve", "pooled-toy", "--name", "run", *set_flags(strategy=strategy, **settings)]
+    flags = set_flags(**settings_of(strategy, **settings))
+    arguments = ["evolve", "pooled-toy", "--name", "run", *flags]
     for hash_seed, moment in enumerate([rng.randint(2, total // 4), total // 2]):
         process = start(broken, *arguments, "--workers", 3, PYTHONHASHSEED=str(hash_seed))
         wait_until(lambda moment=moment: count(broken, "evaluations") >= moment, process)
@@ -57,11 +77,31 @@ def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy,
     assert count(broken, "evaluations") == total
 
 
+@on_tables
+def test_killed_on_a_table_equals_uninterrupted(strategy, new_workspace):
+    unbroken, broken = new_workspace(), new_workspace()
+    Path("mine.py").write_text(SELF_DESTRUCT)
+    settings = {"generations": 10, "fitness": "mine.py:fitness", "final_epochs": 2}
+    evolve(unbroken, strategy, **settings)
+
+    flags, last_call = (
+        set_flags(**settings_of(strategy, **settings)),
+        70 if strategy == "neat" else 3,
+    )
+    process = start(broken, "evolve", "iris", "--name", "run", *flags, LAST_CALL=str(last_call))
+    process.communicate()
+    assert process.returncode == -9
+    assert 0 < count(broken, "generations") < 10
+    complete(broken, "resume", PYTHONHASHSEED="7")
+
+    assert history(broken) == history(unbroken)
+
+
 @every
 def test_five_generations_and_five_more_equal_ten(strategy, new_workspace):
     whole, halves = new_workspace(), new_workspace()
-    evolve_any(whole, strategy, generations=10)
-    evolve_any(halves, strategy, generations=5)
+    evolve(whole, strategy, generations=10)
+    evolve(halves, strategy, generations=5)
     phylon.resume(workspace=halves, generations=10)
 
     expected, found = history(whole), history(halves)
@@ -72,32 +112,71 @@ def test_five_generations_and_five_more_equal_ten(strategy, new_workspace):
 
 @every
 def test_another_seed_gives_another_history(strategy, workspace):
-    evolve_any(workspace, strategy, name="a")
-    evolve_any(workspace, strategy, name="b", seed=1)
-    assert history(workspace, "a")["individuals"] != history(workspace, "b")["individuals"]
+    evolve(workspace, strategy, name="a", final_epochs=0)
+    evolve(workspace, strategy, name="b", final_epochs=0, seed=1)
+    assert history(workspace, "a")["population"] != history(workspace, "b")["population"]
 
 
-@general
+@every
+def test_a_budget_of_evaluations_is_kept_and_can_be_raised(strategy, new_workspace):
+    whole, halves = new_workspace(), new_workspace()
+    settings = {"generations": 6, "final_epochs": 0}
+    needed = evolve(whole, strategy, **settings).summary()["evaluations"]
+    first = evolve(halves, strategy, evaluations=needed - 1, **settings).summary()
+    assert first["stop_reason"] == "evaluations"
+    assert first["evaluations"] == count(halves, "evaluations") < needed
+    phylon.resume(workspace=halves, evaluations=needed + 1)
+    assert history(halves) == history(whole)
+
+
+@every
 def test_the_lineage_is_sound(strategy, workspace):
-    run = evolve(workspace, strategy, fault="nan")
+    run = evolve(workspace, strategy, **{} if strategy in ON_TABLES else {"fault": "nan"})
     rows = history(workspace)
     born = {number: generation for number, _, generation, _ in rows["individuals"]}
+    genomes = {number: genome for number, genome, *_ in rows["individuals"]}
     alive = {(generation, individual) for generation, _, individual, *_ in rows["population"]}
 
     assert list(born) == list(range(len(born)))
-    assert [row[:2] for row in rows["population"]] == [(g, s) for g in range(6) for s in range(8)]
+    assert {(generation, number) for number, generation in born.items()} <= alive
+    for generation in range(6):
+        slots = [slot for own, slot, *_ in rows["population"] if own == generation]
+        assert slots == list(range(max(slots) + 1))
     for generation, _, individual, _, age, *_ in rows["population"]:
         assert age == generation - born[individual]
         assert age == 0 or (generation - 1, individual) in alive
+    changed = {individual for individual, *_ in rows["mutations"]}
     for child, _, parent, _, generation in rows["lineage"]:
-        assert parent < child
-        assert generation == born[child]
-        assert (generation - 1, parent) in alive
+        assert born[parent] < generation == born[child]
+        # A surrogate may favour the child of any network that it has seen.
+        assert (generation - 1, parent) in alive or strategy in ("nasbot", "pnas")
+        assert child in changed or genomes[child] == genomes[parent]
     children = {child for child, *_ in rows["lineage"]}
-    assert children == {n for n, _, _, operator in rows["individuals"] if operator != "random"}
-    assert children == {individual for individual, *_ in rows["mutations"]}
-    best = "SELECT individual FROM population ORDER BY fitness DESC NULLS LAST, individual LIMIT 1"
-    assert [(run.summary()["champion"]["individual"],)] == query(workspace, best)
+    assert changed <= children
+    assert children == {
+        number
+        for number, _, generation, operator in rows["individuals"]
+        if generation and operator not in ("random", "controller")
+    }
+    [best] = query(
+        workspace,
+        """SELECT individual FROM population JOIN generations USING (run, generation)
+           WHERE phase IS NULL OR phase = 'learning' ORDER BY fitness DESC NULLS LAST, individual
+           LIMIT 1""",
+    )
+    assert (run.summary()["champion"]["individual"],) == best
+
+
+@on_tables
+def test_the_champion_exports_as_it_predicts(strategy, workspace):
+    run = evolve(workspace, strategy, final_epochs=2)
+    assert run.summary()["champion"]["params"] > 15 or strategy == "greedy"  # no perceptron
+    flowers, reader = load_iris(as_frame=True).data, {}
+    files = {path.name: path.read_bytes() for path in run.export("model.py")}
+    exec(files["model_io.py"], reader)
+    chances = build(files)(torch.from_numpy(reader["prepare"](flowers)))
+    predicted = [list(row.values())[-3:] for row in run.predict(flowers)]
+    np.testing.assert_allclose(chances, predicted, atol=1e-4)
 
 
 @general
@@ -134,11 +213,11 @@ def test_a_run_in_which_all_fail_says_so(strategy, workspace):
     with pytest.raises(phylon.PhylonError, match=r"Every candidate failed.*not a finite"):
         evolve(workspace, strategy, fault="nan", fault_share=1)
     assert query(workspace, "SELECT status FROM runs") == [("failed",)]
-    assert count(workspace, "population") == 6 * 8
+    assert count(workspace, "generations") == 6
 
 
 @general
 def test_an_exhausted_space_costs_one_evaluation_a_genome(strategy, workspace):
     evolve(workspace, strategy, blocks="max_pool", min_genes=1, max_genes=1, final_epochs=0)
-    assert count(workspace, "population") == 6 * 8
-    assert count(workspace, "evaluations") == count(workspace, "genomes") < 6 * 8
+    assert count(workspace, "evaluations") == count(workspace, "genomes") < 6 * 4
+    assert query(workspace, "SELECT status FROM runs") == [("finished",)]

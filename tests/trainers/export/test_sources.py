@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphs import grown
+from graphs import ACTIVATIONS, grown
 from helpers import orders
 from phylon.engine.trainer import Sources
 from phylon.genomes import node_operators
@@ -65,8 +65,8 @@ def test_node_graphs(target, drop, output):
     orders(60).to_csv("orders.csv", index=False)
     schema = dataset.read(Sources("orders.csv"), TableSettings(target=target, drop=drop)).schema
     new = orders(20, seed=1).replace({"Ely": "Bath"})
-    for seed in range(8):
-        wiring = grown(seed, len(schema.feature_names), schema.outputs, steps=seed)
+    for seed, activation in enumerate(2 * list(ACTIVATIONS)):
+        wiring = grown(seed, len(schema.feature_names), schema.outputs, seed, activation)
         wiring, _ = node_operators.prune(wiring, 3 * seed, 1, Random(seed))  # leaves dead ends
         model, reader = GraphModel(schema, wiring, output), {}
         files = model.export("python", "model")

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from graphs import forward, grown
+from graphs import ACTIVATIONS, forward, grown
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph.fitting import Fitting, Recipe, pack
 from phylon_trainers.graph.model import READINGS
@@ -23,12 +23,14 @@ LOSSES = {
     "softmax": functional.cross_entropy,
 }
 seeds = st.integers(0, 2**32)
+activations = st.sampled_from(list(ACTIVATIONS))
 
 
-def problem(output, seed):
+def problem(output, seed, activation="relu"):
     outputs = 1 if output == "binary" else 3
     targets = np.eye(3, dtype=np.float32)[FEATURES.argmax(1)][:, :outputs].copy()
-    return grown(seed, outputs=outputs), kernel.Examples(FEATURES, targets, READINGS[output])
+    wiring = grown(seed, outputs=outputs, activation=activation)
+    return wiring, kernel.Examples(FEATURES, targets, READINGS[output])
 
 
 def plain_loss(module, output, data, rows):
@@ -37,9 +39,9 @@ def plain_loss(module, output, data, rows):
     )
 
 
-@given(seeds)
-def test_outputs(seed):
-    wiring = grown(seed)
+@given(seeds, activations)
+def test_outputs(seed, activation):
+    wiring = grown(seed, activation=activation)
     expected = GraphModule(wiring)(torch.tensor(FEATURES)).detach().numpy()
     np.testing.assert_allclose(kernel.outputs(pack([wiring]), FEATURES, 2), expected, atol=1e-5)
     np.testing.assert_allclose(forward(wiring, FEATURES), expected, atol=1e-5)
@@ -47,9 +49,9 @@ def test_outputs(seed):
 
 @pytest.mark.parametrize("output", LOSSES)
 @settings(max_examples=20)
-@given(seed=seeds)
-def test_losses_and_gradients(output, seed):
-    wiring, data = problem(output, seed)
+@given(seed=seeds, activation=activations)
+def test_losses_and_gradients(output, seed, activation):
+    wiring, data = problem(output, seed, activation)
     module = GraphModule(wiring)
     expected = plain_loss(module, output, data, ROWS)
     expected.backward()

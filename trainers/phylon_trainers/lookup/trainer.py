@@ -91,6 +91,7 @@ class LookupTrainer(Trainer):
     reads = f"a folder with {table.SHORT} and {table.FULL}"
     reading_settings = ("benchmark",)
     implies = {"final_epochs": FULL_EPOCHS}
+    has_weights = False
     default_workers = 1
     objectives = {"accuracy": True}
 

@@ -4,6 +4,7 @@ const MOST_EDGES = 4000;
 const MOST_ALIGNED = 1000;
 
 function toGraph(spec, terminals) {
+  if (spec?.genes?.[0].target) return cellGraph(spec);
   if (spec?.genes) return blockGraph(spec, terminals);
   return spec?.nodes ? nodeGraph(spec, terminals) : null;
 }
@@ -23,6 +24,23 @@ function blockGraph({ genes, global_pool }, { outputs }) {
     sources: blocks.map((_, position) => position + 1).filter((node) => !read.has(node)),
   };
   return { nodes: [{ kind: "input", lines: ["image"], traits: ["input"], sources: [] }, ...blocks, tail], hasBoxes: true };
+}
+
+// A cell has its operations on its edges. Each becomes a box, and so does the sum at each node.
+function cellGraph({ genes }) {
+  const nodes = [{ kind: "input", lines: ["node 0"], traits: ["input"], sources: [] }];
+  const places = [0];
+  const last = genes.at(-1).target;
+  for (let node = 1; node <= last; node++) {
+    const sources = genes.filter(({ op, target }) => target === node && op !== "none").map(({ op, inputs }) => nodes.push({
+      kind: op.includes("conv") ? "conv" : op.includes("pool") ? "avg_pool" : "sum",
+      lines: [op.replace("nor_", "").replaceAll("_", " ")],
+      traits: [op, `edge ${inputs[0]} ${node}`],
+      sources: [places[inputs[0]]],
+    }) - 1);
+    places.push(nodes.push({ kind: node === last ? "output" : "sum", lines: [`node ${node}`], traits: [`node ${node}`], sources }) - 1);
+  }
+  return { nodes, hasBoxes: true };
 }
 
 // The bias, node 0 of the genome, is left out.

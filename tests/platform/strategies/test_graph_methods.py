@@ -1,0 +1,166 @@
+"""The surveyed methods over node graphs, each against its paper."""
+
+import runpy
+from dataclasses import replace
+from itertools import pairwise, product
+from random import Random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import phylon
+from graphs import forward, grown
+from helpers import ROOT, query
+from phylon.genomes import node_operators as operators
+from phylon.genomes.node_graph import FIRST_OUTPUT, LINK, ends
+from phylon.store import weights
+from phylon.store.store import Store
+from phylon.strategies import neat
+from phylon_trainers.graph import full_batch, kernel
+from phylon_trainers.graph.freezing import Thawed
+from phylon_trainers.graph.module import GraphModule
+
+FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+DATA = kernel.Examples(FEATURES, np.abs(FEATURES[:, :2]) * FEATURES[:, 2:], kernel.LINEAR)
+EVERY_ROW = {"valid_fraction": 0, "test_fraction": 0}
+
+
+def evolve(workspace, strategy, data="wine", **settings):
+    options = {"final_epochs": 0, "mlflow": False} | settings
+    return phylon.evolve(data, strategy=strategy, workspace=workspace, **options)
+
+
+def learners(workspace):
+    """The weights of each learning generation, by innovation number."""
+    sql = """SELECT evaluation_id FROM core_members m JOIN generations g USING (generation)
+             WHERE phase = 'learning' ORDER BY generation"""
+    ids = [number for (number,) in query(workspace, sql)]
+    with Store(workspace, create=False).database.read() as session:
+        stored = weights.stored(session, ids)
+    return [dict(np.frombuffer(stored[n], LINK)[["innovation", "weight"]].tolist()) for n in ids]
+
+
+def into_hidden(links):
+    return {number: weight for number, weight in links.items() if ends(number)[1] < FIRST_OUTPUT}
+
+
+def layer(nodes, seed=0):
+    """One hidden layer with random outputs, and a last node that is silent."""
+    rng = Random(seed)
+    wiring, _ = operators.unplug_outputs(operators.perceptron(3, 2, 0.0, rng))
+    for count in (nodes, 1):
+        wiring = wiring.with_weights(np.float32([rng.gauss(0, 0.7) for _ in wiring.active]))
+        new = dict.fromkeys(operators.next_nodes(wiring, count), (1, 2, 3))
+        wiring, _ = operators.add_nodes(wiring, new, rng)
+    return replace(wiring, activation="tanh")
+
+
+@given(st.integers(0, 2**32), st.integers(0, 6))
+def test_the_top_of_a_frozen_network_computes_what_the_whole_does(seed, frozen):
+    whole = grown(seed, activation="tanh")
+    part = Thawed(whole, min(frozen, len(whole.hidden)))
+    found = forward(part.top, part.pushed(DATA).features)
+    np.testing.assert_allclose(found, forward(whole, FEATURES), atol=1e-4)
+    assert part.with_top(part.top.active["weight"]).to_bytes() == whole.to_bytes()
+
+
+def test_cascade_adds_the_best_candidate_and_freezes_its_inputs(workspace):
+    run = evolve(workspace, "cascade", generations=7, population=4)
+    steps = learners(workspace)
+    for count, (before, after) in enumerate(pairwise(steps)):
+        assert into_hidden(before).items() < into_hidden(after).items()
+        assert len(into_hidden(after)) - len(into_hidden(before)) == 1 + 13 + count
+    assert len(steps) == 4
+    rows = run.table("population").set_index("individual")
+    chosen = run.table("lineage").query("operator == 'learning'")["parent"]
+    pools = rows[rows["generation"] % 2 == 1].groupby("generation")["fitness"]
+    assert list(chosen) == list(pools.idxmax())
+
+
+def test_a_candidates_score_is_its_covariance_with_the_errors():
+    wiring = layer(0)
+    trained, found = full_batch.correlated(wiring, DATA, 0.1)
+    errors = forward(wiring, FEATURES) - DATA.targets
+    errors -= errors.mean(0)
+    errors /= np.sqrt((errors**2).sum(1).mean())
+
+    def covariance(weights):
+        values = np.tanh(weights[0] + FEATURES @ weights[1:4])
+        return np.abs((values - values.mean()) @ errors).sum() / len(values)
+
+    assert found == pytest.approx(covariance(trained), rel=1e-3)
+    assert found > covariance(wiring.active["weight"])
+
+
+def test_cascade_solves_four_bit_parity(workspace):
+    bits = pd.DataFrame(product((0, 1), repeat=4), columns=list("abcd"))
+    table = bits.assign(target=bits.sum(axis=1) % 2)
+    settings = {"generations": 13, "activation": "gaussian", "penalty": 0.001}
+    run = evolve(workspace, "cascade", table, **settings, **EVERY_ROW)
+    assert run.table("population")["accuracy"].max() == 1
+
+
+def test_a_node_parts_along_the_principal_direction_of_its_updates():
+    wiring, gradients = layer(3), []
+    module = GraphModule(wiring)
+    for row in range(len(FEATURES)):
+        error = module(torch.tensor(FEATURES[[row]])) - torch.tensor(DATA.targets[[row]])
+        gradients.append(torch.autograd.grad((error**2).mean(), module.weights)[0][:12].numpy())
+    spectra = [
+        np.linalg.eigh(np.cov(own.T, bias=True)) for own in np.hsplit(np.array(gradients), 3)
+    ]
+    node = np.argmax([values[-1] for values, _ in spectra])
+    values, vectors = spectra[node]
+
+    parted = full_batch.parted(wiring, DATA, 0.5)
+    before, after = wiring.active["weight"][:16].reshape(4, 4), parted[:16].reshape(4, 4)
+    np.testing.assert_allclose((after[node] + after[3]) / 2, before[node], atol=1e-6)
+    along = abs((after[3] - after[node]) / 2 @ vectors[:, -1])
+    assert along == pytest.approx(0.5 * np.sqrt(values[-1]), rel=0.02)
+    unmoved = wiring.with_weights(full_batch.parted(wiring, DATA, 0.0))
+    np.testing.assert_allclose(forward(unmoved, FEATURES), forward(wiring, FEATURES), atol=1e-5)
+
+
+@pytest.mark.parametrize("evolved", [False, True])
+def test_forward_thinking_freezes_each_layer_and_answers_from_the_last(evolved, workspace):
+    settings = {"width": 4, "population": 3, "stale_layers": 9, "max_nodes": 12}
+    run = evolve(workspace, "forward-thinking", evolve_layers=evolved, **settings)
+    assert run.summary()["stop_reason"] == "convergence"
+    first, second, third = learners(workspace)[3::4] if evolved else learners(workspace)
+    assert into_hidden(first).items() < into_hidden(second).items() < into_hidden(third).items()
+    nodes = sorted({ends(number)[1] for number in into_hidden(third)})
+    read = {ends(number)[0] for number in third.keys() - into_hidden(third).keys()}
+    assert read == {0, *nodes[8:]}
+
+
+def test_the_distance_between_two_genomes_of_neat():
+    strategy = neat.Neat()
+    assert strategy.distance({1: 1, 2: 0, 5: 9}, {1: 2, 2: 3, 3: 9, 9: 9}) == 3 + 0.4 * 2
+    large = dict.fromkeys(range(40), 0.0)
+    assert strategy.distance(large, dict.fromkeys(range(30), 0.0)) == 10 / 40
+
+
+def test_a_species_breeds_by_its_mean_fitness_whatever_its_size():
+    assert neat.quotas([[2, 2, 2, 2, 2, 2], [3, 9]], 100) == [25, 75]
+    assert neat.quotas([[-np.log(4)], [-1e9], [0]], 10) == [2, 0, 8]
+
+
+@given(st.integers(0, 2**32))
+def test_a_child_of_neat_has_the_genes_of_its_fitter_parent(seed):
+    fitter, other = grown(seed), grown(seed + 1)
+    child, _ = neat.crossed(fitter, other, Random(seed))
+    ours, theirs = neat.genes(fitter), neat.genes(other)
+    assert neat.genes(child).keys() == ours.keys()
+    assert all(weight in (ours[n], theirs.get(n)) for n, weight in neat.genes(child).items())
+
+
+def test_the_example_of_neat_solves_xor(workspace):
+    example = runpy.run_path(str(ROOT / "examples" / "xor.py"))
+    run = example["solve"](workspace=workspace, mlflow=False)
+    assert run.summary()["stop_reason"] == "callback"
+    assert [row["prediction"] for row in run.predict(example["XOR"])] == [0, 1, 1, 0]
+    assert run.table("population")["niche"].nunique() > 1
