@@ -25,7 +25,7 @@ class Cascade(Strategy[Record]):
 
     population: int = Field(8, ge=1, le=1000, description="Candidates in the pool.")
     penalty: float = Field(
-        0.3, ge=0, description="On half the squared weights, beside the loss summed over the rows."
+        3.0, ge=0, description="On half the squared weights, beside the loss summed over the rows."
     )
     stale_nodes: int = Field(
         15, ge=1, description="Stop after this many nodes in a row that give no new champion."

@@ -24,7 +24,7 @@ class NodeSplitting(Strategy[Record]):
 
     first_nodes: int = Field(2, ge=1, le=10_000, description="Hidden nodes at the start.")
     split_step: float = Field(
-        0.1, gt=0, description="The rate that turns a row's gradient into its weight update."
+        10.0, gt=0, description="The rate that turns a row's gradient into its weight update."
     )
     stale_nodes: int = Field(
         15, ge=1, description="Stop after this many nodes in a row that give no new champion."

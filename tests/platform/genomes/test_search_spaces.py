@@ -64,8 +64,8 @@ def test_expansions_grow_within_the_caps_until_there_are_none(space, rng):
 def test_a_skip_unit_adapts_its_shortcut_only_where_the_depth_changes():
     genome = UNITS.genome([(8, 3), "max_pool", (3, 8)])
     assert [(block.op, block.kernel, set(block.inputs)) for block in genome.blocks] == [
-        *(("conv", 3, {-1}), ("conv", 3, {0}), ("sum", None, {1, -1}), ("max_pool", None, {2})),
-        *(("conv", 3, {3}), ("conv", 3, {4}), ("conv", 1, {3}), ("sum", None, {5, 6})),
+        *(("conv", 3, {-1}), ("conv", 3, {0}), ("sum", 0, {1, -1}), ("max_pool", 0, {2})),
+        *(("conv", 3, {3}), ("conv", 3, {4}), ("conv", 1, {3}), ("sum", 0, {5, 6})),
     ]
 
 

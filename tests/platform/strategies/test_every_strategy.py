@@ -57,20 +57,17 @@ def evolve(workspace, strategy, data=None, name="run", **settings):
 @general
 def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy, new_workspace):
     unbroken, broken = new_workspace(), new_workspace()
-    # MLflow takes seconds for each start. test_kill.py has the kills with it on.
+    # MLflow takes seconds for each start. test_kill.py has repeated kills with it on.
     settings = {"generations": 10, "job_seconds": 0.05, "fault": "nan"}
     evolve(unbroken, strategy, "pooled-toy", workers=1, **settings)
     total = count(unbroken, "evaluations")
 
-    rng = Random(strategy)
-    flags = set_flags(**settings_of(strategy, **settings))
-    arguments = ["evolve", "pooled-toy", "--name", "run", *flags]
-    for hash_seed, moment in enumerate([rng.randint(2, total // 4), total // 2]):
-        process = start(broken, *arguments, "--workers", 3, PYTHONHASHSEED=str(hash_seed))
-        wait_until(lambda moment=moment: count(broken, "evaluations") >= moment, process)
-        kill(process)
-        assert count(broken, "population") < count(unbroken, "population")
-        arguments = ["resume"]
+    moment = Random(strategy).randint(total // 4, total // 2)
+    flags = ["--name", "run", "--workers", 3, *set_flags(**settings_of(strategy, **settings))]
+    process = start(broken, "evolve", "pooled-toy", *flags, PYTHONHASHSEED="1")
+    wait_until(lambda: count(broken, "evaluations") >= moment, process)
+    kill(process)
+    assert count(broken, "population") < count(unbroken, "population")
     complete(broken, "resume", "--workers", 2, PYTHONHASHSEED="7")
 
     assert history(broken) == history(unbroken)

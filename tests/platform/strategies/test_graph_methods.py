@@ -1,6 +1,6 @@
 """The surveyed methods over node graphs, each against its paper."""
 
-import runpy
+import importlib
 from dataclasses import replace
 from itertools import pairwise, product
 from random import Random
@@ -158,9 +158,10 @@ def test_a_child_of_neat_has_the_genes_of_its_fitter_parent(seed):
     assert all(weight in (ours[n], theirs.get(n)) for n, weight in neat.genes(child).items())
 
 
-def test_the_example_of_neat_solves_xor(workspace):
-    example = runpy.run_path(str(ROOT / "examples" / "xor.py"))
-    run = example["solve"](workspace=workspace, mlflow=False)
+def test_the_example_of_neat_solves_xor(workspace, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = importlib.import_module("xor")
+    run = example.solve(workspace=workspace, mlflow=False)
     assert run.summary()["stop_reason"] == "callback"
-    assert [row["prediction"] for row in run.predict(example["XOR"])] == [0, 1, 1, 0]
+    assert [row["prediction"] for row in run.predict(example.XOR)] == [0, 1, 1, 0]
     assert run.table("population")["niche"].nunique() > 1
