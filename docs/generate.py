@@ -14,10 +14,13 @@ OWNERS = {
     "sdag": "Strategy `sdag`",
     "aging": "Strategy `aging`",
     "random": "Strategy `random`",
+    **{name: f"Strategy `{name}`" for name in ("autocnn", "nsga2", "reinforce", "pnas", "nasbot")},
     "greedy": "Strategy `greedy`, for tables",
+    **{n: f"Strategy `{n}`" for n in ("cascade", "node-splitting", "forward-thinking", "neat")},
     "tendency": "`phylon tendency`",
     "cnn": "Images",
     "graph": "Tables",
+    "cell": "NAS-Bench-201",
 }
 
 SETTINGS = """\

@@ -87,6 +87,20 @@ def test_failures(folder):
     assert [row[:2] for row in recipe(folder, "Why candidates failed")] == [("diverged", failed)]
 
 
+def test_the_surrogates_misses(workspace):
+    options = {"generations": 2, "mlflow": False, "workspace": workspace}
+    phylon.evolve("toy", name="digits-1", strategy="pnas", **options)
+    fitness = dict(rows(workspace, "individual, fitness", "population"))
+    predicted = rows(workspace, "individual, predicted", "predictions")
+    miss = mean(abs(value - fitness[individual]) for individual, value in predicted)
+    [found] = recipe(workspace, "How good the surrogate is")
+    assert found[:2] == pytest.approx((1, miss))
+
+
+def test_the_example_of_a_comparison_is_valid():
+    assert len(phylon.plan_sweep(ROOT / "examples" / "compare.toml")) == 5 * 3
+
+
 def test_a_sweeps_runs(workspace):
     file = toy_sweep({"elitism": [0.1, 0.5]}, {"final_epochs": 1}, name="first-try", seeds=[0, 1])
     trials = phylon.sweep(file, workspace=workspace).summary()["trials"]

@@ -61,7 +61,8 @@ class Budget(Settings):
 class RunSettings(Budget):
     strategy: str | None = Field(
         None,
-        description="The search method: a name, or your own as `file.py:Class`. Unset: `greedy`.",
+        description="The search method: a name, or your own as `file.py:Class`. Unset: `greedy`, "
+        "or `nasbot` on NAS-Bench-201.",
     )
     preset: str | None = Field(
         None,
@@ -82,8 +83,8 @@ class RunSettings(Budget):
         0.35,
         gt=0,
         lt=1,
-        description="Most of `time` to keep for an unset `final_epochs`. For `greedy`, 0.7 on "
-        "images and 0.1 on a table.",
+        description="Most of `time` to keep for an unset `final_epochs`. For `greedy` on "
+        "images 0.7, and for the methods that hand weights on in a table's network 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     spare_weights: float = Field(
