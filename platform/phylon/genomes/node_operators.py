@@ -92,7 +92,7 @@ def add_silent_node(wiring: Wiring, fan_in: int, rng: Random) -> Mutant:
 
 def add_nodes(wiring: Wiring, nodes: Mapping[int, Sequence[int]], rng: Random) -> Mutant:
     """Silent nodes with these ids and sources."""
-    added, changes = {}, []
+    added, changes = dict[int, float](), []
     for node, sources in nodes.items():
         own = {innovation(source, node): rng.gauss(0, len(sources) ** -0.5) for source in sources}
         own[innovation(BIAS, node)] = rng.gauss(0, 0.5)

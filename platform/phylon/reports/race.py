@@ -70,7 +70,7 @@ def _chart(histories: Mapping[str, Sequence[Sequence[Row]]], cost: str, metric: 
         lines.append(trace(label, found.costs, found.means, colour, **more))
         if any(found.margins):
             shades += _shade(found, label, colour)
-    ends, layout = [line["x"][-1] for line in lines], {}
+    ends, layout = [line["x"][-1] for line in lines], dict[str, Row]()
     if ends and max(ends) > 20 * min(ends) > 0:  # or the cheap methods would be one blot
         layout["xaxis"] = {"type": "log"}
     if means := [mean for line in lines for mean in line["y"]]:

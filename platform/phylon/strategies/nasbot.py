@@ -18,7 +18,7 @@ from phylon.engine.protocols import FromScratch, Generation, Individual, Search,
 from phylon.genomes.abilities import Graph, Graphs
 from phylon.genomes.base import Change, Genome
 from phylon.strategies.models.gaussian_process import Process
-from phylon.strategies.models.otmann import profile
+from phylon.strategies.models.otmann import Profile, profile
 from phylon.strategies.models.scores import Floats, Scores
 
 MUTATION_COUNTS = {1: 0.5, 2: 0.25, 3: 0.125, 4: 0.075, 5: 0.05}
@@ -89,7 +89,7 @@ class Nasbot(FromScratch[None]):
         self, pool: Mapping[Graph, Proposal], process: Process, scores: Scores, search: Search
     ) -> list[Individual]:
         left = {profile(graph): proposal for graph, proposal in pool.items()}
-        children, pending = [], []  # type: ignore[var-annotated]
+        children, pending = list[Individual](), list[Profile]()
         while left and len(children) < self.population:
             pending.append(list(left)[process.improvements(list(left), pending).argmax()])
             genome, changes, parent = left.pop(pending[-1])

@@ -113,7 +113,8 @@ class Neat(Strategy[State]):
                 continue
             parent, operator = ancestors[slot % len(ancestors)], "copy"
             genome = cast(NodeGraph, parent.individual.genome)
-            wiring, changes = space.inherited(genome, parent.evaluation.weights, rng), []  # type: ignore[var-annotated]
+            wiring = space.inherited(genome, parent.evaluation.weights, rng)
+            changes: list[Change] = []
             if slot >= len(ancestors):
                 (wiring, changes), operator = self._jolted(wiring, rng), "mutation"
             child = search.birth(wiring.genome(), operator, {"parent": parent.individual}, changes)
@@ -129,7 +130,7 @@ class Neat(Strategy[State]):
         ]
         alive = ranked[:2] if state.record.stale >= STALE_POPULATION else alive
         counts = quotas([[merit(each) for each in species[n]] for n in alive], self.population)
-        elites, children, rng = [], [], search.rng
+        elites, children, rng = list[Member](), [], search.rng
         for own, count in zip((species[name] for name in alive), counts, strict=True):
             keeps = bool(count) and len(own) > ELITE_ABOVE
             elites += own[:keeps]
@@ -145,7 +146,8 @@ class Neat(Strategy[State]):
         operator, roles = "mutation", {"parent": parent.individual}
         if rng.random() >= UNCROSSED and mate is not parent:
             pair = sorted([parent, mate], key=lambda member: -merit(member))
-            mixed = crossed(*(space.wiring(each.evaluation.weights) for each in pair), rng=rng)
+            fitter, other = (space.wiring(each.evaluation.weights) for each in pair)
+            mixed = crossed(fitter, other, rng)
             if space.fits(mixed[0]) and len(mixed[0].active):
                 (wiring, changes), operator = mixed, "crossover"
                 roles = {"parent": pair[0].individual, "mate": pair[1].individual}

@@ -21,7 +21,7 @@ LARGEST_WEIGHT = 100.0  # a ReLU's covariance, and a separable class's odds, hav
 
 
 def settled(perceptron: Wiring, data: Examples, penalty: float) -> Floats:
-    """The weights with the least loss. `penalty` is on half their squares, beside the summed loss."""
+    """The weights of least loss. `penalty` is on half their squares, beside the summed loss."""
     networks, rows = pack([perceptron]), spread(len(data.features), MOST_ROWS)
     shrink = penalty / len(rows) * (networks.sources > 0)
 
@@ -52,7 +52,7 @@ def correlated(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, 
 
     def cost(weights: Floats) -> tuple[float, NDArray[np.floating]]:
         value, gradients = covariance(weights)
-        return shrink @ weights**2 / 2 - value, shrink * weights - gradients
+        return float(shrink @ weights**2) / 2 - value, shrink * weights - gradients
 
     own = networks.weights[: read.shape[1]]
     own[:] = _minimised(cost, own)

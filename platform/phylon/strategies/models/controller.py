@@ -95,7 +95,8 @@ class Controller:
     def ascend(self, gradients: Mapping[str, Floats], rate: float, step: int) -> None:
         """Adam's `step`th step, counting from 1."""
         for name, gradient in gradients.items():
-            first, second = (self._rows(each + name, *gradient.shape, 0.0) for each in MOMENTS)
+            count, width = gradient.shape
+            first, second = (self._rows(each + name, count, width, 0.0) for each in MOMENTS)
             first += (1 - MOMENTUM) * (gradient - first)
             second += (1 - SQUARE_MOMENTUM) * (gradient**2 - second)
             deviation = np.sqrt(second / (1 - SQUARE_MOMENTUM**step)) + 1e-8
