@@ -2,6 +2,7 @@
 
     python benchmarks/methods.py images cifar10-small
     python benchmarks/methods.py tables FOLDER
+    python benchmarks/methods.py rivals FOLDER
 
 The sweeps are kept in the workspace, so a second call goes on from the first. Name strategies
 after the data to run only those.
@@ -9,10 +10,13 @@ after the data to run only those.
 
 import statistics
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from common import mean, show, spread
+from scipy.stats import ttest_1samp
 from tables import TABLES
 
 import phylon
@@ -21,7 +25,10 @@ FROM_SCRATCH = ("random", "aging", "sdag", "nsga2", "autocnn", "reinforce", "pna
 IMAGES = {"compute": 100, "final_epochs": 10, "image_size": 16, "mlflow": False}
 IMAGES |= {"candidate_images": 2000, "depths": [16, 32, 64]}
 GRAPH_METHODS = ("greedy", "cascade", "node-splitting", "forward-thinking", "evolved", "neat")
-SEEDS = [0, 1, 2]
+RIVALS = ("forward-thinking", "evolved", "aging")
+SEEDS, CHOOSING_SEEDS = [0, 1, 2], range(100, 106)
+
+Found = dict[str, dict[str, list[Any]]]  # the runs' summaries, by method and table
 
 
 def compare(name: str, data: Path, settings: dict[str, Any], methods: list[Any], seeds: list[int]):
@@ -64,21 +71,42 @@ def error(metrics: dict[str, float]) -> float:
     return metrics["rmse"] if "rmse" in metrics else 100 * (1 - metrics["accuracy"])
 
 
-def tables(folder: Path, names: list[str]) -> None:
+def on_tables(folder: Path, names: Sequence[str], seeds: Sequence[int]) -> Found:
     methods = [
         {"strategy": "forward-thinking", "evolve_layers": True}
         if n == "evolved"
         else {"strategy": n}
-        for n in names or (*GRAPH_METHODS, "aging")
+        for n in names
     ]
-    found: dict[str, dict[str, list[Any]]] = {}
+    found: Found = {name: {} for name in names}
     for file, target in TABLES.items():
         table = Path(file).stem.replace("_", "-")
-        for seed in SEEDS:  # a sweep has one split
+        for seed in seeds:  # a sweep has one split
             settings = {"target": target, "split_seed": seed, "compute": 5, "mlflow": False}
             ran = compare(f"{table}-{seed}", folder / file, settings, methods, [seed])
             for name, runs in ran.items():
-                found.setdefault(name, {}).setdefault(table, []).extend(runs)
+                found[name].setdefault(table, []).extend(runs)
+    return found
+
+
+def rivals(folder: Path, names: list[str]) -> None:
+    """A search flatters its validation score, the more the more it tries. So the default is chosen
+    on the third part of further splits, which `tables` does not use."""
+    found = on_tables(folder, ["greedy", *(names or RIVALS)], CHOOSING_SEEDS)
+    default, rows = found.pop("greedy"), []
+    for name, own in found.items():
+        rows.append({"error over greedy's": name})
+        logs = np.log([[error(run["test"]) for run in runs] for runs in own.values()])
+        logs -= np.log([[error(run["test"]) for run in runs] for runs in default.values()])
+        rows[-1] |= {t: f"{np.exp(each.mean()):.2f}" for t, each in zip(own, logs, strict=True)}
+        for label, means in (("over splits", logs.mean(0)), ("over tables", logs.mean(1))):
+            low, high = np.exp(ttest_1samp(means, 0).confidence_interval())
+            rows[-1][f"95% {label}"] = f"{np.exp(logs.mean()):.3f} ({low:.3f} to {high:.3f})"
+    show(rows)
+
+
+def tables(folder: Path, names: list[str]) -> None:
+    found = on_tables(folder, names or (*GRAPH_METHODS, "aging"), SEEDS)
     for split in ("valid", "test"):
         show(
             [
@@ -98,4 +126,5 @@ def tables(folder: Path, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    {"images": images, "tables": tables}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3:])
+    PARTS = {"images": images, "tables": tables, "rivals": rivals}
+    PARTS[sys.argv[1]](Path(sys.argv[2]), sys.argv[3:])
