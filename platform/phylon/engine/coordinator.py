@@ -24,7 +24,7 @@ from phylon.engine.budget import (
     generation_limit,
 )
 from phylon.engine.evaluator import Evaluator
-from phylon.engine.meter import Meter, cost_reached
+from phylon.engine.meter import Meter, cost_reached, is_nearest_end
 from phylon.engine.pace import Pace
 from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, FromScratch, Job, Strategy
@@ -163,12 +163,14 @@ class Coordinator:
             if fraction < 1 and self._clock.seconds > deadline:
                 raise OverBudget("time")
 
-        if deadline < math.inf:
+        if deadline < math.inf or self._settings.compute:
             cost = sum(map(runner.cost, jobs))
             self._cost += cost
-            expected = self._usual_seconds() * cost / self._step_cost if self._step_cost else 0.0
-            if self._clock.seconds + expected > deadline:
+            growth = cost / self._step_cost if self._step_cost else 0.0
+            if self._clock.seconds + growth * self._usual_seconds() > deadline:
                 raise OverBudget("time")
+            if self._last.champion and is_nearest_end(self._settings, self._last, growth):
+                raise OverBudget("compute")
         return self._evaluator.evaluate(runner, jobs, on_tick)
 
     def _stop(self, reason: str) -> None:

@@ -1,5 +1,6 @@
 """What a search has cost, in terms that neither the cache nor the number of workers changes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -55,12 +56,16 @@ class Meter:
         return replace(checkpoint, cost=cost)
 
 
+def is_nearest_end(budget: Budget, last: Checkpoint, growth: float = 1.0) -> bool:
+    """Whether one more generation, `growth` times as dear, would end further from `compute`."""
+    return last.cost.compute + growth * last.cost.last_compute / 2 >= (budget.compute or math.inf)
+
+
 def cost_reached(budget: Budget, last: Checkpoint) -> str | None:
-    """Under `compute`, it stops at whichever generation's end is likely to be nearest."""
     cost = last.cost
     if budget.evaluations and cost.evaluations >= budget.evaluations:
         return "evaluations"
-    if budget.compute and cost.compute + cost.last_compute / 2 >= budget.compute:
+    if is_nearest_end(budget, last):
         return "compute"
     if (budget.evaluations or budget.compute) and cost.idle >= IDLE_GENERATIONS:
         return CONVERGENCE
