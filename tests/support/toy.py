@@ -100,7 +100,7 @@ class ToyRunner(Runner):
             return Outcome(task.key, metrics={"early_loss": loss}, failure=Failure.PRUNED, error="")
         metrics = {"loss": loss, "loss_std": loss / 2, "accuracy": 1 / (1 + loss)}
         metrics["early_loss"] = loss
-        return Outcome(task.key, 0.0, -loss, params, metrics)
+        return Outcome(task.key, settings.job_seconds * length, -loss, params, metrics)
 
     def final(self, task, report):
         epochs = task.job.options["epochs"]

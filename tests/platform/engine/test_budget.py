@@ -16,7 +16,8 @@ from phylon.extending import Generation, Strategy, founders, scored
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    for module in ("evolution", "engine.pool", "engine.coordinator", "engine.executor"):
+    engine = (f"engine.{name}" for name in ("pool", "coordinator", "executor", "meter"))
+    for module in ("evolution", *engine):
         monkeypatch.setattr(f"phylon.{module}.monotonic", lambda: now[0])
     monkeypatch.setattr(toy.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
     return now
@@ -101,6 +102,54 @@ def test_a_generation_whose_jobs_would_overrun_is_not_begun(workspace, clock):
     assert count(workspace, "evaluations") == count(workspace, "population") == 1 + 3 + 9 + 27
 
 
+@pytest.mark.parametrize(("compute", "generations"), [(1, 1), (42, 4), (48, 5)])
+def test_compute_ends_at_the_nearest_generation(workspace, clock, compute, generations):
+    summary = evolve(workspace, compute=compute, job_spread=1e-9, final_epochs=0)
+    assert (summary["stop_reason"], summary["generations"]) == ("compute", generations)
+    assert summary["compute"] == pytest.approx(10 * generations)
+
+
+@pytest.mark.parametrize(("compute", "spent"), [(70, 40), (90, 121)])
+def test_compute_foresees_a_dearer_generation(workspace, clock, compute, spent):
+    summary = evolve(workspace, strategy=Tripling, population=1, compute=compute, job_spread=1e-9)
+    assert summary["compute"] == pytest.approx(spent)
+
+
+class Pondering(Strategy[None]):
+    population: int = 1
+
+    def step(self, state: None, search):
+        toy.time.sleep(7)
+        return Generation(scored(search, founders(search, self.population)), None)
+
+
+def test_compute_counts_the_thinking_of_a_strategy(workspace, clock):
+    summary = evolve(workspace, strategy=Pondering, population=3, compute=30, job_spread=1e-9)
+    assert (summary["generations"], summary["compute"]) == (3, pytest.approx(3 * (7 + 3)))
+
+
+@pytest.mark.parametrize("budget", [{"compute": 50}, {"evaluations": 55}])
+def test_a_job_from_the_cache_costs_what_it_did(workspace, clock, budget):
+    first = evolve(workspace, **budget)
+    computed = count(workspace, "evaluations")
+    second = evolve(workspace, name="again", **budget)
+    assert count(workspace, "evaluations") == computed
+    assert second["evaluations"] == first["evaluations"] == 50
+    assert second["compute"] == pytest.approx(first["compute"])
+
+
+class Resting(Strategy[None]):
+    population: int = 1
+
+    def step(self, state: None, search):
+        return Generation(list(search.population) or scored(search, founders(search, 1)), None)
+
+
+def test_a_search_that_tries_nothing_new_does_not_wait_for_its_budget(workspace, clock):
+    summary = evolve(workspace, strategy=Resting, evaluations=5, final_epochs=0)
+    assert (summary["stop_reason"], summary["generations"]) == ("convergence", 101)
+
+
 def test_only_active_time_counts_and_the_shared_generations_are_equal(new_workspace, clock):
     unbroken, broken = new_workspace(), new_workspace()
     expected = evolve(unbroken, time=300, epoch_seconds=10)
@@ -147,7 +196,14 @@ def test_a_time_given_on_resume_replaces_the_default_ten_generations(workspace, 
 
 
 @pytest.mark.parametrize(
-    "limits", ["--generations 2", "--patience 1", "--time 50 --generations 99"]
+    "limits",
+    [
+        "--generations 2",
+        "--patience 1",
+        "--time 50 --generations 99",
+        "--evaluations 30",
+        "--compute 30",
+    ],
 )
 def test_the_suggested_command_does_evolve_further(workspace, clock, command, limits):
     settings = set_flags(job_seconds=1, flat=True, strategy="random")
