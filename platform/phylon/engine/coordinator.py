@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from time import monotonic
 from typing import Any
 
@@ -46,7 +47,10 @@ BARREN_GENERATIONS = 10
 
 
 class OverBudget(Exception):
-    """The generation in hand would pass the limit that this names. Its finished jobs are cached."""
+    """The generation in hand would pass a limit. Its finished jobs are cached."""
+
+    def __init__(self, limit: str) -> None:
+        self.limit = limit
 
 
 class Coordinator:
@@ -90,6 +94,8 @@ class Coordinator:
         self._journal.replace_model(self._train(epochs), self._clock.seconds)
 
     def _search(self) -> str:
+        for module in self._strategy.slow_imports:
+            import_module(module)
         while not (reason := self._reason_to_stop()):
             began, self._step_cost, self._cost = self._clock.seconds, self._cost, 0.0
             meter = Meter(self._checkpoints, self._last)
@@ -103,8 +109,8 @@ class Coordinator:
             )
             try:
                 checkpoint = meter.charged(step.take(self._strategy))
-            except OverBudget as limit:
-                return str(limit)
+            except OverBudget as over:
+                return over.limit
             predictions = list(step.predictions.values())
             self._checkpoints.commit(checkpoint, step.births, predictions, self._clock.seconds)
             self._last, self._step_seconds = checkpoint, self._clock.seconds - began
@@ -151,7 +157,7 @@ class Coordinator:
         runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
         with meter.paused():
             most = self._last.champion and self._settings.evaluations
-            if most and meter.would_exceed(most, self._evaluator.cached(runner, jobs)):
+            if most and meter.count(self._evaluator.cached(runner, jobs)) > most:
                 raise OverBudget("evaluations")
             return self._evaluate_in_time(runner, jobs)
 

@@ -34,11 +34,11 @@ class Meter:
         finally:
             self._began += monotonic() - began
 
-    def would_exceed(self, most: int, results: Sequence[Evaluation | None]) -> bool:
-        """`results` has one for each distinct job that is asked for: None if it is not cached."""
+    def count(self, results: Sequence[Evaluation | None]) -> int:
+        """Add distinct jobs, each None if it is not cached, and give the run's evaluations."""
         known = [each for each in results if each]
         self._asked += len(results) - len(known) + len(self.checkpoints.uncounted(known))
-        return self.last.cost.evaluations + self._asked > most
+        return self.last.cost.evaluations + self._asked
 
     def charged(self, checkpoint: Checkpoint) -> Checkpoint:
         thinking, before = monotonic() - self._began, self.last.cost

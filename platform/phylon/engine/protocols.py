@@ -161,6 +161,7 @@ class Strategy(Settings, Generic[State]):
     implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
     inherits_weights: ClassVar[bool] = False  # its jobs go on from those of earlier ones
     takes_ancestors: ClassVar[bool] = True  # it can start from another run's individuals
+    slow_imports: ClassVar[Sequence[str]] = ()  # made before its steps, so that none pays for them
     command: ClassVar[str] = "evolve"  # the one that starts it
 
     @abstractmethod

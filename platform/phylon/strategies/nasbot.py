@@ -35,6 +35,7 @@ class Proposal(NamedTuple):
 
 class Nasbot(FromScratch[None]):
     space_type = Graphs
+    slow_imports = ("ot",)
 
     population: int = Field(8, ge=1, le=100, description="Networks trained between two fits.")
     proposals: int = Field(

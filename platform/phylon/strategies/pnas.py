@@ -30,6 +30,7 @@ class Expansion(NamedTuple):
 class Pnas(FromScratch[None]):
     space_type = Expansions
     takes_ancestors = False
+    slow_imports = ("sklearn.feature_extraction", "sklearn.neural_network")
 
     population: int = Field(8, ge=1, le=10_000, description="The beam: networks trained a level.")
 

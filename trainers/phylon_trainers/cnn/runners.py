@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from time import monotonic
 from typing import Any
 
 import numba
@@ -16,6 +15,7 @@ from phylon.engine.trainer import Outcome, Report, Runner, Task
 from phylon.genomes.block_dag import BlockDag
 from phylon.genomes.block_space import BlockSpace
 from phylon_trainers.answers import Answers
+from phylon_trainers.clock import working_seconds
 from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
 from phylon_trainers.cnn.inheritance import inherit
 from phylon_trainers.cnn.lanes import Lanes
@@ -67,10 +67,10 @@ class CnnRunner(Runner):
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
             self._hardware_for(task.job).apply()
-            began = monotonic()
+            began = working_seconds()
             outcome = self._attempt(task, report)
             params = self.space.measure(_genome(task.job)).params
-            yield replace(outcome, params=params, seconds=monotonic() - began)
+            yield replace(outcome, params=params, seconds=working_seconds() - began)
             if self.hardware.device == "cuda":
                 torch.cuda.empty_cache()  # other workers share the card
 
@@ -233,7 +233,7 @@ class PaceRunner(CnnRunner):
         marks: list[float] = []
         for _ in training.steps():
             self.hardware.wait()
-            marks.append(monotonic())
+            marks.append(working_seconds())
             timed = marks[self.WARM_STEPS :]
             if len(timed) > self.WARM_STEPS and timed[-1] - timed[0] > task.job.options["seconds"]:
                 break

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from random import Random
-from time import monotonic
 from typing import Any
 
 import numba
@@ -18,6 +17,7 @@ from phylon.engine.trainer import Outcome, Report, Runner, Task
 from phylon.genomes.base import digest
 from phylon.genomes.node_graph import NodeGraph, Wiring
 from phylon.genomes.node_space import NodeSpace
+from phylon_trainers.clock import working_seconds
 from phylon_trainers.graph.fitting import RATE_CUT, Fitting, Recipe, draw, pack, spread
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import ALL, GraphModel, Rows
@@ -92,8 +92,8 @@ class FinalRunner(GraphRunner):
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
-            began = monotonic()
-            yield replace(self._polish(task, report), seconds=monotonic() - began)
+            began = working_seconds()
+            yield replace(self._polish(task, report), seconds=working_seconds() - began)
 
     def _polish(self, task: Task, report: Report) -> Outcome:
         (wiring, fitting), train = self._begin(task), self.data["train"]
@@ -163,11 +163,12 @@ class PaceRunner(GraphRunner):
         rows = draw(len(train.features), min(len(train.features), 20_000), np.random.default_rng(0))
         for task in tasks:
             _, fitting = self._begin(task)
-            began = monotonic()
+            began = working_seconds()
             fitting.train(train, rows, fitting.rates(rows, 0, 0))
-            trained = monotonic()
+            trained = working_seconds()
             self._loss(fitting, "valid")
-            seconds = (trained - began) * len(train.features) / len(rows) + monotonic() - trained
+            scoring = working_seconds() - trained
+            seconds = (trained - began) * len(train.features) / len(rows) + scoring
             yield Outcome(task.key, metrics={"epoch_seconds": max(seconds, 1e-6)})
 
 

@@ -12,11 +12,11 @@ With the option `frozen`, the weights into that many of the first hidden nodes s
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from time import monotonic
 
 from phylon.engine.protocols import Failure, Job
 from phylon.engine.trainer import Outcome, Report, Task
 from phylon.genomes.node_graph import Wiring
+from phylon_trainers.clock import working_seconds
 from phylon_trainers.graph import full_batch
 from phylon_trainers.graph.fitting import Fitting, pack, spread
 from phylon_trainers.graph.freezing import Thawed
@@ -38,22 +38,22 @@ class SearchRunner(GraphRunner):
                 yield from self._trial(list(group), seed)
                 continue
             for task in group:
-                began = monotonic()
+                began = working_seconds()
                 if excess := self.space.excess(genome_of(task)):
                     yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
                 else:
                     outcome = alone[kind](task, self._thawed(task))
-                    yield replace(outcome, seconds=monotonic() - began)
+                    yield replace(outcome, seconds=working_seconds() - began)
 
     def _trial(self, tasks: Sequence[Task], seed: int) -> Iterator[Outcome]:
         """Those with one seed are siblings, and so have the same frozen nodes."""
-        began = monotonic()
+        began = working_seconds()
         parts = [self._thawed(task) for task in tasks]
         fitting = Fitting(pack([part.top for part in parts]), self.recipe)
         train, valid = (parts[0].pushed(self.data[split]) for split in ("train", "valid"))
         data, rows = fitting.trial(train, valid, seed)
         losses = fitting.losses(data, rows)
-        seconds = (monotonic() - began) / len(tasks)
+        seconds = (working_seconds() - began) / len(tasks)
         for task, part, new, loss in zip(tasks, parts, fitting.weights(), losses, strict=True):
             whole, fitness, metrics = part.with_top(new), -loss, {"loss": loss}
             if self.judge.fitness != "loss":  # the kernel knows only the loss
