@@ -59,7 +59,10 @@ def print_sweep(summary: Row) -> None:
             metric: None if trial["mean"] is None else f"{trial['mean']:#.4g}",
             "± sd": None if trial["spread"] is None else f"{trial['spread']:#.2g}",
         }
-        | {name: trial[name] and round(trial[name]) for name in ("params", *costs)}
+        | {
+            name: trial[name] and round(trial[name], 1 if name == "compute" else None)
+            for name in ("params", *costs)
+        }
         for trial in summary["trials"]
     ]
     if len(summary["seeds"]) == 1:

@@ -63,6 +63,8 @@ class Origin:
                 kept |= {"strategy", "final_epochs", "final_share", *strategy.model_fields}
         # Only what was given: what was sized from the data or the machine is sized again.
         inherited = {name: stored[name] for name in self.run.given if name in kept}
+        # The weights hold only under the settings in their basis, whatever a new strategy implies.
+        inherited |= {name: stored[name] for name in self.run.basis or {} if name in kept}
         plan = Plan.make(trainer, place, given, inherited, self.run.basis, ask)
         self._check_weights(plan, has_own_test="test" in given)
         return plan

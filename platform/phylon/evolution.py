@@ -66,7 +66,8 @@ def evolve(
             if not plan.strategy.takes_ancestors:
                 raise InputError(
                     f"The strategy {plan.settings.strategy} builds its networks from nothing, and "
-                    "cannot start from a run. Leave out --from, or add --strategy greedy or aging."
+                    "cannot start from a run. Leave out --from, or add another, such as "
+                    "--strategy aging."
                 )
             ancestors = origin.ancestors(plan)
         elif data is None or from_individual is not None or from_generation is not None:

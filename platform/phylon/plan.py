@@ -126,9 +126,12 @@ def check(
             f"{what} is for strategies that train each candidate from scratch, and the strategy "
             f"is {strategy_name}. Leave it out, or use --strategy sdag."
         )
-    implied = {**strategy_type.implies, **trainer_type.implies}
+    fixed = trainer_type.fixed_epochs
+    implied = {**strategy_type.implies, **({"final_epochs": fixed} if fixed else {})}
     values = {**implied, **inherited, **expanded, "strategy": strategy_name}
     checked = RunSettings.pick(values), strategy_type.pick(values), groups[-1].pick(values)
+    if fixed and checked[0].final_epochs not in (0, fixed):
+        raise InputError(f"On this data a final training has {fixed} epochs, or 0 to skip it.")
     trainer_type.check(*checked[1:])
     return checked
 
@@ -152,18 +155,21 @@ def _refuse_foreign(
     """Say which strategies have a setting or preset that this one lacks, if any do."""
     others = plugins.strategies(trainer_name).items()
     if owners := [n for n, each in others if each.command == "evolve" and name in names_of(each)]:
+        advice = f"use --strategy {owners[0]}" if len(owners) == 1 else "change --strategy"
         raise InputError(
             f"{name!r} is a {kind} of {', '.join(owners)}, and the strategy is {strategy}. Leave "
-            f"it out, or use --strategy {' or '.join(owners)}."
+            f"it out, or {advice}."
         )
 
 
 def _unknown_setting(name: str, groups: Sequence[type[Settings]]) -> InputError:
     if name in RENAMED:
         return InputError(f"Unknown setting {name!r}. Did you mean {RENAMED[name]!r}?")
-    for trainer in plugins.trainers().values():
-        if name in trainer.settings_type.model_fields:
-            return InputError(f"{name!r} is a setting only for {trainer.reads}. Leave it out.")
+    trainers = plugins.trainers().values()
+    if kinds := [each.reads for each in trainers if name in each.settings_type.model_fields]:
+        return InputError(
+            f"{name!r} is a setting only for {'; or for '.join(kinds)}. Leave it out."
+        )
     return unknown("setting", name, {field for group in groups for field in group.model_fields})
 
 

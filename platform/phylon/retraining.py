@@ -3,6 +3,7 @@
 from time import monotonic
 from typing import Any
 
+from phylon import plugins
 from phylon.computing import workers_of
 from phylon.descent import Origin
 from phylon.driver import Driver
@@ -44,7 +45,8 @@ def train(
     given = given_settings(config, settings, store.folder)
     if limits := [key for key in (*Budget.model_fields, "strategy") if key in given]:
         raise InputError(f"A training has no search, so {limits[0]!r} does not apply. Give epochs.")
-    before = round((origin.summary["model"] or {}).get("epochs", DEFAULT_FINAL_EPOCHS))
+    usual = plugins.trainer_named(origin.run.trainer).fixed_epochs or DEFAULT_FINAL_EPOCHS
+    before = round((origin.summary["model"] or {}).get("epochs", usual))
     given = {"final_epochs": before} | given | {"strategy": "retrain"}
     if epochs is not None:
         given["final_epochs"] = epochs

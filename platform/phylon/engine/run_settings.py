@@ -22,7 +22,8 @@ class Budget(Settings):
         None,
         ge=1,
         description="Generations in all, counting generation 0. Unset: 10, or 4 for `greedy` on "
-        "images and 100 for `neat`; no limit under another, or for a method that ends by itself.",
+        "images and 100 for `neat`. Unset beside another limit, or for a method that ends by "
+        "itself, it is no limit.",
     )
     time: float | None = Field(
         None,

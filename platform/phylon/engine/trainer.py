@@ -140,7 +140,7 @@ class Trainer(ABC):
     settings_type: ClassVar[type[Settings]]
     default_strategy: ClassVar[str]
     reads: ClassVar[str]  # for the message to a user whose data no trainer accepts
-    implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run
+    fixed_epochs: ClassVar[int | None] = None  # if its final training has only one length
     reading_settings: ClassVar[Sequence[str]] = ()  # only these can make `__init__` refuse the data
     has_weights: ClassVar[bool] = True  # so that its models predict and export
 

@@ -4,7 +4,8 @@ Sun, Xue, Zhang, Yen and Lv 2020, Automatically Designing CNN Architectures Usin
 Algorithm for Image Classification. The units and their operators are in genomes/unit_space.py; on
 other data it uses the operators of that data's space. A generation holds the parents and then their
 children. Departures: each child has its own parents and cuts, where the paper makes two from a
-pair; and a mutation that would pass a size cap is skipped.
+pair; one individual may win both its tournaments; and a mutation that would pass a size cap is
+skipped.
 """
 
 from collections.abc import Sequence

@@ -25,7 +25,7 @@ STEPS, READ_SHARE = 4, 0.5
 class State(BaseModel, frozen=True):
     widths: tuple[int, ...] = ()  # of the frozen layers
     record: Record = Record()  # over whole layers
-    best: Record = Record()  # within the one that is growing
+    layer: Record = Record()  # within the one that is growing
     has_trials: bool = False  # the last generation was of trials, so the next one learns
 
 
@@ -40,7 +40,9 @@ class ForwardThinking(Strategy[State]):
         2, ge=1, description="Stop after this many layers in a row that give no new champion."
     )
     evolve_layers: bool = Field(False, description="Evolve each layer's wiring greedily.")
-    population: int = Field(21, ge=2, le=9999, description="With that, the trials in each step.")
+    population: int = Field(
+        21, ge=2, le=9999, description="Trials in each step of `evolve_layers`."
+    )
 
     def step(self, state: State | None, search: Search) -> Generation[State]:
         state, space = state or State(), cast(NodeSpace, search.space)
@@ -85,10 +87,12 @@ class ForwardThinking(Strategy[State]):
         space, options = cast(NodeSpace, search.space), {"do": "learn", "frozen": sum(state.widths)}
         job = Job(learner.genome, search.rng.getrandbits(32), options, wiring.to_bytes())
         member = Member(learner, search.evaluate([job])[0])
-        state = State(widths=state.widths, record=state.record, best=state.best.after(member.rank))
-        if state.best.best is not None and not self._next_count(state, wiring, space):
+        state = State(
+            widths=state.widths, record=state.record, layer=state.layer.after(member.rank)
+        )
+        if state.layer.best is not None and not self._next_count(state, wiring, space):
             widths = (*state.widths, len(wiring.hidden) - sum(state.widths))
-            state = State(widths=widths, record=state.record.after(state.best.best))
+            state = State(widths=widths, record=state.record.after(state.layer.best))
         is_spent = state.record.stale >= self.stale_layers
         is_last = is_spent or member.rank == -math.inf or not self._next_count(state, wiring, space)
         return Generation([member], state, phase="learning", is_last=is_last)

@@ -4,7 +4,8 @@ Kandasamy, Neiswanger, Schneider, Poczos and Xing 2018, Neural Architecture Sear
 Optimisation and Optimal Transport. Evolution finds the networks of highest expected improvement,
 and those already chosen for a generation are taken to score as predicted. Departures: the kernel
 has one weight for structure and not four; its parameters are the likeliest of a grid, and not
-sampled; it fits ranks; the mutations are the space's own; and generation 0 is random.
+sampled; all variants of a kind of layer are equally far apart; it fits ranks; the mutations are
+the space's own; and generation 0 is random.
 """
 
 from collections.abc import Mapping, Sequence

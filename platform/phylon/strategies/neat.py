@@ -5,8 +5,9 @@ rates of its section 4.1. Selection sees only training rows, and validation name
 Departures: a species keeps its best from two members on, and not from six; the chance of a new
 connection lies between the paper's 0.05 and 0.3; there are no recurrent connections; an innovation
 number is a pair of nodes, and so is the same in every generation; outputs are read as the data
-asks; a large network has only some of its weights mutated; and a fitness that can be negative,
-such as a loss, is shared as exp(fitness).
+asks; a large network has only some of its weights mutated; the distance is not divided by a large
+genome's size, which would leave a wide table with one species; and a fitness that can be negative,
+such as a loss, is shared by its rank.
 """
 
 import math
@@ -25,11 +26,11 @@ from phylon.genomes.node_graph import NodeGraph, Wiring
 from phylon.genomes.node_operators import Mutant
 from phylon.genomes.node_space import NodeSpace
 from phylon.strategies.models.record import Record
+from phylon.strategies.models.scores import quantiles
 
 WEIGHT_MUTATION, REPLACED, UNCROSSED, INTERSPECIES, STAYS_DISABLED = 0.8, 0.1, 0.25, 0.001, 0.75
 BREEDING_SHARE = 0.2  # of a species, its best
 ELITE_ABOVE = 1  # a species with more members keeps its best unchanged
-SMALL_GENOME = 20  # below this many genes, those that differ are counted and not averaged
 STALE_POPULATION = 20  # after so many generations without a gain, only two species breed
 
 Genes = Mapping[int, float]  # weights, by innovation number
@@ -63,7 +64,7 @@ class Neat(Strategy[State]):
     mutated_weights: int = Field(20, ge=1, description="Most weights that one mutation moves.")
 
     def step(self, state: State | None, search: Search) -> Generation[State]:
-        space, state = cast(NodeSpace, search.space), state or State()
+        state = state or State()
         species = by_species(search.population)
         elites, children = (
             self._bred(species, state, search) if species else ([], self._first(search))
@@ -71,22 +72,7 @@ class Neat(Strategy[State]):
         jobs = [Job(c.individual.genome, 0, {"do": "score"}, c.wiring.to_bytes()) for c in children]
         newborn = zip((child.individual for child in children), search.evaluate(jobs), strict=True)
         members = [*elites, *(Member(*pair) for pair in newborn)]
-
-        kin = {
-            name: genes(space.wiring(search.rng.choice(own).evaluation.weights))
-            for name, own in species.items()
-        }
-        founded = state.founded
-        for slot, member in enumerate(members):
-            if member.evaluation.fitness is not None:
-                own = genes(space.wiring(member.evaluation.weights))
-                near = (
-                    name for name in kin if self.distance(own, kin[name]) < self.species_distance
-                )
-                if (niche := next(near, None)) is None:
-                    founded += 1
-                    kin[niche := f"species {founded}"] = own
-                members[slot] = replace(member, niche=niche)
+        members, founded = self._speciated(members, species, state.founded, search)
         bests = {name: merit(own[0]) for name, own in by_species(members).items()}
         records = {n: state.species.get(n, Record()).after(best) for n, best in bests.items()}
         # After the cut to two species, the count starts again.
@@ -96,11 +82,39 @@ class Neat(Strategy[State]):
         return Generation(members, state, is_last=not bests)
 
     def distance(self, first: Genes, second: Genes) -> float:
-        """The paper's equation 1, in which disjoint and excess genes weigh alike."""
-        shared, size = first.keys() & second.keys(), max(len(first), len(second))
-        unmatched = (len(first) + len(second) - 2 * len(shared)) / (size < SMALL_GENOME or size)
+        """The paper's equation 1 with N = 1, in which disjoint and excess genes weigh alike."""
+        shared = first.keys() & second.keys()
+        unmatched = len(first) + len(second) - 2 * len(shared)
         gap = math.fsum(abs(first[n] - second[n]) for n in shared) / (len(shared) or 1)
         return unmatched + self.weight_distance * gap
+
+    def _speciated(
+        self,
+        members: Sequence[Member],
+        before: Mapping[str, Sequence[Member]],
+        founded: int,
+        search: Search,
+    ) -> tuple[list[Member], int]:
+        """Each joins the first species whose random member of the last generation is near it.
+
+        Failing that it founds one, so the count of all species ever founded is returned too.
+        """
+        space, placed = cast(NodeSpace, search.space), list(members)
+        kin = {
+            name: genes(space.wiring(search.rng.choice(own).evaluation.weights))
+            for name, own in before.items()
+        }
+        for slot, member in enumerate(members):
+            if member.evaluation.fitness is None:
+                continue
+            own = genes(space.wiring(member.evaluation.weights))
+            near = (name for name in kin if self.distance(own, kin[name]) < self.species_distance)
+            if (niche := next(near, None)) is None:
+                founded += 1
+                niche = f"species {founded}"
+                kin[niche] = own
+            placed[slot] = replace(member, niche=niche)
+        return placed, founded
 
     def _first(self, search: Search) -> list[Child]:
         """Perceptrons with random weights, or copies and then mutants of another run's networks."""
@@ -132,10 +146,10 @@ class Neat(Strategy[State]):
         counts = quotas([[merit(each) for each in species[n]] for n in alive], self.population)
         elites, children, rng = list[Member](), [], search.rng
         for own, count in zip((species[name] for name in alive), counts, strict=True):
-            keeps = bool(count) and len(own) > ELITE_ABOVE
-            elites += own[:keeps]
+            kept = 1 if count and len(own) > ELITE_ABOVE else 0
+            elites += own[:kept]
             parents = own[: int(BREEDING_SHARE * len(own)) + 1]
-            for _ in range(count - keeps):
+            for _ in range(count - kept):
                 mates = species[rng.choice(alive)][:1] if rng.random() < INTERSPECIES else parents
                 children.append(self._child(rng.choice(parents), rng.choice(mates), search))
         return elites, children
@@ -194,9 +208,9 @@ def by_species(members: Sequence[Member]) -> dict[str, list[Member]]:
 
 def quotas(merits: Sequence[Sequence[float]], total: int) -> list[int]:
     """Members share their fitness with their species, so its children go by its mean."""
-    low, high = min(map(min, merits)), max(map(max, merits))
-    is_positive = low >= 0 and high > 0
-    means = [np.mean(own if is_positive else np.exp(np.subtract(own, high))) for own in merits]
+    every = [each for own in merits for each in own]
+    is_positive = min(every) >= 0 and max(every) > 0
+    means = [np.mean(own if is_positive else quantiles(own, every)) for own in merits]
     edges = np.round(total * np.cumsum([0, *means]) / sum(means))
     return [int(count) for count in np.diff(edges)]
 

@@ -46,7 +46,7 @@ class NodeSplitting(Strategy[Record]):
             twin = dict.fromkeys(operators.next_nodes(before, 1), inputs)
             wiring, changes = operators.add_nodes(before, twin, rng)
             learner = search.birth(wiring.genome(), "split", {"parent": parent.individual}, changes)
-            options["part"] = self.split_step
+            options["split_step"] = self.split_step
         job = Job(learner.genome, rng.getrandbits(32), options, wiring.to_bytes())
         member = Member(learner, search.evaluate([job])[0])
         record = (state or Record()).after(member.rank)

@@ -116,13 +116,31 @@ def test_a_node_parts_along_the_principal_direction_of_its_updates():
     node = np.argmax([values[-1] for values, _ in spectra])
     values, vectors = spectra[node]
 
-    parted = full_batch.parted(wiring, DATA, 0.5)
+    parted, chosen = full_batch.parted(wiring, DATA, 0.5)
+    assert chosen == node
     before, after = wiring.active["weight"][:16].reshape(4, 4), parted[:16].reshape(4, 4)
     np.testing.assert_allclose((after[node] + after[3]) / 2, before[node], atol=1e-6)
     along = abs((after[3] - after[node]) / 2 @ vectors[:, -1])
     assert along == pytest.approx(0.5 * np.sqrt(values[-1]), rel=0.02)
-    unmoved = wiring.with_weights(full_batch.parted(wiring, DATA, 0.0))
+    unmoved = wiring.with_weights(full_batch.parted(wiring, DATA, 0.0)[0])
     np.testing.assert_allclose(forward(unmoved, FEATURES), forward(wiring, FEATURES), atol=1e-5)
+
+
+def test_the_node_that_was_parted_is_recorded(workspace):
+    evolve(workspace, "node-splitting", generations=4, first_nodes=1)
+    sql = "SELECT json_extract(metrics, '$.parted_node') FROM core_evaluations ORDER BY id"
+    unsplit, *parted = [node for (node,) in query(workspace, sql)]
+    hidden = sorted({ends(number)[1] for number in into_hidden(learners(workspace)[-1])})
+    assert (unsplit, len(parted)) == (None, 3)
+    assert all(node in hidden[:count] for count, node in enumerate(parted, 1))
+
+
+@pytest.mark.parametrize("first", ["forward-thinking", "cascade"])
+def test_neat_keeps_the_activation_of_the_run_that_it_starts_from(workspace, first):
+    before = evolve(workspace, first, generations=1)
+    after = evolve(workspace, "neat", from_run=before, generations=1, population=4)
+    found = [run.summary()["champion"]["spec"].get("activation") for run in (before, after)]
+    assert found[0] == found[1] != "steep_sigmoid"
 
 
 @pytest.mark.parametrize("evolved", [False, True])
@@ -141,12 +159,21 @@ def test_the_distance_between_two_genomes_of_neat():
     strategy = neat.Neat()
     assert strategy.distance({1: 1, 2: 0, 5: 9}, {1: 2, 2: 3, 3: 9, 9: 9}) == 3 + 0.4 * 2
     large = dict.fromkeys(range(40), 0.0)
-    assert strategy.distance(large, dict.fromkeys(range(30), 0.0)) == 10 / 40
+    assert strategy.distance(large, dict.fromkeys(range(30), 0.0)) == 10
+
+
+def test_neat_forms_species_on_a_wide_table(workspace):
+    last = evolve(workspace, "neat", generations=10).table("population").query("generation == 9")
+    assert last["niche"].nunique() > 1
 
 
 def test_a_species_breeds_by_its_mean_fitness_whatever_its_size():
     assert neat.quotas([[2, 2, 2, 2, 2, 2], [3, 9]], 100) == [25, 75]
-    assert neat.quotas([[-np.log(4)], [-1e9], [0]], 10) == [2, 0, 8]
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_the_unit_of_an_error_does_not_change_who_breeds(unit):
+    assert neat.quotas([[-2 * unit], [-1e9 * unit], [-unit]], 9) == [3, 1, 5]
 
 
 @given(st.integers(0, 2**32))

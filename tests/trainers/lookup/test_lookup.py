@@ -50,6 +50,14 @@ def test_a_search_sees_validation_scores_and_only_its_champion_is_tested(
         run.export(format="python")
 
 
+def test_a_cell_is_never_said_to_have_trained_for_other_epochs(folder, workspace):
+    settings = {"strategy": "random", "generations": 1, "mlflow": False, "workspace": workspace}
+    with pytest.raises(phylon.InputError, match="has 200 epochs, or 0"):
+        phylon.evolve(folder, final_epochs=3, **settings)
+    untested = phylon.evolve(folder, final_epochs=0, **settings)
+    assert phylon.train(untested).summary()["model"]["epochs"] == 200
+
+
 def test_strategies_are_compared_at_an_equal_budget(folder, workspace, caplog):
     file = {"name": "race", "data": str(folder), "seeds": [0, 1, 2], "settings": {"mlflow": False}}
     file["space"] = {"strategy": ["random", "aging"]}

@@ -59,10 +59,11 @@ def correlated(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, 
     return networks.weights, covariance(own)[0]
 
 
-def parted(wiring: Wiring, data: Examples, distance: float) -> Floats:
+def parted(wiring: Wiring, data: Examples, distance: float) -> tuple[Floats, int]:
     """Make its last hidden node, a silent one, the twin of that whose updates vary most by row.
 
     They share its outputs, and lie `distance` standard deviations to either side of it.
+    That node's place among the hidden ones is returned beside the weights.
     """
     networks, rows = pack([wiring]), spread(len(data.features), MOST_ROWS)
     read, hidden = _with_bias(data.features[rows]), len(wiring.hidden)
@@ -74,7 +75,7 @@ def parted(wiring: Wiring, data: Examples, distance: float) -> Floats:
     step = distance * np.sqrt(variances[node]) * directions[node]
     incoming[-1], incoming[node] = incoming[node] + step, incoming[node] - step
     outgoing[:, -1] = outgoing[:, node] = outgoing[:, node] / 2
-    return networks.weights
+    return networks.weights, int(node)
 
 
 def principal_components(errors: Floats, read: Floats) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """The jobs of a search on node graphs. Their option `do` names one of these.
 
 trial      a few epochs on a sample, scored on it; the default for a job with weights
-learn      train until the loss stagnates; the default without. `part` first splits a node
+learn      train until the loss stagnates; the default without. `split_step` first parts a node
 settle     solve for the outputs' weights, under a `penalty`
 correlate  train the last hidden node to covary with the errors, which is then the fitness
 score      no training
@@ -65,12 +65,15 @@ class SearchRunner(GraphRunner):
 
     def _learn(self, task: Task, part: Thawed) -> Outcome:
         top, train = part.top, part.pushed(self.data["train"])
-        if distance := task.job.options.get("part"):
-            top = top.with_weights(full_batch.parted(top, train, distance))
+        chosen = {}
+        if distance := task.job.options.get("split_step"):
+            weights, place = full_batch.parted(top, train, distance)
+            top, chosen = top.with_weights(weights), {"parted_node": float(top.hidden[place])}
         fitting = Fitting(pack([top]), self.recipe)
         losses = fitting.learn(train, task.job.seed)
         curve = [{"epoch": n, "train_loss": loss} for n, loss in enumerate(losses, 1)]
-        return replace(self._learned(task, part.with_top(fitting.networks.weights)), curve=curve)
+        learned = self._learned(task, part.with_top(fitting.networks.weights), **chosen)
+        return replace(learned, curve=curve)
 
     def _settle(self, task: Task, part: Thawed) -> Outcome:
         train, penalty = part.pushed(self.data["train"]), task.job.options["penalty"]
@@ -93,9 +96,9 @@ class SearchRunner(GraphRunner):
             fitness = self.judge.rank(self._metrics(part.whole, train, rows))
         return self._validated(task, part.whole, train_fitness=fitness)
 
-    def _learned(self, task: Task, wiring: Wiring) -> Outcome:
+    def _learned(self, task: Task, wiring: Wiring, **more: float) -> Outcome:
         loss = self._loss(Fitting(pack([wiring]), self.recipe), "train")
-        return self._validated(task, wiring, train_loss=loss)
+        return self._validated(task, wiring, train_loss=loss, **more)
 
     def _validated(self, task: Task, wiring: Wiring, **more: float) -> Outcome:
         metrics = self._valid_metrics(wiring)

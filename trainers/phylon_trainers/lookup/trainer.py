@@ -90,7 +90,7 @@ class LookupTrainer(Trainer):
     default_strategy = "nasbot"
     reads = f"a folder with {table.SHORT} and {table.FULL}"
     reading_settings = ("benchmark",)
-    implies = {"final_epochs": FULL_EPOCHS}
+    fixed_epochs = FULL_EPOCHS
     has_weights = False
     default_workers = 1
     objectives = {"accuracy": True}
