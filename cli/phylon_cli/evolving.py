@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 import phylon
-from phylon import plugins
 from phylon_cli import options
 from phylon_cli.output import print_rows, progress_display, say
 from phylon_cli.summaries import print_run
@@ -110,6 +109,8 @@ def _raised_limit(summary: dict[str, Any]) -> str:
 
 
 def _conclude(run: "phylon.Run", workspace: str | None) -> None:
+    from phylon import plugins  # too slow for --help
+
     summary = run.summary()
     print_run(run)
     name = shlex.quote(run.name)

@@ -16,9 +16,18 @@ from sklearn.datasets import load_digits
 
 import phylon
 
-TABLE = {"population": 3, "generations": 4, "final_epochs": 2, "mlflow": False}
+SHORT = {"generations": 4, "final_epochs": 2, "mlflow": False}
+TABLE = SHORT | {"population": 3}
 IMAGES = TABLE | {"strategy": "sdag", "depths": 4, "min_genes": 2, "max_genes": 3, "device": "cpu"}
 IMAGES |= {"candidate_images": 100, "final_threads": 1, "precision": "float32"}
+# Each way to fill a checkpoint, and `pnas` for its predictions.
+CUT = {"table": ("wine", TABLE), "images": ("digits", IMAGES)}
+for method in ("neat", "cascade"):
+    CUT[method] = ("wine", TABLE | {"strategy": method})
+CUT["forward-thinking"] = ("wine", TABLE | {"strategy": "forward-thinking", "stale_layers": 4})
+CUT["node-splitting"] = ("wine", SHORT | {"strategy": "node-splitting"})
+for method in ("reinforce", "pnas"):
+    CUT[method] = ("digits", IMAGES | {"strategy": method, "final_epochs": 0})
 SWEEP = {"name": "grid", "data": "iris", "settings": TABLE, "space": {"batch_size": [8]}}
 
 
@@ -32,9 +41,9 @@ def fill(folder):
     images = phylon.evolve("digits", name="images", workspace=folder, **IMAGES)
     phylon.evolve(from_run=table, name="heir", generations=2)
     phylon.sweep(SWEEP, workspace=folder)
-    for name, data, settings in (("cut-table", "wine", TABLE), ("cut-images", "digits", IMAGES)):
+    for name, (data, own) in CUT.items():
         with suppress(KeyboardInterrupt):
-            phylon.evolve(data, name=name, workspace=folder, seed=1, progress=stop, **settings)
+            phylon.evolve(data, name=f"cut-{name}", workspace=folder, seed=1, progress=stop, **own)
     return {
         "table": table.predict("iris")[::30],
         "images": images.predict(load_digits().images[:5]),

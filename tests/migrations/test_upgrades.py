@@ -107,9 +107,11 @@ def test_a_frozen_workspace_upgrades_answers_and_resumes(either, frozen, next_ve
         assert rows == [pytest.approx(row, abs=1e-4) for row in answers[name]]
     assert opened.run("heir").lineage()[-1]["run"] == "table"
 
-    for name in ("cut-table", "cut-images"):
+    cut = query(either, "SELECT name FROM runs WHERE status <> 'finished'")
+    assert len(cut) >= 8
+    for (name,) in cut:
         summary = phylon.resume(name, workspace=either, workers=1).summary()
-        assert (summary["status"], summary["generations"]) == ("finished", 4)
+        assert (summary["status"], summary["generations"]) == ("finished", 4), name
     assert phylon.resume("table", workspace=either, generations=6).summary()["generations"] == 6
     wider = answers["sweep"] | {"space": {"batch_size": [8, 16]}}
     assert len(phylon.sweep(wider, workspace=either).summary()["trials"]) == 2

@@ -109,8 +109,16 @@ def test_text_stays_text_in_dot(run):
     assert r'a\"]; b [URL=\"\\N&amp;amp;"' in ancestry.dot([row])
 
 
+@pytest.fixture(scope="module")
+def guided(new_workspace):
+    options = {"strategy": "pnas", "generations": 3, "mlflow": False, "workspace": new_workspace()}
+    phylon.evolve("toy", name="other", seed=1, **options)
+    return phylon.evolve("toy", name="run", **options)
+
+
 @pytest.mark.parametrize("view", ROWS)
-def test_a_table_has_the_runs_own_rows_of_a_view(run, view):
+def test_a_table_has_the_runs_own_rows_of_a_view(request, view):
+    run = request.getfixturevalue("guided" if view == "predictions" else "run")
     frame, everything = (
         run.table(view),
         pd.DataFrame(phylon.Workspace(run.workspace).sql(f"SELECT * FROM {view}")),

@@ -153,7 +153,8 @@ def test_a_regression_and_a_comparison(browse, workspace):
         assert error == pytest.approx(runs[0].summary()["test"]["mae"])
     with browse(phylon.Workspace(workspace).report("r8", "r16")) as page:
         assert page.locator("#runs th").all_inner_texts()[-2:] == ["seconds", "batch_size"]
-        assert list(traces(page, "progress-individuals")) == ["r8", "r16"]
+        for cost in ("evaluations", "compute"):
+            assert list(traces(page, f"progress-{cost}")) == ["r8", "r16"]
 
 
 def test_a_sweeps_report(browse, workspace):
