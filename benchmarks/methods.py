@@ -25,8 +25,12 @@ FROM_SCRATCH = ("random", "aging", "sdag", "nsga2", "autocnn", "reinforce", "pna
 IMAGES = {"compute": 100, "final_epochs": 10, "image_size": 16, "mlflow": False}
 IMAGES |= {"candidate_images": 2000, "depths": [16, 32, 64]}
 GRAPH_METHODS = ("greedy", "cascade", "node-splitting", "forward-thinking", "evolved", "neat")
-RIVALS = ("forward-thinking", "evolved", "aging")
-SEEDS, CHOOSING_SEEDS = [0, 1, 2], range(100, 106)
+RIVALS = ("forward-thinking", "evolved", "aging", "uncapped")
+VARIANTS = {
+    "evolved": {"strategy": "forward-thinking", "evolve_layers": True},
+    "uncapped": {"strategy": "greedy", "max_params": 100_000},  # the room that `evolved` has
+}
+SEEDS, CHOOSING_SEEDS = [0, 1, 2], range(100, 120)
 
 Found = dict[str, dict[str, list[Any]]]  # the runs' summaries, by method and table
 
@@ -36,11 +40,13 @@ def compare(name: str, data: Path, settings: dict[str, Any], methods: list[Any],
     file = {"name": name, "data": str(data), "seeds": seeds, "settings": settings}
     trials = phylon.sweep(file | {"space": {"method": methods}}).summary()["trials"]
     return {
-        "evolved" if trial["settings"].get("evolve_layers") else trial["settings"]["strategy"]: [
-            phylon.Workspace().run(run).summary() for run in trial["runs"]
-        ]
+        name_of(trial["settings"]): [phylon.Workspace().run(run).summary() for run in trial["runs"]]
         for trial in trials
     }
+
+
+def name_of(settings: dict[str, Any]) -> str:
+    return next((name for name, own in VARIANTS.items() if own == settings), settings["strategy"])
 
 
 def images(data: Path, names: list[str]) -> None:
@@ -72,12 +78,7 @@ def error(metrics: dict[str, float]) -> float:
 
 
 def on_tables(folder: Path, names: Sequence[str], seeds: Sequence[int]) -> Found:
-    methods = [
-        {"strategy": "forward-thinking", "evolve_layers": True}
-        if n == "evolved"
-        else {"strategy": n}
-        for n in names
-    ]
+    methods = [VARIANTS.get(name, {"strategy": name}) for name in names]
     found: Found = {name: {} for name in names}
     for file, target in TABLES.items():
         table = Path(file).stem.replace("_", "-")
@@ -102,6 +103,11 @@ def rivals(folder: Path, names: list[str]) -> None:
         for label, means in (("over splits", logs.mean(0)), ("over tables", logs.mean(1))):
             low, high = np.exp(ttest_1samp(means, 0).confidence_interval())
             rows[-1][f"95% {label}"] = f"{np.exp(logs.mean()):.3f} ({low:.3f} to {high:.3f})"
+        sizes = [
+            [run["champion"]["params"] for runs in each.values() for run in runs]
+            for each in (own, default)
+        ]
+        rows[-1]["params"] = f"{np.mean(sizes[0]) / np.mean(sizes[1]):.1f}"
     show(rows)
 
 
