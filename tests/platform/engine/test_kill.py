@@ -137,7 +137,11 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, either):
     assert count(broken, "results") == 0
 
     # MLflow logging: the scores have reached it, and the model has not.
-    kill_when(lambda: "test_accuracy" in str(mlflow_record(broken)["points"]), "resume")
+    def has_scores():
+        is_whole = "mlflow" in mlflow_stores(broken)  # no life so far may have been long enough
+        return is_whole and "test_accuracy" in str(mlflow_record(broken)["points"])
+
+    kill_when(has_scores, "resume")
     assert "MLmodel" not in mlflow_record(broken)["files"]
 
     complete(broken, "resume")

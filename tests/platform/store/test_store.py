@@ -30,18 +30,20 @@ CONTRACT = {
     "population": "run generation slot individual genome age fitness loss params",
     "lineage": "run child parent parent_run role operator generation",
     "evaluations": "run genome status error seconds finished_at curve",
+    "predictions": "run individual predicted deviation",
     "results": "run individual split metric value",
 }
 pytestmark = pytest.mark.xdist_group("store")  # its workspaces are made once
 TOY = {"population": 6, "generations": 4, "fault": "nan", "mlflow": False}
 TABLE = {"population": 5, "generations": 4, "final_epochs": 2, "mlflow": False}
-UNEQUAL = ("seconds", "started_at", "heartbeat_at", "finished_at")
+UNEQUAL = ("seconds", "compute", "started_at", "heartbeat_at", "finished_at")
 
 
 def stock(workspace):
     with using(workspace):
         phylon.evolve("toy", name="digits-1", workspace=workspace, **TOY)
         phylon.evolve("iris", name="iris", workspace=workspace, **TABLE)
+        phylon.evolve("toy", name="guided", strategy="pnas", workspace=workspace, **TOY)
         phylon.evolve(from_run="digits-1", name="heir", workspace=workspace, **TOY)
         file = toy_sweep({"elitism": [0.1, 0.5]}, {"final_epochs": 1}, name="first-try")
         phylon.sweep(file, workspace=workspace)
