@@ -50,6 +50,13 @@ def figure(traces: Sequence[Figure], x: str, y: str, **layout: Any) -> Figure:
     return {"data": list(traces), "layout": layout}
 
 
+def log_axis(span: float) -> Figure:
+    """`span` is the largest value over the least. Plotly's own ticks read 2, 5, 10, 2, 5."""
+    steps = (1, 3) if span < 3000 else (1,)
+    ticks = [step * 10**power for power in range(-3, 12) for step in steps]
+    return {"type": "log", "tickvals": ticks, "tickformat": "~s"}
+
+
 def labelled_axis(labels: Sequence[object], longest: int = 24) -> Figure:
     """Positions from 0 with these labels, which Plotly might else take for numbers or dates."""
     return {"tickvals": list(range(len(labels))), "ticktext": [text(x, longest) for x in labels]}
@@ -84,7 +91,6 @@ def against_size(points: Sequence[Sized], metric: str, best: Sized | None, name:
     sizes = [point.params for point in points]
     scale = {}
     if (span := max(sizes) / max(1, min(sizes))) > 20:
-        ticks = [n * 10**power for power in range(12) for n in ((1, 3) if span < 3000 else (1,))]
-        scale = {"type": "log", "tickvals": ticks, "tickformat": "~s"}
+        scale = log_axis(span)
     percent = {"tickformat": "~%"} if "accuracy" in metric else {}
     return figure(traces, "parameters", f"validation {metric}", xaxis=scale, yaxis=percent)

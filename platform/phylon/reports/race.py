@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Row
-from phylon.reports.figures import PALETTE, figure, text, thinned, trace
+from phylon.reports.figures import PALETTE, figure, log_axis, text, thinned, trace
 from phylon.reports.page import Panel
 from phylon.store import queries
 from phylon.store.models import RunRow
@@ -72,7 +72,7 @@ def _chart(histories: Mapping[str, Sequence[Sequence[Row]]], cost: str, metric: 
             shades += _shade(found, label, colour)
     ends, layout = [line["x"][-1] for line in lines], dict[str, Row]()
     if ends and max(ends) > 20 * min(ends) > 0:  # or the cheap methods would be one blot
-        layout["xaxis"] = {"type": "log"}
+        layout["xaxis"] = log_axis(max(ends) / min(ends)) | {"tickformat": ",~r"}
     if means := [mean for line in lines for mean in line["y"]]:
         # With few seeds, one wide band would flatten every line.
         room = (max(means) - min(means)) / 4
