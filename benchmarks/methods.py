@@ -23,7 +23,7 @@ import phylon
 
 FROM_SCRATCH = ("random", "aging", "sdag", "nsga2", "autocnn", "reinforce", "pnas", "nasbot")
 IMAGES = {"compute": 100, "final_epochs": 10, "image_size": 16, "mlflow": False}
-IMAGES |= {"candidate_images": 2000, "depths": [16, 32, 64]}
+IMAGES |= {"candidate_images": 2000, "depths": [64, 128, 256]}
 GRAPH_METHODS = ("greedy", "cascade", "node-splitting", "forward-thinking", "evolved", "neat")
 RIVALS = ("forward-thinking", "evolved", "aging", "uncapped")
 VARIANTS = {
