@@ -116,7 +116,7 @@ def check(
             _refuse_foreign(name, "setting", strategy_name, trainer_name, lambda s: s.model_fields)
             raise _unknown_setting(name, groups)
     preset = str(given.get("preset"))
-    if not any(preset in group.presets for group in groups):
+    if "preset" in given and not any(preset in group.presets for group in groups):
         _refuse_foreign(preset, "preset", strategy_name, trainer_name, lambda each: each.presets)
     expanded = expand(given, groups)
     if unused := trainer_type.unused_by(strategy_type) & expanded.keys():

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 from sqlalchemy.orm import Session
 
 from phylon.engine.trainer import Row
@@ -51,6 +50,8 @@ def band(curves: Sequence[Curve]) -> Band:
         scores.append(reached[spent.searchsorted(costs, "right") - 1])
     margins = np.zeros(len(costs))
     if (count := len(curves)) > 1:
+        from scipy.special import stdtrit  # late, or every run would wait for it
+
         errors = np.std(scores, axis=0, ddof=1) / np.sqrt(count)
         margins = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * errors
     return Band(costs, np.mean(scores, axis=0).tolist(), margins.tolist())

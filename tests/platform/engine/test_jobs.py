@@ -132,6 +132,18 @@ def test_workers_that_cannot_start_are_not_blamed_on_the_candidates(workspace, m
     assert count(workspace, "evaluations") == 0
 
 
+def test_a_run_does_not_load_what_only_other_strategies_and_reports_need(workspace):
+    script = (
+        "import sys, phylon\n"
+        f"phylon.evolve('pooled-toy', generations=2, mlflow=False, workspace={str(workspace)!r})\n"
+        "sys.exit(', '.join({'scipy', 'phylon.strategies.neat'} & sys.modules.keys()) or None)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment(), capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_script_needs_no_main_guard_and_its_neighbours_shadow_nothing(workspace, tmp_path):
     (tmp_path / "scripts").mkdir()
     (tmp_path / "pickle.py").write_text("raise SystemExit('the working folder was imported from')")
