@@ -149,7 +149,10 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
         ("evolve digits --set elitism", "expected KEY=VALUE"),
         ("evolve digits --set name=x", "not a setting"),
         ("evolve digits --set sample_size=3", "is a setting of aging"),
-        ("evolve digits --set early_stop=0.5", "is a setting of aging, autocnn, nasbot, nsga2"),
+        (
+            "evolve digits --set early_stop=0.5",
+            "is a setting of aging, autocnn, nasbot, nsga2, pnas, random, reinforce, sdag, and",
+        ),
         ("evolve digits --set preset=sdag-f", "is a preset of sdag"),
         ("evolve digits --set blocks=conv,residual", "a network that grows"),
         ("evolve digits --set blocks=max_pool", "needs a convolution"),
@@ -169,7 +172,10 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
         ("evolve digits --test digits", "test images are also train images"),
         ("evolve digits --target x", "'target' is a setting only for a table"),
         ("evolve toy --strategy greedy", "Expected one of: aging"),
-        ("evolve toy --strategy greedy", "Expected one of: aging, autocnn, counting, nasbot"),
+        (
+            "evolve toy --strategy greedy",
+            "one of: aging, autocnn, counting, nasbot, nsga2, pnas, random, reinforce, sdag.",
+        ),
         ("evolve iris --population 4", "an odd number"),
         ("evolve iris --target taget", "Did you mean 'target'? The columns of iris are: sepal"),
         ("evolve digit", "Found no such file, folder or name"),
