@@ -31,6 +31,11 @@ def print_run(run: "phylon.Run") -> None:
         lines["search"] += ", ".join(summary["parent_runs"])
     elif summary["parent_runs"]:
         lines["from"] = ", ".join(summary["parent_runs"])
+    if overlap := summary["overlap"]:
+        lines["overlap"] = (
+            f"an ancestor learned from {_count(overlap, 'example')} of this data; none of them is "
+            "in the test split"
+        )
     if champion := summary["champion"]:
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "

@@ -7,10 +7,10 @@ from numbers import Integral
 from typing import Any
 
 from phylon import plugins
-from phylon.engine.trainer import Ask, Row
+from phylon.engine.trainer import Ask, History, Row, Seen
 from phylon.errors import InputError
 from phylon.plan import Plan, on_disk
-from phylon.store import queries, weights
+from phylon.store import datasets, queries, weights
 from phylon.store.models import AncestorRow, EvaluationRow, GenomeRow, IndividualRow, RunRow
 from phylon.store.store import Store
 
@@ -47,8 +47,13 @@ class Origin:
             raise InputError(f"{who} failed in {run.name!r}. The `evaluations` view says why.")
         return cls(store, run, summary, found)
 
-    def plan(self, data: Any, given: Mapping[str, Any], is_search: bool, ask: Ask) -> Plan:
-        """With the first run's data and settings, but for those that are given."""
+    def plan(
+        self, data: Any, given: Mapping[str, Any], is_search: bool, ask: Ask
+    ) -> tuple[Plan, int | None]:
+        """With the first run's data and settings, but for those that are given.
+
+        Also says how many of its examples an ancestor learned from, or None if that is not known.
+        """
         trainer, stored = self.run.trainer, self.store.inputs_of(self.run)
         self.store.fetch_data(stored)
         place = stored["data"] if data is None else on_disk(data, self.store.folder)
@@ -65,9 +70,22 @@ class Origin:
         inherited = {name: stored[name] for name in self.run.given if name in kept}
         # The weights hold only under the settings in their basis, whatever a new strategy implies.
         inherited |= {name: stored[name] for name in self.run.basis or {} if name in kept}
-        plan = Plan.make(trainer, place, given, inherited, self.run.basis, ask)
-        self._check_weights(plan, has_own_test="test" in given)
-        return plan
+        with self.store.database.read() as session:
+            runs = datasets.with_ancestors(session, self.run)
+        seen = {run.name: self._seen(run, ask) for run in runs}
+        history = History(self.run.basis, [each for each in seen.values() if each])
+        plan = Plan.make(trainer, place, given, inherited, history, ask)
+        self._check_weights(plan)
+        dataset = plan.trainer.dataset
+        if dataset.seen and (unmatched := [name for name, each in seen.items() if not each]):
+            log.warning(
+                "The data of %s has changed or gone, and that run is too old to have recorded its "
+                "examples. If the test split has any of them, the score will be too optimistic: "
+                "name unseen ones with --test.",
+                unmatched[0],
+            )
+            return plan, None
+        return plan, dataset.overlap
 
     def ancestors(self, plan: Plan) -> list[AncestorRow]:
         """Those that are within the new run's size caps."""
@@ -89,7 +107,22 @@ class Origin:
             if not reasons[number]
         ]
 
-    def _check_weights(self, plan: Plan, has_own_test: bool) -> None:
+    def _seen(self, run: RunRow, ask: Ask) -> Seen | None:
+        """A run of schema 0001 has no record of its examples, so its data is read again."""
+        with self.store.database.read() as session:
+            if recorded := datasets.seen(session, run):
+                return recorded
+        values, stored = self.store.inputs_of(run), self.store.stored_reading(run)
+        self.store.fetch_data(values)
+        try:
+            again = Plan.make(
+                run.trainer, values.pop("data"), {}, values, History(stored=stored), ask
+            ).trainer.dataset
+        except InputError:
+            return None
+        return again.seen if again.fingerprints == stored.fingerprints else None
+
+    def _check_weights(self, plan: Plan) -> None:
         with self.store.database.read() as session:
             rows = [session.get_one(EvaluationRow, each) for each in self.evaluations.values()]
             had = {row.id for row in rows if row.has_weights}
@@ -101,12 +134,6 @@ class Origin:
             log.warning(
                 "The data is not that of %s. Unless the training split is the same, its networks "
                 "start from new weights.",
-                self.run.name,
-            )
-        if plan.trainer.basis is not None and is_other and not has_own_test:
-            log.warning(
-                "The weights go on from %s. If the new test split has rows that it trained on, the "
-                "score will flatter: name unseen ones with --test.",
                 self.run.name,
             )
 

@@ -16,6 +16,7 @@ from phylon.engine.evaluator import Evaluator
 from phylon.engine.executor import Limits, Workers
 from phylon.engine.progress import Callback, Progress, Watcher
 from phylon.engine.run_settings import Budget
+from phylon.engine.trainer import History
 from phylon.errors import Displaced, InputError, Trouble
 from phylon.genomes.base import digest
 from phylon.names import stem_of
@@ -72,6 +73,7 @@ class Driver:
         *,
         stem: str | None = None,
         ancestors: Sequence[AncestorRow] = (),
+        overlap: int | None = None,
         trial_id: int | None = None,
         pruner: Pruner | None = None,
     ) -> RunRow:
@@ -87,6 +89,7 @@ class Driver:
             given=plan.given,
             environment=plan.environment(),
             basis=plan.trainer.basis,
+            overlap=overlap,
             status="running",
             trial_id=trial_id,
         )
@@ -169,10 +172,10 @@ class Driver:
 
     def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
         values = self._store.inputs_of(row) | dict(limits)
-        basis = row.basis if self._store.has_ancestors(row) else None
+        history = History(stored=self._store.stored_reading(row))
         self._store.fetch_data(values)
         try:
-            plan = Plan.make(row.trainer, values.pop("data"), {}, values, basis, self.workers.ask)
+            plan = Plan.make(row.trainer, values.pop("data"), {}, values, history, self.workers.ask)
         except InputError as error:
             raise InputError(
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"

@@ -57,12 +57,12 @@ def evolve(
     name = None if name is None else checked_name("run", name)
     workspace, from_run = located(from_run, workspace)
     folder = workspace_folder(workspace)
-    given, ancestors = given_settings(config, settings, folder), []
+    given, ancestors, overlap = given_settings(config, settings, folder), [], None
     with workers_of(workers, cluster) as crew:
         if from_run is not None:
             store = Store(folder, create=False)
             origin = Origin.choose(store, from_run, from_individual, from_generation)
-            plan = origin.plan(data, given, is_search=True, ask=crew.ask)
+            plan, overlap = origin.plan(data, given, is_search=True, ask=crew.ask)
             if not plan.strategy.takes_ancestors:
                 raise InputError(
                     f"The strategy {plan.settings.strategy} builds its networks from nothing, and "
@@ -80,7 +80,8 @@ def evolve(
             raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
         store = Store(folder, create=True)
         with Driver(store, crew, progress, callbacks=callbacks) as driver:
-            return Run(store, driver.start(plan, name, began, ancestors=ancestors).name)
+            row = driver.start(plan, name, began, ancestors=ancestors, overlap=overlap)
+    return Run(store, row.name)
 
 
 def resume(

@@ -16,7 +16,7 @@ import psutil
 from phylon import plugins, user_code
 from phylon.engine.protocols import Strategy
 from phylon.engine.run_settings import RunSettings
-from phylon.engine.trainer import Ask, Sources, Trainer, ask_here
+from phylon.engine.trainer import Ask, History, Sources, Trainer, ask_here
 from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
 from phylon.settings import Settings, expand
@@ -26,6 +26,7 @@ PathLike = str | os.PathLike[str]
 Values = Mapping[str, Any]
 
 NOTHING: Values = {}
+NO_HISTORY = History()
 RESERVED = ("data", "name", "workspace", "workers", "cluster", "config", "progress", "callbacks")
 RENAMED = {"metric": "fitness", "scoring": "fitness"}  # what other tools call them
 
@@ -46,12 +47,12 @@ class Plan:
         data: str,
         given: Values,
         inherited: Values = NOTHING,
-        basis: Values | None = None,
+        history: History = NO_HISTORY,
         ask: Ask = ask_here,
     ) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
         settings, strategy, trainer_settings = check(trainer_name, given, inherited)
-        sources = Sources(data, settings.valid, settings.test, basis, ask)
+        sources = Sources(data, settings.valid, settings.test, history, ask)
         trainer = plugins.trainer_named(trainer_name)(sources, trainer_settings)
         if not isinstance(trainer.space, strategy.space_type):
             fitting = [

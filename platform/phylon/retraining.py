@@ -54,7 +54,7 @@ def train(
         given.setdefault("final_threads", 1)  # they train side by side
 
     with workers_of(workers, cluster) as crew, Driver(store, crew, progress) as driver:
-        plan = origin.plan(data, given, is_search=False, ask=crew.ask)
+        plan, overlap = origin.plan(data, given, is_search=False, ask=crew.ask)
         stem, ancestors = f"{origin.run.name}-train", origin.ancestors(plan)
-        row = driver.start(plan, name, began, stem=stem, ancestors=ancestors)
+        row = driver.start(plan, name, began, stem=stem, ancestors=ancestors, overlap=overlap)
     return Run(store, row.name)

@@ -92,6 +92,9 @@ class DatasetRow(Base):
     description: Mapped[str] = mapped_column(Message)
     fingerprints: Mapped[Any] = mapped_column(Json, nullable=False)
     split: Mapped[Any] = mapped_column(Json, nullable=False)
+    # Hashes of the examples, which a descendant keeps out of its test split. Schema 0001 had none.
+    seen_in_train: Mapped[bytes | None] = mapped_column(deferred=True)
+    seen_in_valid: Mapped[bytes | None] = mapped_column(deferred=True)
 
 
 class SweepRow(Base):
@@ -161,6 +164,8 @@ class RunRow(Base):
     terminals: Mapped[Any] = mapped_column(Json, nullable=False)  # names of inputs and outputs
     basis: Mapped[Any] = mapped_column(Json, nullable=False)  # the trainer's
     status: Mapped[str]
+    # How many of its examples an ancestor learned from. None without ancestors, or if not known.
+    overlap: Mapped[int | None]
     owner: Mapped[str | None]  # the token of the one coordinator that may write its rows
     files: Mapped[str | None]  # where that one kept its files, if not in the workspace's folder
     stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening

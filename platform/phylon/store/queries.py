@@ -38,6 +38,7 @@ def summary(session: Session, run: RunRow) -> Row:
             select(DatasetRow.description).where(DatasetRow.fingerprint == run.dataset)
         ),
         "parent_runs": list(session.scalars(parents.where(AncestorRow.run_id == run.id))),
+        "overlap": run.overlap,
         "generations": last.number + 1 if last else 0,
         "individuals": last.individuals if last else 0,
         "evaluations": last.evaluations if last else 0,

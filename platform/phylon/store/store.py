@@ -14,10 +14,10 @@ from uuid import uuid4
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Dataset
+from phylon.engine.trainer import Dataset, Stored
 from phylon.errors import Displaced, InputError, Trouble, unknown
 from phylon.names import composed
-from phylon.store import queries, schema, weights
+from phylon.store import datasets, queries, schema, weights
 from phylon.store.artifacts import Artifacts
 from phylon.store.files import Files, write_whole
 from phylon.store.journal import Journal
@@ -137,15 +137,7 @@ class Store:
                     "that run with `phylon resume`."
                 )
             run.name = run.name or next(n for i in count(1) if (n := f"{stem}-{i}") not in names)
-            if not session.get(DatasetRow, run.dataset):
-                session.add(
-                    DatasetRow(
-                        fingerprint=run.dataset,
-                        description=dataset.description,
-                        fingerprints=dataset.fingerprints,
-                        split=dataset.split,
-                    )
-                )
+            datasets.add(session, dataset)
             session.flush()
             session.add(run)
             session.flush()
@@ -168,10 +160,6 @@ class Store:
                 raise unknown("run", name, _names(session))
             return run
 
-    def has_ancestors(self, run: RunRow) -> bool:
-        with self.database.read() as session:
-            return session.scalar(select(AncestorRow).filter_by(run_id=run.id).limit(1)) is not None
-
     def has_sweep(self, name: str) -> bool:
         with self.database.read() as session:
             return session.scalar(select(SweepRow.id).filter_by(name=name)) is not None
@@ -191,6 +179,10 @@ class Store:
     def dataset(self, run: RunRow) -> DatasetRow:
         with self.database.read() as session:
             return session.get_one(DatasetRow, run.dataset)
+
+    def stored_reading(self, run: RunRow) -> Stored:
+        dataset = self.dataset(run)
+        return Stored(dataset.split, dataset.fingerprints, run.basis)
 
     def mark_killed_runs(self) -> None:
         """A run that says `running` while its lock is free has lost its coordinator."""

@@ -61,7 +61,8 @@ class GraphTrainer(Trainer):
     default_workers = 1
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
-        if given.basis and (before := given.basis["activation"]) != settings.activation:
+        first = given.history.basis
+        if first and (before := first["activation"]) != settings.activation:
             raise InputError(
                 f"The first run's networks have {before} nodes, and this one has activation = "
                 f"{settings.activation}. Set activation={before}, or evolve a new network."
@@ -94,7 +95,9 @@ class GraphTrainer(Trainer):
         fingerprints = {split: fingerprint(examples) for split, examples in data.items()}
         names = schema.classes or [target.name for target in schema.targets]
         terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
-        self.dataset = Dataset(table.description, fingerprints, table.held_out, terminals)
+        self.dataset = Dataset(
+            table.description, fingerprints, table.held_out, terminals, table.seen, table.overlap
+        )
         self.basis = basis.of(schema, settings) | {"activation": settings.activation}
         self.objectives = judge.objectives
         # A ReLU output that starts below zero would never learn.

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phylon.engine.trainer import Sources
+from phylon.engine.trainer import Seen, Sources
 from phylon.errors import InputError
 from phylon_trainers.tables import basis, sources, splits, values
 from phylon_trainers.tables.columns import MAX_CATEGORIES, Column, reason_to_leave_out
@@ -34,12 +34,15 @@ class TableData:
     splits: Mapping[str, tuple[NDArray[np.float32], NDArray[np.float32]]]
     held_out: Mapping[str, Sequence[int]]
     description: str
+    seen: Seen | None = None
+    overlap: int = 0
 
 
 def read(given: Sources, settings: TableSettings) -> TableData:
     table = sources.read(given.data, settings.header)
-    if given.basis:
-        schema, parsed = basis.adopt(given.basis, table, settings)
+    stored = given.history.stored
+    if known := stored.basis if stored else given.history.basis:
+        schema, parsed = basis.adopt(known, table, settings)
         target, is_class = schema.targets[0], bool(schema.classes)
         parts = _split(table, parsed, target, is_class, given, settings, schema.decimal)
         left_out = dict.fromkeys(schema.unused, "as in the first run")
