@@ -7,7 +7,7 @@ import pytest
 from helpers import SHARED_DATA
 from phylon import InputError
 from phylon.engine.trainer import Sources
-from phylon_trainers.tables import dataset, text
+from phylon_trainers.tables import dataset, limits
 from phylon_trainers.tables.settings import TableSettings
 
 RNG = np.random.default_rng(0)
@@ -224,7 +224,7 @@ def test_limits(monkeypatch):
     many = pd.DataFrame({"code": [f"c{n % 1001}" for n in range(3000)], "price": range(3000)})
     with pytest.raises(InputError, match="1,001 categories"):
         read(written(many))
-    monkeypatch.setattr(text, "MAX_ROWS", 50)
+    monkeypatch.setattr(limits, "MAX_ROWS", 50)
     with pytest.raises(InputError, match="too large"):
         read()
 

@@ -20,7 +20,7 @@ from phylon_trainers.graph import kernel
 from phylon_trainers.graph import source as network_source
 from phylon_trainers.graph.fitting import pack
 from phylon_trainers.graph.kernel import Examples, Floats, Indices
-from phylon_trainers.tables import portable
+from phylon_trainers.tables import dates, numerals, parsing, portable
 from phylon_trainers.tables import values as cell_values
 from phylon_trainers.tables.schema import Schema
 
@@ -88,7 +88,7 @@ class GraphModel:
                 "loss": float(-answers[np.arange(len(labels)), labels].mean()),
             }
         truth = self.schema.in_units(wanted)
-        errors = self.schema.in_units(answers) - truth
+        errors = self.schema.predictions(answers) - truth
         squared, variance = (errors**2).mean(0), truth.var(0)
         by_target = {
             "mae": np.abs(errors).mean(0),
@@ -121,13 +121,13 @@ class GraphModel:
             *network_source.write(self.schema, self.wiring, self.output),
             example=np.zeros((2, len(self.schema.inputs))),
             about=self.schema.about(),
-            readers=(cell_values, portable),
+            readers=(cell_values, numerals, dates, parsing, portable),
             needs=("pandas", "pyarrow"),
         )
 
     def _outputs(self, features: Floats) -> NDArray[np.float64]:
         answers = self._answers(features)
-        return np.exp(answers) if self.schema.classes else self.schema.in_units(answers)
+        return np.exp(answers) if self.schema.classes else self.schema.predictions(answers)
 
     def _answers(self, features: Floats) -> NDArray[np.float64]:
         """Log probabilities, or the targets on the scale on which they were trained."""

@@ -4,14 +4,14 @@ Nodes at one depth make a layer. So the source stays short however many connecti
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phylon.genomes.node_graph import Wiring
-from phylon_trainers.tables.columns import YEAR_DAYS, Column
+from phylon_trainers.tables.columns import CYCLE_DAYS, Column
 from phylon_trainers.tables.schema import Schema
 
 Arrays = dict[str, NDArray[Any]]
@@ -54,20 +54,31 @@ class Network(nn.Module):
 '''
 BUFFER = '        self.register_buffer("{name}", torch.zeros({size}, dtype=torch.{type}))'
 
+CODES = """\
+        is_code = (rows[:, None] == self.codes).any(dim=1)  # such as -9999
+        rows = torch.where(is_code, torch.nan, rows)"""
 # The kinds of feature, in the order in which the source lays them side by side.
 ENCODINGS = {
     "numbers": """\
         numbers = rows[:, self.number_columns]
         numbers = torch.where(numbers.isnan(), self.fill, numbers)
-        parts.append((numbers - self.centre) / self.scale)""",
-    "seasons": f"""\
-        years = numbers[:, self.date_numbers] / {YEAR_DAYS}
-        season = 2 * torch.pi * (years - years.floor()).float()
-        parts += [season.sin(), season.cos()]""",
+        parts.append((numbers.maximum(self.low).minimum(self.high) - self.centre) / self.scale)""",
+    "cycles": """\
+        turns = numbers[:, self.cycle_numbers] / self.cycle_days
+        angles = 2 * torch.pi * (turns - turns.floor()).float()
+        parts += [angles.sin(), angles.cos()]""",
+    "weekdays": """\
+        days = numbers[:, self.weekday_numbers].floor()
+        parts.append(days - 7 * (days / 7).floor() == self.weekdays)""",
     "gaps": """\
         parts.append(rows[:, self.gap_columns].isnan())""",
     "levels": """\
         parts.append(rows[:, self.level_columns] == self.levels)  # one for each category""",
+    "means": """\
+        levels = rows[:, self.mean_columns]  # of columns with many categories
+        is_known = (levels >= 0) & (levels < self.mean_counts)
+        places = torch.where(is_known, levels + self.mean_starts, 0).long()
+        parts.append(self.means[places])""",
 }
 ACTIVATIONS = {
     "relu": "layer(x).relu()",
@@ -78,7 +89,7 @@ ACTIVATIONS = {
 ANSWERS = {
     "softmax": "x.softmax(dim=1)",
     "binary": "torch.cat([-x, x], dim=1).sigmoid()",
-    "linear": "x.double() * self.target_scale + self.target_centre",
+    "linear": "(x.double() * self.target_scale + self.target_centre).maximum(self.target_floor)",
     "relu": "x.relu().double() * self.target_scale + self.target_centre",
     "sigmoid": "x.sigmoid().double() * self.target_scale + self.target_centre",
 }
@@ -86,10 +97,12 @@ ANSWERS = {
 
 def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
     """The source, and the weights that it loads."""
-    kinds, buffers, order = _encoding(schema.inputs)
+    steps, buffers, order = _encoding(schema.inputs)
     if not schema.classes:
         buffers["target_centre"] = np.array([target.centre for target in schema.targets])
         buffers["target_scale"] = np.array([target.scale for target in schema.targets])
+    if output == "linear":
+        buffers["target_floor"] = np.array(schema.floors)
     widths, layers = _layers(wiring, order)
     source = NETWORK.format(
         features=len(order),
@@ -97,11 +110,11 @@ def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
         columns=len(schema.inputs),
         gives="class probabilities" if schema.classes else "the targets",
         buffers="\n".join(
-            BUFFER.format(name=name, size=len(each), type=each.dtype)
+            BUFFER.format(name=name, size=", ".join(map(str, each.shape)), type=each.dtype)
             for name, each in buffers.items()
         ),
         outputs=wiring.outputs,
-        encoding="\n".join(ENCODINGS[kind] for kind in kinds),
+        encoding="\n".join(steps),
         activation=ACTIVATIONS[wiring.activation],
         answer=ANSWERS[output],
     )
@@ -109,28 +122,45 @@ def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
 
 
 def _encoding(columns: Sequence[Column]) -> tuple[list[str], Arrays, list[int]]:
-    """The kinds of feature that there are, their buffers, and each feature's number in training."""
+    """The source's steps, their buffers, and each feature's number in training."""
     starts = [0, *accumulate(len(column.feature_names) for column in columns)]
     numbers = [at for at, column in enumerate(columns) if column.kind != "category"]
-    dates = [at for at in numbers if columns[at].kind == "date"]
+    cycles = [(at, n, cycle) for at in numbers for n, cycle in enumerate(columns[at].waves)]
+    weekdays = [(at, day) for at in numbers if columns[at].marks_weekdays for day in range(7)]
     gaps = [at for at in numbers if columns[at].marks_gaps]
-    levels = [(at, n) for at, column in enumerate(columns) for n in range(len(column.levels))]
+    levels = [(at, n) for at, c in enumerate(columns) for n in range(len(c.levels[: c.own_levels]))]
+    means = [(at, n, each) for at, c in enumerate(columns) for n, each in enumerate(c.level_means)]
     features = {
         "numbers": [starts[at] for at in numbers],
-        "seasons": [starts[at] + wave for wave in (1, 2) for at in dates],
+        "cycles": [starts[at] + 2 * n + wave for wave in (1, 2) for at, n, _ in cycles],
+        "weekdays": [starts[at] + 1 + 2 * len(columns[at].waves) + day for at, day in weekdays],
         "gaps": [starts[at + 1] - 1 for at in gaps],
         "levels": [starts[at] + n for at, n in levels],
+        "means": [starts[at + 1] - len(columns[at].level_means) + n for at, n, _ in means],
     }
-    buffers: dict[str, Sequence[float]] = {
+    bounds = [columns[at].bounds or (-np.inf, np.inf) for at in numbers]
+    counts = [float(len(each)) for *_, each in means]
+    buffers: dict[str, Sequence[Any]] = {
+        "codes": list(zip_longest(*(column.codes for column in columns), fillvalue=np.nan)),
         "number_columns": numbers,
         **{n: [getattr(columns[at], n) for at in numbers] for n in ("fill", "centre", "scale")},
-        "date_numbers": [numbers.index(at) for at in dates],
+        "low": [low for low, _ in bounds],
+        "high": [high for _, high in bounds],
+        "cycle_numbers": [numbers.index(at) for at, *_ in cycles],
+        "cycle_days": [CYCLE_DAYS[cycle] for *_, cycle in cycles],
+        "weekday_numbers": [numbers.index(at) for at, _ in weekdays],
+        "weekdays": [float(day) for _, day in weekdays],
         "gap_columns": gaps,
         "level_columns": [at for at, _ in levels],
         "levels": [float(n) for _, n in levels],
+        "mean_columns": [at for at, *_ in means],
+        "mean_counts": counts,
+        "mean_starts": list(accumulate(counts, initial=1.0))[:-1],
+        "means": [0.0, *(mean for *_, each in means for mean in each)] if means else [],
     }
+    steps = [ENCODINGS[kind] for kind, own in features.items() if own]
     return (
-        [kind for kind, own in features.items() if own],
+        [CODES, *steps] if buffers["codes"] else steps,
         {name: np.array(values) for name, values in buffers.items() if values},
         [feature for own in features.values() for feature in own],
     )

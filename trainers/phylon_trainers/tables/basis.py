@@ -7,9 +7,11 @@ import pandas as pd
 
 from phylon.errors import InputError
 from phylon_trainers.tables import values
+from phylon_trainers.tables.columns import Column
+from phylon_trainers.tables.kinds import Judge
 from phylon_trainers.tables.schema import Schema
-from phylon_trainers.tables.settings import TableSettings
-from phylon_trainers.tables.sources import Table
+from phylon_trainers.tables.settings import FileSettings, TableSettings
+from phylon_trainers.tables.table import Table
 
 
 def of(schema: Schema, settings: TableSettings) -> dict[str, Any]:
@@ -21,7 +23,14 @@ def adopt(
 ) -> tuple[Schema, pd.DataFrame]:
     """The earlier columns, scales, categories and classes, and the table parsed by them."""
     schema = Schema.model_validate(basis["schema"])
-    schema = schema.model_copy(update={"decimal": settings.decimal or schema.decimal})
+    judge = Judge(table, settings, settings.decimal or schema.decimal)
+    inputs, targets = (
+        tuple(_with_gaps(column, judge) for column in own)
+        for own in (schema.inputs, schema.targets)
+    )
+    schema = schema.model_copy(
+        update={"decimal": judge.decimal, "inputs": inputs, "targets": targets}
+    )
     try:
         table = schema.aligned(table)
         parsed = schema.parse(table, labelled=True)
@@ -33,10 +42,21 @@ def adopt(
             f"The first run's networks are wired to its columns, scales and classes. {error} "
             "Or evolve a new network."
         ) from None
-    layout = {"names": tuple(table.cells.columns), "has_header": table.has_header}
-    # The split is drawn from the rows' values, in the order in which a first reading has them.
-    order = [column.name for column in (*schema.targets, *schema.inputs)]
-    return schema.model_copy(update=layout), parsed[order]
+    layout = {
+        "names": tuple(table.cells.columns[table.from_index :]),
+        "has_header": table.has_header,
+        "file": FileSettings.pick(settings.model_dump()),
+    }
+    return schema.model_copy(update=layout), parsed
+
+
+def _with_gaps(column: Column, judge: Judge) -> Column:
+    """With this run's codes for a missing value too."""
+    codes = judge.codes if column.kind == "number" else ()
+    return column.updated(
+        missing=tuple(dict.fromkeys((*column.missing, *judge.missing))),
+        codes=tuple(dict.fromkeys((*column.codes, *codes))),
+    )
 
 
 def _contradiction(

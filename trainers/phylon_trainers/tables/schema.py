@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,24 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from phylon.errors import InputError
-from phylon_trainers.tables import sources, values
+from phylon_trainers.tables import numerals, parsing, sources, values
 from phylon_trainers.tables.columns import Column
-from phylon_trainers.tables.sources import Table
-from phylon_trainers.tables.values import Decimal
+from phylon_trainers.tables.numerals import Decimal
+from phylon_trainers.tables.settings import FileSettings
+from phylon_trainers.tables.table import Table, listed
 
 log = logging.getLogger("phylon")
+
+INSIDE_THE_NETWORK = {
+    *("centre", "scale", "fill", "marks_gaps", "cycles", "marks_weekdays"),
+    *("own_levels", "level_means"),
+}
 
 
 class Schema(BaseModel, frozen=True):
     names: tuple[str, ...]  # every column, in the order of the file
     has_header: bool
+    file: FileSettings = FileSettings.pick({})
     decimal: Decimal
     inputs: tuple[Column, ...]
     targets: tuple[Column, ...]
@@ -32,6 +39,10 @@ class Schema(BaseModel, frozen=True):
         return [name for column in self.inputs for name in column.feature_names]
 
     @property
+    def target_names(self) -> list[str]:
+        return [target.name for target in self.targets]
+
+    @property
     def unused(self) -> list[str]:
         used = {values.key(column.name) for column in (*self.inputs, *self.targets)}
         return [name for name in self.names if values.key(name) not in used]
@@ -41,27 +52,39 @@ class Schema(BaseModel, frozen=True):
         return len(self.classes) if len(self.classes) > 2 else len(self.targets)
 
     def read(self, source: Any, *, labelled: bool) -> pd.DataFrame:
-        return self.parse(self.aligned(sources.read(source, self.has_header)), labelled=labelled)
+        file = self.file.model_copy(update={"header": self.has_header})
+        table = self.aligned(sources.read(source, file, is_later=True))
+        parsed = self.parse(table, labelled=labelled)
+        self.warn_of_unseen(parsed, table.where)
+        return parsed
 
     def parse(self, table: Table, *, labelled: bool) -> pd.DataFrame:
         """The parsed columns of another table, whose columns may come in another order."""
-        columns = [*self.inputs, *(self.targets if labelled else ())]
-        present = {values.key(name): name for name in table.cells}
-        if missing := [each.name for each in columns if values.key(each.name) not in present]:
+        columns = [*(self.targets if labelled else ()), *self.inputs]
+        if missing := [each.name for each in columns if values.key(each.name) not in table.by_key]:
             raise InputError(f"Expected the column {missing[0]!r}. {table.listing()}")
-        cells = [table.cells[present[values.key(column.name)]] for column in columns]
-        decimal = values.decimal_mark(cells, table.where, self.decimal)
-        parsed = pd.DataFrame(
-            {
-                c.name: c.parse(own, decimal, table.where)
-                for c, own in zip(columns, cells, strict=True)
-            }
-        )
-        for name in parsed.columns[parsed.isna().all()]:
-            log.warning("Column %r of %s has no values.", name, table.where)
-        for column in (each for each in self.inputs if each.kind == "category"):
-            values.warn_of_unseen(column.name, parsed[column.name], column.levels)
+        pairs = [(each, table.cells[table.by_key[values.key(each.name)]]) for each in columns]
+        numbers = [cells for column, cells in pairs if column.kind == "number"]
+        decimal = numerals.decimal_mark(numbers, table.where, self.decimal)
+        parsed = pd.DataFrame({c.name: c.parse(own, decimal, table.where) for c, own in pairs})
         return with_targets(parsed, self.targets, table.where) if labelled else parsed
+
+    def warn_of_unseen(self, parsed: pd.DataFrame, where: str) -> None:
+        is_gap = parsed[[column.name for column in self.inputs]].isna()
+        if empty := [repr(name) for name in is_gap.columns[is_gap.all()]]:
+            log.warning("Column %s of %s has no values.", listed(empty, 10), where)
+        elif len(rows := parsed.index[is_gap.all(axis=1)]):
+            log.warning("%s has no value in any input in %s.", where, parsing.some_rows(rows))
+        for column in self.inputs:
+            parsing.warn_of_unseen(parsed[column.name], vars(column))
+
+    def extended(self, train: pd.DataFrame) -> Self:
+        """For weights that go on to train on these rows."""
+        inputs = tuple(column.extended(train[column.name]) for column in self.inputs)
+        targets = self.targets
+        if not self.classes:
+            targets = tuple(each.extended(train[each.name], is_input=False) for each in targets)
+        return self.model_copy(update={"inputs": inputs, "targets": targets})
 
     def features(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
         features = np.empty((len(parsed), len(self.feature_names)), np.float32)
@@ -82,7 +105,10 @@ class Schema(BaseModel, frozen=True):
         if not self.classes:
             return np.hstack([t.encode(parsed[t.name]) for t in self.targets]).astype(np.float32)
         labels = parsed[self.targets[0].name]
-        codes = pd.Index(self.class_keys).get_indexer(pd.Index(labels))
+        if values.is_numeric(labels):
+            codes = pd.Index(self.class_keys).get_indexer(labels)
+        else:
+            codes = values.positions(labels, list(map(str, self.class_keys)))
         if (codes < 0).any():
             first = codes.argmin()
             raise InputError(
@@ -97,13 +123,19 @@ class Schema(BaseModel, frozen=True):
         in_units: NDArray[np.float64] = scaled * scales + centres
         return in_units
 
+    def predictions(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        return np.maximum(self.in_units(outputs), self.floors)
+
+    @property
+    def floors(self) -> list[float]:
+        return [0.0 if target.is_never_negative else -np.inf for target in self.targets]
+
     def about(self) -> dict[str, Any]:
         """What an exported network takes and gives."""
-        shown = {"name", "kind", "levels", "date_order"}
-        columns = [c.model_dump(mode="json", include=shown) for c in self.inputs]
+        columns = [c.model_dump(mode="json", exclude=INSIDE_THE_NETWORK) for c in self.inputs]
         return {
             "columns": [{name: value for name, value in c.items() if value} for c in columns],
-            "targets": [target.name for target in self.targets],
+            "targets": self.target_names,
             "classes": list(self.classes),
             "decimal": self.decimal,
             "orders": self._orders,
@@ -112,16 +144,16 @@ class Schema(BaseModel, frozen=True):
     @property
     def _orders(self) -> list[list[str]]:
         """Nameless columns are in the first table's order, with or without the targets."""
-        targets = {target.name for target in self.targets}
-        return [list(self.names), [name for name in self.names if name not in targets]]
+        return [list(self.names), [name for name in self.names if name not in self.target_names]]
 
     def aligned(self, table: Table) -> Table:
-        found = list(table.cells.columns)
+        columns = list(table.cells.columns)
+        index, found = columns[: table.from_index], columns[table.from_index :]
         if found != [str(position) for position in range(len(found))]:
             return table
         for names in self._orders:
             if len(names) == len(found):
-                return replace(table, cells=table.cells.set_axis(names, axis=1))
+                return replace(table, cells=table.cells.set_axis([*index, *names], axis=1))
         raise InputError(
             f"{table.where}: expected {len(self.names)} columns as in the training data, or "
             f"{len(self.names) - len(self.targets)} without the target; found {len(found)}."

@@ -1,50 +1,39 @@
-"""Reading a column's cells as numbers, booleans, dates or category names.
+"""A column's cells, which are floats or text, and the spellings that stand for no value.
 
-It is copied into exports, so of Phylon's it imports only the error.
+Text is handled once for each distinct cell, so repeated cells cost neither time nor memory.
+This file is copied into exports.
 """
 
-import logging
 import re
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+import unicodedata
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from phylon.errors import InputError
-
-log = logging.getLogger("phylon")
-
-Decimal = Literal["point", "comma"]
-DateOrder = Literal["dmy", "mdy"]
-
-MISSING = ["", "?", "-", "--", "\u2014", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat"]
+# Among text, these may be categories: North America, a minus, "not applicable".
+MAYBE_MISSING = frozenset(["-", "--", "\u2014", "na", "n/a", "n.a.", "nat"])
+MISSING = MAYBE_MISSING | {"", "?", "nan", "null", "<na>"}
+NO_VALUE = "#FORMULA!"  # stands for a formula whose result was not saved with the sheet
+SHEET_ERROR = re.compile(r"#\xa1?[a-z/0]{3,9}[!?]|#n/a|#nv|#{3,}|err:\d{3}")
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-SAMPLE = 2000
-
-_NUMBER = r"[+-]?(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)?({mark}\d*)?(e[+-]?\d+)?"
-NUMBER = {
-    "point": _NUMBER.format(group="[, '\u2019]", mark=r"\."),
-    "comma": _NUMBER.format(group="[. '\u2019]", mark=","),
-}
-_TIME = r"([t ,]+\d{1,2}:\d{2}.*)?"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-ORDERED_DATE = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{2}|\d{4})" + _TIME
-CLEAR_DATE = (
-    rf"(\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{1,2}}[-. ]+{_MONTH}[-, ]+\d{{2,4}}"
-    rf"|{_MONTH} \d{{1,2}},? \d{{4}}){_TIME}"
-)
 
 
 def is_numeric(cells: pd.Series) -> bool:
-    return bool(pd.api.types.is_numeric_dtype(cells))
+    return bool(pd.api.types.is_numeric_dtype(cells.dtype))
+
+
+def spelled(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
 def key(name: str) -> str:
     """Letter case and spacing do not count in a column's name."""
-    return " ".join(name.split()).casefold()
+    return spelled(name).casefold()
 
 
 def as_frame(rows: Any) -> pd.DataFrame:
@@ -53,169 +42,85 @@ def as_frame(rows: Any) -> pd.DataFrame:
     return pd.DataFrame([rows] if is_one_row else rows).infer_objects()
 
 
+def index_columns(frame: pd.DataFrame) -> dict[str, pd.Series]:
+    """The named levels of its index, unless a column has the same name."""
+    taken = {key(str(name)) for name in frame.columns}
+    return {
+        str(name): pd.Series(frame.index.get_level_values(level), name=str(name))
+        for level, name in enumerate(frame.index.names)
+        if isinstance(name, str) and key(name) not in taken
+    }
+
+
 def typed(cells: pd.Series) -> pd.Series:
     """A DataFrame's column as floats, or else as text."""
-    is_number = is_numeric(cells) and not pd.api.types.is_bool_dtype(cells)
-    return cells.astype(float if is_number else "str")
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        codes, written = cells.array.codes, typed(pd.Series(cells.cat.categories))
+        if is_numeric(written):
+            return pd.Series(np.append(written, np.nan)[codes], cells.index, name=cells.name)
+        return as_categories(codes, written.tolist(), cells)
+    if cells.dtype == np.float64:
+        return cells
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) == "decimal":
+        return cells.astype(float)
+    if not is_numeric(cells) or pd.api.types.is_bool_dtype(cells.dtype):
+        return cells.astype("str")
+    floats = cells.astype(float)
+    is_long_code = cells.dtype.kind in "iu" and (np.abs(floats.to_numpy()) >= 2**53).any()
+    return cells.astype("str") if is_long_code else floats
 
 
-def parse(
-    cells: pd.Series, kind: str, decimal: Decimal, order: DateOrder | None
-) -> tuple[pd.Series, pd.Series]:
-    """Floats, or for a category its names, with NaN for a gap; and which cells cannot be read."""
-    if kind == "number":
-        return numbers(cells, decimal)
-    if kind == "date":
-        return days(cells, date_order(cells, order))
-    found = names(cells)
-    if kind == "category":  # pandas writes the code 10 as 10.0 where a column has gaps
-        return found.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True), pd.Series(False, cells.index)
-    truths = found.map(BOOLEANS | {"1": 1.0, "0": 0.0}).astype(float)
-    return truths, truths.isna() & found.notna()
+def distinct(cells: pd.Series) -> tuple[NDArray[np.intp], pa.Array]:
+    """Each cell's position among the distinct cells, and those as text. A gap is empty text."""
+    if is_numeric(cells):
+        codes, floats = pd.factorize(cells.to_numpy(float))
+        texts = pa.array([repr(each).removesuffix(".0") for each in floats.tolist()], "large_utf8")
+    elif isinstance(cells.dtype, pd.CategoricalDtype):
+        codes, found = pd.factorize(cells.array)
+        texts = pa.array(found.categories[found.codes].tolist(), "large_utf8")
+    else:
+        encoded = pa.chunked_array(pa.array(cells.array)).combine_chunks().dictionary_encode()
+        codes, texts = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
+    if (codes < 0).any():
+        codes = np.where(codes < 0, len(texts), codes)
+        texts = pa.concat_arrays([texts, pa.array([""], texts.type)])
+    return codes, texts
 
 
-def positions(parsed: pd.Series, levels: Sequence[str]) -> NDArray[np.intp]:
-    """Each name's place among the levels, or -1.
+def names(texts: Iterable[str]) -> list[str]:
+    """Cells as they are compared: letter case and spacing do not count."""
+    # Stored categories were lowered by Arrow, and Python differs from it for a few letters.
+    lowered: list[str] = pc.utf8_lower(pa.array(map(spelled, texts), "large_utf8")).to_pylist()
+    return lowered
+
+
+def as_categories(codes: NDArray[Any], texts: Sequence[str | None], like: pd.Series) -> pd.Series:
+    """The column `texts[codes]`, with each text held once. None and the code -1 are gaps."""
+    categories = sorted({text for text in texts if text is not None})
+    place = {text: at for at, text in enumerate(categories)}
+    places = np.array([*(-1 if text is None else place[text] for text in texts), -1])
+    dtype = pd.CategoricalDtype(pd.Index(categories, dtype=object))
+    found = pd.Categorical.from_codes(places[codes], dtype=dtype, validate=False)
+    return pd.Series(found, like.index, name=like.name)
+
+
+def positions(parsed: pd.Series, levels: Sequence[str], gap: str | None = None) -> NDArray[np.intp]:
+    """Each category's place among the levels, or -1. A gap counts as the level `gap`.
 
     pandas reads `None` as a gap and `007` as 7, and the rows must mean the same after that.
     """
-    known = pd.Series(levels, dtype="str")
-    found = parsed.fillna("none") if "none" in levels else parsed
-    places: NDArray[np.intp] = pd.Index(known).get_indexer(found)
-    by_value = pd.to_numeric(known, errors="coerce").dropna().drop_duplicates(keep=False)
-    if len(by_value):
-        alike = pd.Index(by_value).get_indexer(pd.to_numeric(found[places < 0], errors="coerce"))
-        places[places < 0] = np.where(alike < 0, -1, by_value.index[alike])
-    return places
+    place = {level: at for at, level in enumerate(levels)}
+    found = [*parsed.cat.categories, "none" if "none" in place else gap]
+    places = np.array([place.get(name, -1) for name in found], np.intp)
+    if (is_unknown := places[:-1] < 0).any():
+        known = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").astype(float)
+        known = known.dropna().drop_duplicates(keep=False)
+        others = pd.to_numeric(pd.Series(found[:-1], dtype=object)[is_unknown], errors="coerce")
+        places[:-1][is_unknown] = np.append(known.index, -1)[pd.Index(known).get_indexer(others)]
+    result: NDArray[np.intp] = places[parsed.array.codes]
+    return result
 
 
-def warn_of_unseen(name: str, parsed: pd.Series, levels: Sequence[str]) -> None:
-    if len(unseen := parsed[parsed.notna() & (positions(parsed, levels) < 0)]):
-        message = "Column %r has a rare or unseen category in %d row(s), such as %r."
-        log.warning(message, name, len(unseen), unseen.iloc[0])
-
-
-def spelled(cells: pd.Series) -> pd.Series:
-    """The cells as they would be written, with a gap for each spelling of a missing value."""
-    if is_numeric(cells):
-        return cells.astype("str").str.removesuffix(".0").where(cells.notna())
-    text = cells.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True).str.strip()
-    return text.where(~text.str.lower().isin(MISSING))
-
-
-def names(cells: pd.Series) -> pd.Series:
-    """Category names, in which letter case and spacing do not count."""
-    return spelled(cells).str.lower()
-
-
-def sample(cells: pd.Series) -> pd.Series:
-    return cells.iloc[:: max(1, len(cells) // SAMPLE)]
-
-
-def numbers(cells: pd.Series, decimal: Decimal) -> tuple[pd.Series, pd.Series]:
-    """The numbers, and which cells are neither a number nor missing."""
-    if is_numeric(cells):
-        values = cells.astype(float)
-        return values.where(np.isfinite(values)), np.isinf(values)
-    if decimal == "point" and (is_plain := cells.str.fullmatch(r"-?\d{1,15}(\.\d+)?")).any():
-        values = cells.where(is_plain).astype("float64[pyarrow]").astype(float)  # the quick way
-        rest, is_bad = _numbers(cells[~is_plain], decimal)
-        return values.fillna(rest), is_bad.reindex(cells.index, fill_value=False)
-    return _numbers(cells, decimal)
-
-
-def is_text(cells: pd.Series) -> pd.Series:
-    """Which cells are neither missing nor a number, with either decimal mark."""
-    return numbers(cells, "point")[1] & numbers(cells, "comma")[1]
-
-
-def decimal_mark(
-    columns: Iterable[pd.Series], where: str, usual: Decimal | None, separator: str | None = None
-) -> Decimal:
-    """The mark that a table's numbers prove. `usual` settles a table that proves neither."""
-    proofs: dict[Decimal, int] = {"point": 0, "comma": 0}
-    unsure = None
-    for cells in columns:
-        text = pd.Series(dtype="str") if is_numeric(cells) else _bare(sample(cells)).dropna()
-        point, comma = (text.str.fullmatch(NUMBER[mark]) for mark in proofs)
-        if len(text) and (point | comma).mean() > 0.8:
-            proofs["point"] += int((point & ~comma).sum())
-            proofs["comma"] += int((comma & ~point).sum())
-            # Where semicolons part the cells, a point may well group thousands.
-            marked = text.str.contains("[,.]" if separator == ";" else ",")
-            if len(both := text[point & comma & marked]):
-                unsure = unsure or f"{both.iloc[0]!r} in column {cells.name!r}"
-    if proofs["point"] != proofs["comma"]:
-        proved = max(proofs, key=proofs.__getitem__)
-        if usual and proved != usual:
-            log.warning("Reading %s with a decimal %s, unlike the training data.", where, proved)
-        return proved
-    if unsure and not usual:
-        raise InputError(
-            f"{where}: is the mark in {unsure} a decimal mark, or does it group thousands? Say "
-            "which with --set decimal=comma or --set decimal=point."
-        )
-    return usual or "point"
-
-
-def are_dates(cells: pd.Series) -> bool:
-    text = names(sample(cells)).dropna()
-    return bool(text.str.fullmatch(f"{CLEAR_DATE}|{ORDERED_DATE}").mean() > 0.8)
-
-
-def date_order(cells: pd.Series, usual: DateOrder | None) -> DateOrder | None:
-    """The order that a column proves, or else the usual one; None if it needs none."""
-    text = names(cells).drop_duplicates()
-    parts = text[text.str.fullmatch(ORDERED_DATE)].str.extract(ORDERED_DATE)[[0, 1]].astype(int)
-    day_first, month_first = bool((parts[0] > 12).any()), bool((parts[1] > 12).any())
-    if day_first != month_first:
-        proved: DateOrder = "dmy" if day_first else "mdy"
-        if usual and proved != usual:
-            log.warning("Reading all of column %r as %s, and not as %s.", cells.name, proved, usual)
-        return proved
-    if day_first:
-        raise InputError(
-            f"Column {cells.name!r} has the day first in some dates, and not in others."
-        )
-    if usual is None and (parts[0] != parts[1]).any():
-        raise InputError(
-            f"Column {cells.name!r}: is the day or the month first in {text[parts.index[0]]!r}? "
-            "Say which with --set date_order=dmy or --set date_order=mdy."
-        )
-    return usual
-
-
-def days(cells: pd.Series, order: DateOrder | None) -> tuple[pd.Series, pd.Series]:
-    """Days since 1970, and which cells are neither a date nor missing."""
-    text = spelled(cells)
-    dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    lower = text.str.lower()
-    # Left to the parser, the century of a short year would move with today's date.
-    for years, century in ((r"69|[7-9]\d", "19"), (r"\d\d", "20")):
-        short = rf"^(\d{{1,2}}[-/. ]+\w+\.?[-/., ]+)({years})($|[T ,].*)"
-        text = text.str.replace(re.compile(short), rf"\g<1>{century}\2\3", regex=True)
-    with warnings.catch_warnings(action="ignore"):
-        for pattern, day_first in ((CLEAR_DATE, False), (ORDERED_DATE, order == "dmy")):
-            if len(rest := text[dates.isna() & lower.str.fullmatch(pattern)]):
-                dates = dates.dt.as_unit("us").fillna(
-                    pd.to_datetime(
-                        rest, format="mixed", dayfirst=day_first, errors="coerce", utc=True
-                    )
-                )
-    values = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-    return values, values.isna() & text.notna()
-
-
-def _bare(cells: pd.Series) -> pd.Series:
-    """Without currency and percent signs, and with a plain minus."""
-    text = names(cells).str.replace("\u2212", "-").str.replace(r" ?[$€£¥%] ?", "", regex=True)
-    return text.where(text != "none")
-
-
-def _numbers(cells: pd.Series, decimal: Decimal) -> tuple[pd.Series, pd.Series]:
-    text = _bare(cells)
-    is_number = text.str.fullmatch(NUMBER[decimal]) & text.str.contains(r"^[+-]?[.,]?\d")
-    group = re.escape("," if decimal == "point" else ".")
-    plain = text.where(is_number).str.replace(f"[{group} '\u2019+]", "", regex=True)
-    values = plain.str.replace(",", ".").astype("float64[pyarrow]").astype(float)
-    return values.where(np.isfinite(values)), text.notna() & ~np.isfinite(values)
+def is_gap(name: str, gaps: Container[str]) -> bool:
+    """Whether it has no value. `parsing` says whether a spreadsheet's error may pass for a gap."""
+    return name in gaps or bool(SHEET_ERROR.fullmatch(name))

@@ -1,0 +1,106 @@
+"""Which rows are copies of each other, and which of them an ancestor has learned from.
+
+Rows with equal inputs are copies: a network that has seen one can repeat its answer for the next.
+But where the inputs have few values, rows repeat by chance, as new rows will. Holding all of them
+out together would test the network on what it will never meet, so each is a row of its own.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from phylon.engine.trainer import Seen
+
+Hashes = NDArray[np.uint64]
+
+FEW_COMBINATIONS, FEW_VALUES, LOOKUP_COMBINATIONS = 12, 20, 64
+TARGET_BITS = np.uint64(16)
+
+
+def hashes(parsed: pd.DataFrame, targets: Sequence[str]) -> Hashes:
+    """For each row, a hash of its inputs above a short one of its targets."""
+    # The sum turns -0.0 into 0.0, and the order of the columns does not count.
+    inputs, wanted = (
+        _hashed(parsed[name] for name in sorted(names))
+        for names in (set(parsed) - set(targets), targets)
+    )
+    return inputs >> TARGET_BITS << TARGET_BITS | wanted >> (np.uint64(64) - TARGET_BITS)
+
+
+@dataclass(frozen=True)
+class Copies:
+    rows: Hashes  # from `hashes`
+    units: NDArray[np.intp]  # equal for copies
+    is_by_chance: bool
+
+    @classmethod
+    def among(cls, parsed: pd.DataFrame, targets: Sequence[str]) -> Self:
+        rows = hashes(parsed, targets)
+        combinations, whole = pd.factorize(rows >> TARGET_BITS)[0], pd.factorize(rows)[0]
+        count, different = combinations.max() + 1, whole.max() + 1
+        if count == len(rows) or not _are_by_chance(parsed.drop(columns=targets), count, different):
+            return cls(rows, combinations, False)
+        # A measured target seldom repeats by chance, so whole rows can still be copies.
+        is_measured = different > 2 * count and parsed[targets[0]].nunique() > different / 2
+        return cls(rows, whole if is_measured else np.arange(len(rows)), True)
+
+    @property
+    def count(self) -> int:
+        """The rows that repeat an earlier one."""
+        return len(self.units) - int(self.units.max()) - 1
+
+    def known(self, seen: Sequence[bytes], rows: Hashes, order: Hashes) -> NDArray[np.bool_]:
+        """Which of these rows are among those that any ancestor has `seen`."""
+        earlier = [np.frombuffer(each, "<u8") for each in seen]
+        if not earlier:
+            return np.zeros(len(rows), bool)
+        if not self.is_by_chance:
+            return np.isin(rows >> TARGET_BITS, np.concatenate(earlier) >> TARGET_BITS)
+        # Equal rows cannot be told apart, so as many are taken to be known as an ancestor had.
+        had = pd.concat([pd.Series(own).value_counts() for own in earlier]).groupby(level=0).max()
+        backwards = pd.Series(rows).iloc[np.argsort(order, kind="stable")[::-1]]
+        place = backwards.groupby(backwards).cumcount().sort_index().to_numpy()
+        return np.asarray(place < had.reindex(rows, fill_value=0).to_numpy())
+
+
+def as_seen(train: Hashes, valid: Hashes) -> Seen:
+    return Seen(*(np.sort(each).astype("<u8").tobytes() for each in (train, valid)))
+
+
+def _hashed(columns: Iterable[pd.Series]) -> Hashes:
+    found = np.zeros(1, np.uint64)
+    for cells in columns:
+        own = cells.to_numpy() + 0.0 if cells.dtype == float else cells.array
+        found = pd.util.hash_array(found + np.uint64(1)) ^ pd.util.hash_array(own)
+    return found
+
+
+def _are_by_chance(inputs: pd.DataFrame, count: int, different_rows: int) -> bool:
+    """`count` is that of the different combinations of the inputs."""
+    if count <= FEW_COMBINATIONS:
+        return True
+    columns = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in inputs.items()]
+    sizes = [codes.max() + 1 for codes in columns]
+    if different_rows < 1.05 * count:  # equal inputs have equal targets, as copies do
+        if count > LOOKUP_COMBINATIONS or max(sizes) > FEW_VALUES:
+            return False
+    elif any(
+        size == count and kind == "category"
+        for size, kind in zip(sizes, inputs.dtypes, strict=True)
+    ):
+        return True  # one category, such as a shop, and columns that describe it
+    # With each column shuffled by itself, no row is a copy, and any repeat is by chance.
+    rng, shuffled = np.random.default_rng(0), np.zeros(len(inputs), np.int64)
+    for codes, size in zip(columns, sizes, strict=True):
+        counts = np.sort(np.bincount(codes))
+        shuffled = pd.factorize(shuffled * size + rng.permutation(np.repeat(range(size), counts)))[
+            0
+        ]
+        if shuffled.max() >= len(inputs) - 1:
+            break
+    repeats, by_chance = len(inputs) - count, len(inputs) - shuffled.max() - 1
+    return bool(shuffled.max() + 1 <= 1.5 * count and by_chance >= 0.8 * repeats)

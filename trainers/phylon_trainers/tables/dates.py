@@ -1,0 +1,107 @@
+"""Dates and times as people write them, as days. This file is copied into exports."""
+
+import logging
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from phylon.errors import InputError
+
+log = logging.getLogger("phylon")
+
+DateOrder = Literal["dmy", "mdy"]
+
+_TIME = r"(([t ,]+|,? at )(\d{1,2}:\d{2}.*|\d{1,2} ?[ap]m))?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(st|nd|rd|th)?"
+WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+ORDERED_DATE = re.compile(r"(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{2}|\d{4})" + _TIME)
+CLEAR_DATE = re.compile(
+    rf"(\d{{4}}[-/.](\d{{1,2}}|{_MONTH})[-/.]\d{{1,2}}|{_DAY}( of)?[-./ ]*{_MONTH}[-,/ ]*\d{{2,4}}"
+    rf"|{_MONTH}[- ]{_DAY}(,? |-)\d{{4}}){_TIME}"
+    rf"|{_MONTH} \d{{1,2}} \d{{2}}:\d{{2}}:\d{{2}}( utc| gmt| [+-]\d{{4}})? \d{{4}}"
+    r"|(19|20)\d{6}[t ]\d{4,6}(z|[+-]\d{4})?"
+)
+# Each is rewritten as year-month-day. A month or a quarter stands for its first day.
+REWRITTEN_DATES = [
+    (re.compile(r"^(\d{4})[年년] ?(\d{1,2})[月월] ?(\d{1,2})[日일] ?"), r"\1-\2-\3 "),
+    (re.compile(r"^((?:19|20)\d\d)[-/](0[1-9]|1[0-2])$"), r"\1-\2-01"),
+    (re.compile(r"^(0?[1-9]|1[0-2])[-/]((?:19|20)\d\d)$"), r"\2-\1-01"),
+    (re.compile(rf"^({_MONTH})[-, ]+(\d{{4}})$"), r"\3-\2-01"),
+]
+QUARTER = re.compile(r"(?P<year>\d{4})[- ]?q(?P<n>[1-4])|q(?P<m>[1-4])[- ](?P<late>\d{4})")
+SHORT_YEAR = re.compile(r"^(\d{1,2}(?:[-/. ]+\w+\.?[-/., ]+|[a-z]{3}))(\d\d)($|[t ,].*)")
+CLOCK = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<hours>\d{1,4})"
+    r"(?::(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
+)
+
+
+def is_date(name: str) -> bool:
+    text = _usual_form(name)
+    return bool(CLEAR_DATE.fullmatch(text) or ORDERED_DATE.fullmatch(text))
+
+
+def date_order(written: Sequence[str], column: str, usual: DateOrder | None) -> DateOrder | None:
+    """The order that a column proves, or else the usual one; None if it needs none."""
+    found = [each for name in written if (each := ORDERED_DATE.fullmatch(WEEKDAY.sub("", name)))]
+    day_first, month_first = (any(int(each[part]) > 12 for each in found) for part in (1, 2))
+    if day_first != month_first:
+        proved: DateOrder = "dmy" if day_first else "mdy"
+        if usual and proved != usual:
+            log.warning("Reading all of column %r as %s, and not as %s.", column, proved, usual)
+        return proved
+    if day_first:
+        raise InputError(f"Column {column!r} has the day first in some dates, and not in others.")
+    if usual is None and (unsure := [each[0] for each in found if int(each[1]) != int(each[2])]):
+        raise InputError(
+            f"Column {column!r}: is the day or the month first in {unsure[0]!r}? "
+            "Say which with --set date_order=dmy or --set date_order=mdy."
+        )
+    return usual
+
+
+def days(written: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
+    """Days since 1970, in UTC if a zone is given. What is not a date gives NaN."""
+    text = pd.Series(written, dtype="str")
+    dates = pd.to_datetime(text.str.upper(), format="ISO8601", errors="coerce", utc=True)
+    rest = text[dates.isna()].map(_usual_form).astype(object)
+    with warnings.catch_warnings(action="ignore"):
+        for pattern, day_first in ((CLEAR_DATE, False), (ORDERED_DATE, order == "dmy")):
+            if len(own := rest[[bool(pattern.fullmatch(each)) for each in rest]]):
+                found = pd.to_datetime(
+                    own.str.upper(), format="mixed", dayfirst=day_first, errors="coerce", utc=True
+                )
+                dates = dates.dt.as_unit("us").fillna(found)
+    return np.array((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), float)
+
+
+def clock_days(name: str) -> float:
+    """A time of day or a duration, such as `2:30 pm` or `36:05:10`, in days; or else NaN."""
+    found = CLOCK.fullmatch(name)
+    if not found or not (found["minutes"] or found["half"]):
+        return float(whole[1]) if (whole := re.fullmatch(r"(-?\d+) days?", name)) else math.nan
+    hours = int(found["hours"])
+    if found["half"]:
+        hours = hours % 12 + 12 * (found["half"] == "p")
+    seconds = 3600 * hours + 60 * int(found["minutes"] or 0) + float(found["seconds"] or 0)
+    return int(found["days"] or 0) + seconds / 86400
+
+
+def _usual_form(name: str) -> str:
+    text = WEEKDAY.sub("", name)
+    if quarter := QUARTER.fullmatch(text):
+        month = 3 * int(quarter["n"] or quarter["m"]) - 2
+        return f"{quarter['year'] or quarter['late']}-{month}-01"
+    for pattern, replacement in REWRITTEN_DATES:
+        text = pattern.sub(replacement, text)
+    # Left to the parser, the century of a short year would move with today's date.
+    if short := SHORT_YEAR.match(text):
+        return f"{short[1]}{19 if int(short[2]) >= 69 else 20}{short[2]}{short[3]}"
+    return text.strip()

@@ -1,0 +1,170 @@
+"""Judging from its cells what kind of thing a column holds, and how it is written."""
+
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from phylon_trainers.tables import dates, numerals, values
+from phylon_trainers.tables.columns import Column
+from phylon_trainers.tables.numerals import NO_NUMBER, SAMPLE, SIGNS, Decimal
+from phylon_trainers.tables.settings import TableSettings
+from phylon_trainers.tables.table import Table
+
+log = logging.getLogger("phylon")
+
+FEW = 20  # so few different values may well be categories
+MOST = 0.8  # the other cells are slips, which `parse` names
+PADDED_CODE = re.compile(r"0\d{2,}")
+
+
+@dataclass(frozen=True)
+class Judge:
+    """All that is known of a table before its columns are."""
+
+    table: Table
+    settings: TableSettings
+    decimal: Decimal
+
+    def column(self, name: str) -> Column:
+        cells, column = self.table.cells[name], self.category(name)
+        if values.is_numeric(cells):
+            return self._plain(column, cells.to_numpy())
+        codes, texts = values.distinct(cells)
+        plain = numerals.plain_numbers(texts, self.decimal)
+        rest = np.flatnonzero(np.isnan(plain))
+        counts, step = np.bincount(codes), max(1, len(rest) // SAMPLE)
+        written: Counter[str] = Counter()
+        some = rest[::step]
+        for text, count in zip(
+            values.names(texts.take(some).to_pylist()), counts[some], strict=True
+        ):
+            if not values.is_gap(text, NO_NUMBER) and text not in column.missing:
+                written[text] += int(count) * step
+        if not written:
+            is_none = len(rest) == len(texts) and "none" in values.names(texts[:20].to_pylist())
+            return self._text(column) if is_none else self._plain(column, plain)
+        return self._written(column, written, plain, int(counts[~np.isnan(plain)].sum()))
+
+    def category(self, name: str) -> Column:
+        """With none of the spellings of a gap taken for a category yet: `as_text` does that."""
+        return Column(name=name, kind="category", missing=self.missing, refuses_errors=True)
+
+    def as_text(self, name: str) -> Column:
+        return self._text(self.category(name))
+
+    def has_padded_codes(self, name: str) -> bool:
+        """Whether it has numbers such as `007`."""
+        cells = self.table.cells[name]
+        if values.is_numeric(cells):
+            return False
+        texts = values.distinct(cells)[1]
+        some = [text.strip() for text in texts[:SAMPLE].to_pylist()]
+        is_repeated = len(texts) <= len(cells) / 2
+        return is_repeated and any(map(PADDED_CODE.fullmatch, some))
+
+    @cached_property
+    def missing(self) -> tuple[str, ...]:
+        return tuple(values.names(p for each in self.settings.missing for p in each.split(",")))
+
+    @cached_property
+    def codes(self) -> tuple[float, ...]:
+        found = [each.value("point") for each in map(numerals.numeral, self.missing) if each]
+        return tuple(value for value in found if math.isfinite(value))
+
+    @cached_property
+    def _gaps_among_numbers(self) -> set[str]:
+        """The table's own spellings of a gap, as far as its columns of numbers show them."""
+        found: set[str] = set()
+        for _, cells in self.table.cells.drop(
+            columns=self.table.columns(self.settings.drop)
+        ).items():
+            if not values.is_numeric(cells):
+                texts = values.distinct(cells)[1]
+                rest = np.flatnonzero(np.isnan(numerals.plain_numbers(texts, self.decimal)))
+                if len(rest) < min(FEW, len(texts) / 2):
+                    found.update(values.names(texts.take(rest).to_pylist()))
+        return found
+
+    def _text(self, column: Column) -> Column:
+        """`NA` is a category, unless it is this table's way to write a gap."""
+        texts = values.distinct(self.table.cells[column.name])[1]
+        written = set(values.names(text for text in texts.to_pylist() if len(text) < 10))
+        if (unsure := written & values.MAYBE_MISSING) and "" not in written:
+            unsure -= self._gaps_among_numbers
+        return column.updated(not_missing=tuple(sorted(unsure - set(column.missing))))
+
+    def _plain(self, column: Column, found: np.ndarray) -> Column:
+        known = found[np.isfinite(found)]
+        known = known[~np.isin(known, self.codes)] if self.codes else known
+        if _are_compact_dates(known):
+            return column.updated(kind="date")
+        # Should `12%` come later, it is read on the scale that these numbers have.
+        is_fraction = bool(len(known)) and bool(np.median(np.abs(known)) <= 1)
+        return column.updated(kind="number", codes=self.codes, is_fraction=is_fraction)
+
+    def _written(
+        self, column: Column, written: Counter[str], plain: np.ndarray, plain_cells: int
+    ) -> Column:
+        total = written.total() + plain_cells
+        is_few = len(written) + np.isfinite(plain).sum() <= FEW
+        if not plain_cells and written.keys() <= values.BOOLEANS.keys():
+            return column.updated(kind="boolean")
+
+        found = {text: numerals.numeral(text) for text in written}
+        units: Counter[str] = Counter({"": plain_cells})
+        for text, each in found.items():
+            if each and not (each.is_limit and is_few):  # `<5` and `>5` are categories
+                units[each.unit] += written[text]
+        unit = max(units, key=lambda each: (each != "", units[each]))
+        if unit not in SIGNS and units[unit] < units.total() / 2:
+            unit = ""
+        fitting = units[""] + sum(n for each, n in units.items() if each and each in {unit, *SIGNS})
+        others = [
+            written[t] for t, each in found.items() if not each or each.unit not in {"", unit}
+        ]
+        are_slips = not is_few or (max(others, default=0) < 3 and unit in {"", *SIGNS})
+        if fitting == total or (fitting >= MOST * total and are_slips):
+            number = self._plain(column, plain) if not unit else column
+            has_limits = any(each and each.is_limit for each in found.values()) and not is_few
+            return number.updated(
+                kind="number",
+                codes=self.codes,
+                unit=unit,
+                has_limits=has_limits,
+                is_fraction=number.is_fraction or unit == "%",
+            )
+        if _share(written, [dates.is_date(text) for text in written]) > MOST * total:
+            texts = values.distinct(self.table.cells[column.name])[1].to_pylist()
+            order = dates.date_order(values.names(texts), column.name, self.settings.date_order)
+            return column.updated(kind="date", date_order=order)
+        times = _share(written, [math.isfinite(dates.clock_days(text)) for text in written])
+        if times == total or (times > MOST * total and not is_few):
+            return column.updated(kind="time")
+        if units.total() > MOST * total and 1 < len(+units) <= 4 and not is_few:
+            log.warning(
+                "Column %r has numbers in several units (%s), so it is read as text. To use them "
+                "as numbers, convert them to one unit.",
+                column.name,
+                ", ".join(each or "none" for each in +units),
+            )
+        return self._text(column)
+
+
+def _share(written: Counter[str], is_counted: Sequence[bool]) -> int:
+    return sum(count for count, is_so in zip(written.values(), is_counted, strict=True) if is_so)
+
+
+def _are_compact_dates(known: np.ndarray) -> bool:
+    """As in 20240331. Serial numbers such as 20240101 to 20240131 stay within one month."""
+    if not len(known) or known.min() < 19000101 or known.max() > 21001231 or (known % 1).any():
+        return False
+    written = np.unique(known).astype(int).astype(str)
+    is_date = pd.to_datetime(written, format="%Y%m%d", errors="coerce").notna()
+    return bool(is_date.all() and len({each[4:6] for each in written}) > 1)
