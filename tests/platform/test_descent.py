@@ -61,7 +61,7 @@ def test_an_interruption_before_the_first_generation_changes_nothing(first):
     assert history(first.workspace, "broken") == history(first.workspace, "whole")
 
 
-def test_a_table_goes_on_from_its_weights_on_other_data(workspace, caplog):
+def test_a_table_goes_on_from_its_weights_on_other_data(workspace):
     X, y = load_diabetes(return_X_y=True)
     options = {"population": 5, "generations": 9, "mlflow": False, "workspace": workspace}
     first = phylon.evolve((X[:300], y[:300]), **options)
@@ -69,7 +69,7 @@ def test_a_table_goes_on_from_its_weights_on_other_data(workspace, caplog):
     run = phylon.evolve((X, y), from_run=first, generations=1, learning_rate=1e-9)
     assert run.summary()["champion"]["genome"] == first.summary()["champion"]["genome"]
     assert run.summary()["valid"]["r2"] > 0.3
-    assert "the score will flatter" in caplog.text
+    assert run.summary()["overlap"] == 240
     assert run.lineage()[0]["gain"] is None  # scores on other data do not compare
 
     with pytest.raises(phylon.InputError, match="wired to its columns"):

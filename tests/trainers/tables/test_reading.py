@@ -1,47 +1,10 @@
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 
 from helpers import SHARED_DATA
 from phylon import InputError
-from phylon.engine.trainer import Sources
-from phylon_trainers.tables import dataset, limits
-from phylon_trainers.tables.settings import TableSettings
-
-RNG = np.random.default_rng(0)
-FRAME = pd.DataFrame(
-    {
-        "size": RNG.uniform(-5, 5000, 60).round(2),
-        "town": RNG.choice(["Ely", "Saint Ives", "Rye"], 60),
-        "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(RNG.integers(0, 900, 60), "D"),
-        "garden": RNG.random(60) < 0.5,
-        "rooms": np.where(RNG.random(60) < 0.2, np.nan, RNG.integers(1, 6, 60)),
-        "price": RNG.uniform(1, 9, 60).round(3),
-    }
-)
-CLEAN = FRAME.to_csv(index=False)
-HEADER, BODY = CLEAN.split("\n", 1)
-
-
-def read(content=CLEAN, name="table.csv", test=None, **settings):
-    if content is not None:
-        Path(name).write_text(content, encoding="utf-8", newline="")
-    given = Sources(str(name), test=test)
-    return dataset.read(given, TableSettings(**{"target": "price"} | settings))
-
-
-def same(first, second):
-    return all(
-        np.array_equal(ours, theirs)
-        for split, pair in first.splits.items()
-        for ours, theirs in zip(pair, second.splits[split], strict=True)
-    )
-
-
-def written(frame=FRAME, **options):
-    return frame.to_csv(index=False, **options)
+from tables import BODY, CLEAN, FRAME, HEADER, RNG, read, same, written
 
 
 def test_each_kind_of_column_becomes_its_features_fitted_on_the_training_rows():
@@ -85,19 +48,14 @@ def test_each_kind_of_column_becomes_its_features_fitted_on_the_training_rows():
         CLEAN + HEADER + "\n",
         CLEAN + "12,Ely,2020-01-01,True,1,\n",
         BODY,
+        HEADER + "\n" + BODY.replace("\n", ",\n"),
+        written(sep=";", decimal=",").replace("\n", ";;,\n").replace(";;,", ",,,", 1),
+        "sep=;\n" + written(sep=";"),
     ],
-    ids=range(26),
+    ids=range(29),
 )
 def test_another_way_to_write_the_file_gives_the_same_data(content):
     assert same(read(content, target="last"), read())
-
-
-def test_parquet_and_excel_give_the_same_data():
-    FRAME.to_parquet("table.parquet")
-    FRAME.to_excel("table.xlsx", index=False, startrow=2, startcol=1)
-    Path("table.xlsx").rename("table.XLSX")
-    assert same(read(None, "table.parquet"), read())
-    assert same(read(None, "table.XLSX"), read())
 
 
 @pytest.mark.parametrize(
@@ -133,12 +91,6 @@ def test_what_cannot_be_read_gets_its_cause(content, settings, message):
         read(content, **settings)
 
 
-def test_another_encoding_is_named():
-    Path("table.csv").write_text(CLEAN, encoding="utf-16")
-    with pytest.raises(InputError, match="not text in UTF-8"):
-        read(None)
-
-
 def test_settings_settle_what_is_ambiguous():
     firsts = FRAME.assign(sold=FRAME.sold.dt.to_period("M").dt.start_time)
     assert same(
@@ -165,7 +117,9 @@ def test_the_task_is_judged_from_the_target(values, classes):
 
 def test_labels_that_look_alike_or_missing_are_named_and_can_be_kept(caplog):
     content = written(FRAME.assign(price=["NA", "Aa", "aa", "01"] * 15))
-    assert read(content).schema.classes == ("01", "Aa")
+    assert read(content).schema.classes == ("01", "Aa", "NA")
+    assert "use --set missing=NA" in caplog.text
+    assert read(content, missing="NA").schema.classes == ("01", "Aa")
     assert "Took 'NA' for a missing target" in caplog.text
     assert "differ only in case" in caplog.text
     assert read(content, categorical="price").schema.classes == ("01", "Aa", "NA", "aa")
@@ -196,35 +150,10 @@ def test_a_later_file_in_another_style_is_read_with_a_warning_and_keeps_its_line
     assert "as mdy, and not as dmy" in caplog.text
 
 
-def test_splits_by_class_group_and_time():
-    def part(data, split):
-        return FRAME.iloc[[line - 2 for line in data.held_out[split]]]
-
-    rare = read(written(FRAME.assign(price=["rare"] * 10 + ["common"] * 50)))
-    assert [int(targets.sum()) for _, targets in rare.splits.values()] == [7, 2, 1]
-    grouped = read(group_by="town")
-    towns = [part(grouped, split).town for split in ("valid", "test")]
-    assert all(
-        len(own) == (FRAME.town == own.iloc[0]).sum() and own.nunique() == 1 for own in towns
-    )
-    timed = read(time_by="sold")
-    valid, test = part(timed, "valid"), part(timed, "test")
-    assert FRAME.drop([*valid.index, *test.index]).sold.max() < valid.sold.min()
-    assert (valid.sold.max() < test.sold.min(), len(test)) == (True, 12)
-
-
-def test_the_training_file_is_refused_as_the_test():
-    with pytest.raises(InputError, match="Every test row is in another split"):
-        read(test="table.csv")
-
-
 def test_limits(monkeypatch):
     with pytest.raises(InputError, match="found 2,001 columns"):
         read(",".join("a" * 2001) + "\n")
-    many = pd.DataFrame({"code": [f"c{n % 1001}" for n in range(3000)], "price": range(3000)})
-    with pytest.raises(InputError, match="1,001 categories"):
-        read(written(many))
-    monkeypatch.setattr(limits, "MAX_ROWS", 50)
+    monkeypatch.setattr("phylon_trainers.tables.limits.MAX_ROWS", 50)
     with pytest.raises(InputError, match="too large"):
         read()
 

@@ -44,7 +44,7 @@ class Column(BaseModel, frozen=True):
     fill: float = 0.0  # for a gap, before scaling
     marks_gaps: bool = False
     bounds: tuple[float, float] | None = None  # of an input
-    is_never_negative: bool = False  # of a target
+    is_never_negative: bool | None = None  # of a target
     cycles: tuple[str, ...] = ("year",)  # of a date or time
     marks_weekdays: bool = False
     levels: tuple[str, ...] = ()
@@ -69,8 +69,8 @@ class Column(BaseModel, frozen=True):
             return self._with_levels(parsed)
         found = parsed.to_numpy()
         known = _known(found)
-        if is_input:
-            known = known[~outliers.are_extreme(known)] if self.kind == "number" else known
+        if is_input and self.kind == "number":
+            known = known[~outliers.are_extreme(known)]
         centre, scale = known.mean(), known.std()
         if scaling == "unit":
             centre, scale = known.min(), np.ptp(known)
@@ -95,7 +95,8 @@ class Column(BaseModel, frozen=True):
             return self.updated(levels=(*self.levels, *sorted(unseen)))
         now = self.fitted(parsed, "standard", is_input)
         if now.bounds is None:
-            return self.updated(is_never_negative=now.is_never_negative)
+            is_so = now.is_never_negative and self.is_never_negative is not False
+            return self.updated(is_never_negative=is_so)
         low, high = self.bounds or (self.fill - 6 * self.scale, self.fill + 6 * self.scale)
         return self.updated(bounds=(min(low, now.bounds[0]), max(high, now.bounds[1])))
 

@@ -28,7 +28,7 @@ def hashes(parsed: pd.DataFrame, targets: Sequence[str]) -> Hashes:
         _hashed(parsed[name] for name in sorted(names))
         for names in (set(parsed) - set(targets), targets)
     )
-    return inputs >> TARGET_BITS << TARGET_BITS | wanted >> (np.uint64(64) - TARGET_BITS)
+    return np.asarray(inputs >> TARGET_BITS << TARGET_BITS | wanted >> (64 - TARGET_BITS))
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,10 @@ class Copies:
         rows = hashes(parsed, targets)
         combinations, whole = pd.factorize(rows >> TARGET_BITS)[0], pd.factorize(rows)[0]
         count, different = combinations.max() + 1, whole.max() + 1
-        if count == len(rows) or not _are_by_chance(parsed.drop(columns=targets), count, different):
+        # A minority of repeats can stay together at no cost, whatever its cause.
+        if count > len(rows) / 2 or not _are_by_chance(
+            parsed.drop(columns=targets), count, different
+        ):
             return cls(rows, combinations, False)
         # A measured target seldom repeats by chance, so whole rows can still be copies.
         is_measured = different > 2 * count and parsed[targets[0]].nunique() > different / 2

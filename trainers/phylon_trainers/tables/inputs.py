@@ -12,7 +12,7 @@ from phylon.errors import InputError
 from phylon_trainers.tables import outliers, parsing
 from phylon_trainers.tables.columns import Column
 from phylon_trainers.tables.kinds import Judge
-from phylon_trainers.tables.table import listed
+from phylon_trainers.tables.table import Table, listed
 
 log = logging.getLogger("phylon")
 
@@ -103,33 +103,34 @@ def _reason_to_leave_out(
     cells = is_known.sum()
     if len(distinct) + (cells < len(found)) <= 1:
         return "constant" if len(distinct) else "empty"
+    rows, is_many = np.flatnonzero(is_known), len(distinct) > FEWEST_SERIALS
+    if is_text and is_many and len(distinct) > cells / 2:
+        return "ids or free text"
     if is_text:
-        return "ids or free text" if len(distinct) > max(20, cells / 2) else None
-    if column.kind != "number" or column.unit or (distinct % 1).any():
+        return "ids" if is_many and _repeats_only_in_copies(judge.table, found, rows) else None
+    if column.kind != "number" or (distinct % 1).any():
         return None
     if len(distinct) > cells / 2 and ID_NAME.search(column.name):
         return "ids"
     if not judge.table.has_header and len(distinct) > 0.9 * cells and np.median(distinct) >= 1e5:
         return "ids"
-    if len(distinct) < FEWEST_SERIALS:
-        return None
-    rows = np.flatnonzero(is_known)
-    if (repeats := np.count_nonzero(counts > 1)) and repeats > len(distinct) / 100:
-        # A copy of a row has a copy of its number, but only a number that is an id decides the row.
-        if repeats < len(distinct) / 2 and len(distinct) < cells / 2:
-            return None
-        if not _decides_the_row(judge, found[is_known], rows, column.name):
-            return None
-    return "ids" if _counts_rows(distinct, first, target.iloc[rows[first]]) else None
+    is_unique = np.count_nonzero(counts > 1) <= len(distinct) / 100
+    is_serial = (
+        len(distinct) >= FEWEST_SERIALS
+        and (is_unique or _repeats_only_in_copies(judge.table, found, rows))
+        and _counts_rows(distinct, first, target.iloc[rows[first]])
+    )
+    return "ids" if is_serial else None
 
 
-def _decides_the_row(judge: Judge, found: np.ndarray, rows: np.ndarray, name: str) -> bool:
-    order = np.argsort(found, kind="stable")
-    pairs = np.flatnonzero(np.diff(found[order]) == 0)[:1000]
-    ones, others = rows[order[pairs]], rows[order[pairs + 1]]
-    for _, cells in judge.table.cells.items():
-        own = cells.array
-        if not (np.asarray(own[ones] == own[others]) | pd.isna(own[ones])).all():
+def _repeats_only_in_copies(table: Table, found: np.ndarray, rows: np.ndarray) -> bool:
+    """A copy of a row has a copy of its id."""
+    rows = rows[np.argsort(found[rows], kind="stable")]
+    pairs = np.flatnonzero(np.diff(found[rows]) == 0)
+    pairs = pairs[:: 1 + len(pairs) // 1000]
+    for _, cells in table.cells.items():
+        ones, others = cells.array[rows[pairs]], cells.array[rows[pairs + 1]]
+        if not (np.asarray(ones == others) | pd.isna(ones)).all():
             return False
     return True
 

@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +13,7 @@ import pandas as pd
 from phylon_trainers.tables import dates, numerals, values
 from phylon_trainers.tables.columns import Column
 from phylon_trainers.tables.numerals import NO_NUMBER, SAMPLE, SIGNS, Decimal
+from phylon_trainers.tables.outliers import Floats
 from phylon_trainers.tables.settings import TableSettings
 from phylon_trainers.tables.table import Table
 
@@ -100,7 +100,7 @@ class Judge:
             unsure -= self._gaps_among_numbers
         return column.updated(not_missing=tuple(sorted(unsure - set(column.missing))))
 
-    def _plain(self, column: Column, found: np.ndarray) -> Column:
+    def _plain(self, column: Column, found: Floats) -> Column:
         known = found[np.isfinite(found)]
         known = known[~np.isin(known, self.codes)] if self.codes else known
         if _are_compact_dates(known):
@@ -109,44 +109,43 @@ class Judge:
         is_fraction = bool(len(known)) and bool(np.median(np.abs(known)) <= 1)
         return column.updated(kind="number", codes=self.codes, is_fraction=is_fraction)
 
-    def _written(
-        self, column: Column, written: Counter[str], plain: np.ndarray, plain_cells: int
-    ) -> Column:
-        total = written.total() + plain_cells
+    def _written(self, column: Column, written: Counter[str], plain: Floats, bare: int) -> Column:
+        """`written` counts the cells that are neither gaps nor among the `bare` plain numbers."""
+        total = written.total() + bare
         is_few = len(written) + np.isfinite(plain).sum() <= FEW
-        if not plain_cells and written.keys() <= values.BOOLEANS.keys():
+        if not bare and written.keys() <= values.BOOLEANS.keys():
             return column.updated(kind="boolean")
+        if sum(count for text, count in written.items() if dates.is_date(text)) > MOST * total:
+            texts = values.distinct(self.table.cells[column.name])[1].to_pylist()
+            order = dates.date_order(values.names(texts), column.name, self.settings.date_order)
+            return column.updated(kind="date", date_order=order)
+        times = [text for text in written if math.isfinite(dates.clock_days(text))]
+        share = sum(written[text] for text in times) / total
+        if (share == 1 or (share > MOST and not is_few)) and not all(
+            text.endswith(("day", "days"))
+            for text in times  # those are numbers with a unit
+        ):
+            return column.updated(kind="time")
 
         found = {text: numerals.numeral(text) for text in written}
-        units: Counter[str] = Counter({"": plain_cells})
+        units = Counter({"": bare})
         for text, each in found.items():
             if each and not (each.is_limit and is_few):  # `<5` and `>5` are categories
                 units[each.unit] += written[text]
         unit = max(units, key=lambda each: (each != "", units[each]))
-        if unit not in SIGNS and units[unit] < units.total() / 2:
-            unit = ""
-        fitting = units[""] + sum(n for each, n in units.items() if each and each in {unit, *SIGNS})
-        others = [
-            written[t] for t, each in found.items() if not each or each.unit not in {"", unit}
-        ]
-        are_slips = not is_few or (max(others, default=0) < 3 and unit in {"", *SIGNS})
+        unit = unit if unit in SIGNS or units[unit] >= units.total() / 2 else ""
+        fitting = sum(count for each, count in units.items() if each in {"", unit, *SIGNS})
+        # Among few values, text that recurs is a category of its own, as `3+` beside 0, 1 and 2.
+        recurs = any(written[t] >= 3 for t, each in found.items() if not each or each.unit != unit)
+        are_slips = not is_few or (not recurs and unit in {"", *SIGNS})
         if fitting == total or (fitting >= MOST * total and are_slips):
-            number = self._plain(column, plain) if not unit else column
-            has_limits = any(each and each.is_limit for each in found.values()) and not is_few
-            return number.updated(
+            return column.updated(
                 kind="number",
                 codes=self.codes,
                 unit=unit,
-                has_limits=has_limits,
-                is_fraction=number.is_fraction or unit == "%",
+                has_limits=not is_few and any(each and each.is_limit for each in found.values()),
+                is_fraction=unit == "%" or (not unit and self._plain(column, plain).is_fraction),
             )
-        if _share(written, [dates.is_date(text) for text in written]) > MOST * total:
-            texts = values.distinct(self.table.cells[column.name])[1].to_pylist()
-            order = dates.date_order(values.names(texts), column.name, self.settings.date_order)
-            return column.updated(kind="date", date_order=order)
-        times = _share(written, [math.isfinite(dates.clock_days(text)) for text in written])
-        if times == total or (times > MOST * total and not is_few):
-            return column.updated(kind="time")
         if units.total() > MOST * total and 1 < len(+units) <= 4 and not is_few:
             log.warning(
                 "Column %r has numbers in several units (%s), so it is read as text. To use them "
@@ -157,11 +156,7 @@ class Judge:
         return self._text(column)
 
 
-def _share(written: Counter[str], is_counted: Sequence[bool]) -> int:
-    return sum(count for count, is_so in zip(written.values(), is_counted, strict=True) if is_so)
-
-
-def _are_compact_dates(known: np.ndarray) -> bool:
+def _are_compact_dates(known: Floats) -> bool:
     """As in 20240331. Serial numbers such as 20240101 to 20240131 stay within one month."""
     if not len(known) or known.min() < 19000101 or known.max() > 21001231 or (known % 1).any():
         return False

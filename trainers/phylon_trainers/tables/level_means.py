@@ -53,7 +53,7 @@ def _wide(schema: Schema) -> list[int]:
 def _folds(train: pd.DataFrame, targets: Sequence[str]) -> NDArray[np.uint64]:
     """Copies share a fold."""
     found = copies.Copies.among(train, targets)
-    return pd.util.hash_array(found.units) % np.uint64(FOLDS)
+    return np.asarray(pd.util.hash_array(found.units) % np.uint64(FOLDS))
 
 
 def _unexplained(schema: Schema, train: pd.DataFrame) -> Floats:

@@ -64,7 +64,7 @@ class Splitter:
             parts[name] = take(rest, fraction, self.barred[name])
             rest = rest & ~parts[name]
         learnt = rest
-        for name in reversed(fractions):
+        for name in reversed(list(fractions)):
             parts[name] &= ~self.barred[name] & ~np.isin(self.copies, self.copies[learnt])
             learnt = learnt | parts[name]
         return {"train": rest, **parts}

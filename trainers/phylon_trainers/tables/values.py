@@ -109,7 +109,7 @@ def positions(parsed: pd.Series, levels: Sequence[str], gap: str | None = None) 
 
     pandas reads `None` as a gap and `007` as 7, and the rows must mean the same after that.
     """
-    place = {level: at for at, level in enumerate(levels)}
+    place: dict[str | None, int] = {level: at for at, level in enumerate(levels)}
     found = [*parsed.cat.categories, "none" if "none" in place else gap]
     places = np.array([place.get(name, -1) for name in found], np.intp)
     if (is_unknown := places[:-1] < 0).any():

@@ -41,7 +41,7 @@ def gather(
 ) -> tuple[NDArray[np.int64], list[pa.ChunkedArray]]:
     """The line numbers and columns of rows that all have this width."""
     limits.check_size(where, 0, width)
-    rows, lines = iter(rows), []
+    rows, lines = iter(rows), list[int]()
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     while chunk := dict(islice(rows, CHUNK_CELLS // max(width, 20))):
         lines += chunk
