@@ -72,20 +72,19 @@ class Origin:
         inherited |= {name: stored[name] for name in self.run.basis or {} if name in kept}
         with self.store.database.read() as session:
             runs = datasets.with_ancestors(session, self.run)
-        seen = {run.name: self._seen(run, ask) for run in runs}
-        history = History(self.run.basis, [each for each in seen.values() if each])
+        found = {run.name: self._seen(run, ask) for run in runs}
+        history = History(self.run.basis, [seen for seen, _ in found.values() if seen])
         plan = Plan.make(trainer, place, given, inherited, history, ask)
         self._check_weights(plan)
         dataset = plan.trainer.dataset
-        if dataset.seen and (unmatched := [name for name, each in seen.items() if not each]):
+        if dataset.seen and (unmatched := [name for name, (seen, _) in found.items() if not seen]):
             log.warning(
                 "The data of %s has changed or gone, and that run is too old to have recorded its "
                 "examples. If the test split has any of them, the score will be too optimistic: "
                 "name unseen ones with --test.",
                 unmatched[0],
             )
-            return plan, None
-        return plan, dataset.overlap
+        return plan, dataset.overlap if all(is_exact for _, is_exact in found.values()) else None
 
     def ancestors(self, plan: Plan) -> list[AncestorRow]:
         """Those that are within the new run's size caps."""
@@ -107,11 +106,15 @@ class Origin:
             if not reasons[number]
         ]
 
-    def _seen(self, run: RunRow, ask: Ask) -> Seen | None:
-        """A run of schema 0001 has no record of its examples, so its data is read again."""
+    def _seen(self, run: RunRow, ask: Ask) -> tuple[Seen | None, bool]:
+        """The examples that it learned from, and whether they are exactly those.
+
+        A run of schema 0001 has no record of them, so its data is read again. If that has grown
+        but its test split is still in place, all the rest is taken to be known.
+        """
         with self.store.database.read() as session:
             if recorded := datasets.seen(session, run):
-                return recorded
+                return recorded, True
         values, stored = self.store.inputs_of(run), self.store.stored_reading(run)
         self.store.fetch_data(values)
         try:
@@ -119,8 +122,11 @@ class Origin:
                 run.trainer, values.pop("data"), {}, values, History(stored=stored), ask
             ).trainer.dataset
         except InputError:
-            return None
-        return again.seen if again.fingerprints == stored.fingerprints else None
+            return None, False
+        is_same = again.fingerprints == stored.fingerprints
+        test = stored.fingerprints.get("test")
+        has_its_test = test is not None and again.fingerprints.get("test") == test
+        return again.seen if is_same or has_its_test else None, is_same
 
     def _check_weights(self, plan: Plan) -> None:
         with self.store.database.read() as session:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import phylon
-from helpers import query
+from helpers import outside_connection, query
 
 SHORT = {"generations": 1, "final_epochs": 1}
 
@@ -69,6 +69,19 @@ def test_rows_of_every_ancestor_stay_out_of_the_test(first, command, caplog):
 
 def test_unchanged_data_keeps_its_split(first):
     assert splits(phylon.train(first, epochs=1), rows(200, 0)) == splits(first, rows(200, 0))
+
+
+@pytest.mark.parametrize("change", ["none", "appended", "replaced"])
+def test_an_ancestor_without_a_record_of_its_rows_is_read_again(first, change, caplog):
+    with outside_connection(first.workspace) as db:  # as schema 0001 left it
+        db.execute("UPDATE core_datasets SET seen_in_train = NULL, seen_in_valid = NULL")
+    old, grown = splits(first, rows(200, 0)), pd.concat([rows(200, 0), rows(100, 1)])
+    grown = grown[::-1] if change == "replaced" else grown
+    run = phylon.train(first, data=saved(grown, "new.csv" if change == "none" else "table.csv"))
+    assert run.summary()["overlap"] == (160 if change == "none" else None)
+    assert ("too optimistic" in caplog.text) == (change == "replaced")
+    if change != "replaced":
+        assert not splits(run, grown)["test"] & (old["train"] | old["valid"])
 
 
 def test_a_given_test_file_loses_them_too(first, caplog):

@@ -78,8 +78,8 @@ def _hashed(columns: Iterable[pd.Series]) -> Hashes:
     found = np.zeros(1, np.uint64)
     for cells in columns:
         own = cells.to_numpy() + 0.0 if cells.dtype == float else cells.array
-        found = pd.util.hash_array(found + np.uint64(1)) ^ pd.util.hash_array(own)
-    return found
+        found = found * np.uint64(1_000_003) + pd.util.hash_array(own)
+    return np.asarray(pd.util.hash_array(found))
 
 
 def _are_by_chance(inputs: pd.DataFrame, count: int, different_rows: int) -> bool:

@@ -29,7 +29,7 @@ from phylon_trainers.tables.schema import Schema, with_targets
 from phylon_trainers.tables.settings import FileSettings, TableSettings
 from phylon_trainers.tables.table import Table
 
-MAX_FEATURES = 2000
+MAX_FEATURES = 4000
 
 
 @dataclass(frozen=True)

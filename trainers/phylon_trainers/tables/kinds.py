@@ -2,13 +2,13 @@
 
 import logging
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from phylon_trainers.tables import dates, numerals, values
 from phylon_trainers.tables.columns import Column
@@ -21,7 +21,7 @@ log = logging.getLogger("phylon")
 
 FEW = 20  # so few different values may well be categories
 MOST = 0.8  # the other cells are slips, which `parse` names
-PADDED_CODE = re.compile(r"0\d{2,}")
+PADDED_CODE = r"^\s*0\d{2,}\s*$"
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,8 @@ class Judge:
         if values.is_numeric(cells):
             return False
         texts = values.distinct(cells)[1]
-        some = [text.strip() for text in texts[:SAMPLE].to_pylist()]
         is_repeated = len(texts) <= len(cells) / 2
-        return is_repeated and any(map(PADDED_CODE.fullmatch, some))
+        return is_repeated and pc.any(pc.match_substring_regex(texts, PADDED_CODE)).as_py()
 
     @cached_property
     def missing(self) -> tuple[str, ...]:

@@ -91,7 +91,7 @@ def decimal_mark(
     proofs: dict[Decimal, int] = {"point": 0, "comma": 0}
     unsure = None
     for cells in (each for each in columns if not is_numeric(each)):
-        if abs(proofs["point"] - proofs["comma"]) > 10 * SAMPLE:
+        if abs(proofs["point"] - proofs["comma"]) > SAMPLE:
             break
         codes, texts = distinct(cells.iloc[:: max(1, len(cells) // SAMPLE)])
         if not pc.any(pc.match_substring_regex(texts, "[.,\uff0e\uff0c]")).as_py():

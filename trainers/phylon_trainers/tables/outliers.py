@@ -41,6 +41,5 @@ def _last_usual(distinct: Floats) -> float:
     low = min(most, (len(distinct) - 1) // 3)
     top = distinct[max(len(distinct) - most, low + 2) - 1 :]
     far = FAR if len(distinct) >= FEW else FAR_FROM_FEW
-    with np.errstate(over="ignore"):
-        leaps = np.flatnonzero(np.diff(top) > far * (top[:-1] - distinct[low]))
+    leaps = np.flatnonzero((top[1:] - top[:-1]) / far > top[:-1] - distinct[low : low + 1])
     return float(top[leaps[0]]) if len(leaps) else np.inf

@@ -46,7 +46,7 @@ def parse(cells: pd.Series, column: Mapping[str, Any], decimal: Decimal) -> tupl
     else:
         codes, texts = distinct(cells)
         found, is_bad = (each[codes] for each in _floats(texts, column, decimal))
-    is_gap = np.isin(found, column.get("codes", ()))
+    is_gap = (found[:, None] == column.get("codes", ())).any(axis=1)
     return pd.Series(np.where(is_gap | is_bad, np.nan, found), cells.index), is_bad & ~is_gap
 
 

@@ -24,7 +24,7 @@ BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 def is_numeric(cells: pd.Series) -> bool:
-    return bool(pd.api.types.is_numeric_dtype(cells.dtype))
+    return bool(cells.dtype.kind in "biufc")
 
 
 def spelled(text: str) -> str:
@@ -80,7 +80,8 @@ def distinct(cells: pd.Series) -> tuple[NDArray[np.intp], pa.Array]:
         texts = pa.array(found.categories[found.codes].tolist(), "large_utf8")
     else:
         encoded = pa.chunked_array(pa.array(cells.array)).combine_chunks().dictionary_encode()
-        codes, texts = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
+        codes, texts = encoded.indices, encoded.dictionary
+        codes = (codes.fill_null(-1) if codes.null_count else codes).to_numpy()
     if (codes < 0).any():
         codes = np.where(codes < 0, len(texts), codes)
         texts = pa.concat_arrays([texts, pa.array([""], texts.type)])

@@ -8,7 +8,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import fsspec.compression
@@ -119,9 +119,13 @@ def _layout(sample: list[str], asked: str | None) -> tuple[str, int]:
 
 def _widths(rows: Sequence[list[str]]) -> list[int]:
     """Of the rows with several cells. Empty cells at the end count only if every row has them."""
-    filled = max((at + 1 for row in rows for at, cell in enumerate(row) if cell.strip()), default=0)
+    filled = max((len(list(dropwhile(_is_blank, reversed(row)))) for row in rows), default=0)
     width = min((len(row) for row in rows if len(row) >= max(filled, 2)), default=0)
     return [min(len(row), width) for row in rows if len(row) > 1]
+
+
+def _is_blank(cell: str) -> bool:
+    return not cell.strip()
 
 
 def _table_rows(
