@@ -44,4 +44,5 @@ def test_the_features_and_splits_are_those_that_were_stored(then):
     assert now.held_out == then["split"]
     for split, found in then["sums"].items():
         assert sums(*now.splits[split]) == pytest.approx(found, abs=1e-2)
-    assert dataset.read(Sources("table.csv"), settings).schema.inputs != now.schema.inputs
+    anew = dataset.read(Sources("table.csv"), TableSettings(**then["settings"], missing="#N/A"))
+    assert anew.schema.feature_names != now.schema.feature_names

@@ -115,6 +115,15 @@ def test_a_month_is_its_first_day_and_has_no_weekday(form):
     assert column.feature_names == ["x", "x: sin year", "x: cos year"]
 
 
+@pytest.mark.parametrize(("start", "day"), [(25569, 1), (0, 86400), (0, 86_400_000)])
+def test_a_date_as_a_count_is_known_by_its_name(start, day, caplog):
+    counts = start + day * (FRAME.sold - pd.Timestamp(0)).dt.days
+    frame = FRAME.assign(sold=counts)
+    assert same(read(written(frame.rename(columns={"sold": "sold_at"}))), read())
+    read(written(frame))
+    assert ("If they are a spreadsheet's dates" in caplog.text) == (day == 1)
+
+
 def test_a_time_of_day_has_its_cycle_and_a_duration_has_none():
     column, found = column_of(["6:00", "18:00:00", "12:00 AM", "3 pm"])
     assert (found, "x: sin day" in column.feature_names) == ([0.25, 0.75, 0, 0.625], True)

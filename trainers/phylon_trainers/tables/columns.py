@@ -30,6 +30,7 @@ class Column(BaseModel, frozen=True):
 
     # How its cells are read.
     date_order: DateOrder | None = None
+    is_counted: bool = False  # a date may be a spreadsheet's day number, or Unix time
     unit: str = ""
     is_fraction: bool = False  # 12% is 0.12, and not 12
     has_limits: bool = False  # `<100` is read as 100

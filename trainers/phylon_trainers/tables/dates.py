@@ -41,6 +41,12 @@ CLOCK = re.compile(
     r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<hours>\d{1,4})"
     r"(?::(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
 )
+# Dates as counts: their range from 1995 to 2040, the count for 1 January 1970, and that for a day.
+COUNTS = {
+    "a spreadsheet's day numbers": (34_700, 51_200, 25_569, 1),
+    "Unix time in seconds": (7.8e8, 2.3e9, 0, 86_400),
+    "Unix time in milliseconds": (7.8e11, 2.3e12, 0, 86_400_000),
+}
 
 
 def is_date(name: str) -> bool:
@@ -80,6 +86,14 @@ def days(written: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]
                 )
                 dates = dates.dt.as_unit("us").fillna(found)
     return np.array((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), float)
+
+
+def counted_days(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Days since 1970 for numbers in any range of `COUNTS`, and NaN for others."""
+    found = np.full(len(numbers), np.nan)
+    for low, high, start, day in COUNTS.values():
+        found = np.where((low <= numbers) & (numbers <= high), (numbers - start) / day, found)
+    return found
 
 
 def clock_days(name: str) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from phylon.errors import InputError
-from phylon_trainers.tables import outliers, parsing
+from phylon_trainers.tables import dates, outliers, parsing
 from phylon_trainers.tables.columns import Column
 from phylon_trainers.tables.kinds import Judge
 from phylon_trainers.tables.table import Table, listed
@@ -50,6 +50,7 @@ def read(judge: Judge, targets: Mapping[str, pd.Series]) -> Inputs:
         if column.kind == "number":
             column, parsed, note = _without_far_values(column, parsed)
             notes += [note] if note else []
+            _warn_of_day_numbers(column, parsed.to_numpy())
         elif is_text and (twins := _twins(list(parsed.cat.categories))):
             log.warning("Column %r has both %r and %r, which are two categories.", name, *twins)
         found.columns.append(column)
@@ -86,6 +87,17 @@ def _without_far_values(column: Column, parsed: pd.Series) -> tuple[Column, pd.S
     effect = "read as missing" if codes else "bounded"
     note = f"{outliers.shown((codes + far)[0])} in {column.name!r} ({rows}) is {effect}"
     return column.updated(codes=(*column.codes, *codes)), parsed.mask(parsed.isin(codes)), note
+
+
+def _warn_of_day_numbers(column: Column, found: np.ndarray) -> None:
+    low, high, *_ = dates.COUNTS["a spreadsheet's day numbers"]
+    known = found[~np.isnan(found)]
+    if len(known) and not column.unit and low <= known.min() and known.max() <= high:
+        log.warning(
+            "Column %r is read as numbers. If they are a spreadsheet's dates, format them as dates "
+            "or put `date` in its name, so that the weekday and the season are used too.",
+            column.name,
+        )
 
 
 def _twins(levels: list[str]) -> tuple[str, str] | None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ log = logging.getLogger("phylon")
 
 FEW = 20  # so few different values may well be categories
 MOST = 0.8  # the other cells are slips, which `parse` names
+DATE_NAME = re.compile(r"(?i)date|datum|fecha|time|epoch|(^|[\W_])(at|ts|day)$")
 PADDED_CODE = r"^\s*0\d{2,}\s*$"
 
 
@@ -104,6 +106,8 @@ class Judge:
         known = known[~np.isin(known, self.codes)] if self.codes else known
         if _are_compact_dates(known):
             return column.updated(kind="date")
+        if DATE_NAME.search(column.name) and len(known) and (dates.counted_days(known) > 0).all():
+            return column.updated(kind="date", is_counted=True)
         # Should `12%` come later, it is read on the scale that these numbers have.
         is_fraction = bool(len(known)) and bool(np.median(np.abs(known)) <= 1)
         return column.updated(kind="number", codes=self.codes, is_fraction=is_fraction)

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from phylon_trainers.tables.dates import clock_days, date_order, days
+from phylon_trainers.tables.dates import clock_days, counted_days, date_order, days
 from phylon_trainers.tables.numerals import SIGNS, Decimal, numeral, plain_numbers
 from phylon_trainers.tables.values import (
     BOOLEANS,
@@ -131,7 +131,11 @@ def _floats(
     texts: pa.Array, column: Mapping[str, Any], decimal: Decimal
 ) -> tuple[NDArray[np.float64], Flags]:
     kind = column["kind"]
-    found = plain_numbers(texts, decimal) if kind == "number" else np.full(len(texts), np.nan)
+    found = np.full(len(texts), np.nan)
+    if kind == "number":
+        found = plain_numbers(texts, decimal)
+    elif column.get("is_counted"):
+        found = counted_days(np.fmax(plain_numbers(texts, "point"), plain_numbers(texts, "comma")))
     is_bad = np.zeros(len(texts), bool)
     if not len(rest := np.flatnonzero(np.isnan(found))):
         return found, is_bad

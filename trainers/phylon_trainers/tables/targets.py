@@ -132,8 +132,9 @@ def _judged(judge: Judge, name: str, is_alone: bool) -> Column:
     if column.kind == "time" or column.has_limits:
         return judge.as_text(name)
     texts = values.distinct(cells)[1]
-    if column.kind == "date" and all(text.isdigit() for text in texts[:20].to_pylist() if text):
-        return column.updated(kind="number")
+    are_digits = all(text.isdigit() for text in texts[:20].to_pylist() if text)
+    if column.is_counted or (column.kind == "date" and are_digits):
+        return column.updated(kind="number", is_counted=False, codes=judge.codes)
     may_be_classes = judge.settings.task == "classification" or (
         judge.settings.task is None and is_alone and len(texts) <= CODED_CLASSES
     )
