@@ -1,21 +1,30 @@
 """Choosing the device, and setting torch up for a job."""
 
 import logging
-from collections.abc import Callable
+import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 from joblib import cpu_count
+from torch.torch_version import TorchVersion
 
 from phylon.engine.trainer import Ask
 from phylon.engine.worker import worker_slot
-from phylon.errors import InputError
+from phylon.errors import InputError, Trouble
 from phylon_trainers.cnn.lanes import prepare_thread
 
 log = logging.getLogger("phylon")
 
 CARD_SHARE = 0.25  # of its free memory, which other workers need too
+BUILD = re.compile(r"(?P<kind>sm|compute)_(?P<capability>\d+)(?P<suffix>[af]?)")
+OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",  # the CPU, on Linux and macOS
+    "not enough memory",  # and on Windows
+    "_STATUS_ALLOC_FAILED",  # cuBLAS, cuDNN 8 and their like
+    "_ALLOCATION_FAILED",  # cuDNN 9
+)
 
 
 @dataclass(frozen=True)
@@ -35,8 +44,9 @@ class Hardware:
         if self.device != "cpu":
             torch.use_deterministic_algorithms(self.deterministic)
         if self.device == "cuda":
-            # Workers take the cards in turn. torch counts only those in CUDA_VISIBLE_DEVICES.
-            torch.cuda.set_device(worker_slot() % torch.cuda.device_count())
+            if not (cards := usable_cards()):
+                raise Trouble("A worker has no CUDA card that its build of torch can use.")
+            torch.cuda.set_device(cards[worker_slot() % len(cards)])  # workers take them in turn
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "float32":
@@ -66,32 +76,78 @@ class Machine:
     cards: int
 
 
-def survey(asked: str) -> Machine | None:
-    """This machine, with the device that was asked for. None if it has no such device."""
-    present: dict[str, Callable[[], bool]] = {
-        "cuda": torch.cuda.is_available,
-        "mps": torch.backends.mps.is_available,
-        "cpu": lambda: True,
-    }
-    names = present if asked == "auto" else [asked]
-    device = next((name for name in names if present[name]()), None)
-    if device == "cuda":
-        has_it = torch.cuda.is_bf16_supported(including_emulation=False)
-        name, cards = torch.cuda.get_device_name(), torch.cuda.device_count()
-        return Machine(device, name, has_it, cpu_count(), cards)
-    if device == "cpu":
-        name = f"cpu ({torch.backends.cpu.get_cpu_capability()})"
-        return Machine(device, name, torch.cpu._is_avx512_bf16_supported(), cpu_count(), 0)
-    return Machine(device, device, False, cpu_count(), 1) if device else None
+def usable_cards() -> list[int]:
+    """torch counts every card in CUDA_VISIBLE_DEVICES, even one that it has no kernels for."""
+    cards = list(range(torch.cuda.device_count())) if torch.cuda.is_available() else []
+    builds = [found for name in torch.cuda.get_arch_list() if (found := BUILD.fullmatch(name))]
+    if not builds:  # as with ROCm, which names its builds otherwise
+        return cards
+    return [
+        card
+        for card in cards
+        if any(_runs_on(build, torch.cuda.get_device_capability(card)) for build in builds)
+    ]
+
+
+def _runs_on(build: re.Match[str], capability: tuple[int, int]) -> bool:
+    """Machine code runs on later cards of its own major version, and PTX on all later cards."""
+    built_for = divmod(int(build["capability"]), 10)
+    if build["suffix"] == "a":
+        return capability == built_for
+    is_portable = build["kind"] == "compute" and not build["suffix"]
+    return capability >= built_for and (is_portable or capability[0] == built_for[0])
+
+
+def survey(asked: str) -> tuple[Machine | None, str | None]:
+    """This machine with the device that was asked for, if it has one, and any fault to report."""
+    if asked == "mps":
+        return _survey_mps()
+    cards, fault = [], None
+    if asked != "cpu" and torch.cuda.is_available():
+        cards = usable_cards()
+        if others := [card for card in range(torch.cuda.device_count()) if card not in cards]:
+            major, minor = torch.cuda.get_device_capability(others[0])
+            fault = (
+                f"torch {torch.__version__} has no kernels for the "
+                f"{torch.cuda.get_device_name(others[0])} (compute capability {major}.{minor}), so "
+                "that card is not used. To use it, install a build of torch that supports it."
+            )
+    if cards:
+        has_it = all(torch.cuda.get_device_capability(card) >= (8, 0) for card in cards)
+        name = torch.cuda.get_device_name(cards[0])
+        return Machine("cuda", name, has_it, cpu_count(), len(cards)), fault
+    if asked == "cuda":
+        return None, fault
+    name = f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+    return Machine("cpu", name, torch.cpu._is_avx512_bf16_supported(), cpu_count(), 0), fault
+
+
+def _survey_mps() -> tuple[Machine | None, str | None]:
+    if not torch.backends.mps.is_available():
+        return None, None
+    if TorchVersion(torch.__version__) < "2.14":
+        return None, (
+            "Before torch 2.14, MPS computes wrong gradients for batch norm, and this is torch "
+            f"{torch.__version__}. Upgrade it."
+        )
+    fault = "Phylon has never been tested on MPS. Compare a short run with --device cpu."
+    return Machine("mps", "mps", False, cpu_count(), 1), fault
 
 
 def choose_machine(asked: str, ask: Ask) -> Machine:
-    if machine := ask(survey, asked):
-        return machine
-    raise InputError(
-        f"The device {asked!r} was asked for, but torch finds none where the jobs run. Use a "
-        "machine that has one, or start a run with --device cpu."
-    )
+    machine, fault = ask(survey, asked)
+    if machine is None and fault:
+        raise InputError(
+            f"The device {asked!r} cannot be used. {fault} Or start a run with --device cpu."
+        )
+    if machine is None:
+        raise InputError(
+            f"The device {asked!r} was asked for, but torch finds none where the jobs run. Use a "
+            "machine that has one, or start a run with --device cpu."
+        )
+    if fault:
+        log.warning("%s", fault)
+    return machine
 
 
 def choose_precision(asked: str, machine: Machine) -> str:
@@ -109,7 +165,7 @@ def choose_precision(asked: str, machine: Machine) -> str:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA has an error type for it; the CPU and MPS raise a plain RuntimeError."""
+    """Only torch's own CUDA allocator has an error type for it. The rest raise RuntimeError."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
-    return any(words in str(error) for words in ("can't allocate memory", "out of memory"))
+    return any(words in str(error) for words in OUT_OF_MEMORY)
