@@ -27,3 +27,14 @@ def test_compiling_is_not_work(monkeypatch):
     time.now += 5
     assert time.now > 60
     assert clock.working_seconds() - began == pytest.approx(5)
+
+
+def test_a_compilation_in_another_thread_does_not_turn_the_clock_back(monkeypatch):
+    time = SlowCompiler()
+    monkeypatch.setattr(clock, "monotonic", lambda: time.now)
+    monkeypatch.setattr(event, "timer", lambda: time.now)
+    with event.trigger_event("numba:compiler_lock"):
+        time.now += 60
+        began = clock.working_seconds()
+    time.now += 5
+    assert clock.working_seconds() - began == pytest.approx(5)

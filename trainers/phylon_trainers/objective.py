@@ -109,9 +109,6 @@ class Judge:
             return usual
         return {self.metric: self._sign > 0} | usual
 
-    def identity(self) -> list[Any]:
-        return [self.metric, self.weighting]
-
     def weights(self, labels: NDArray[Any]) -> NDArray[np.float32] | None:
         """One for each of these examples, with a mean of 1."""
         if self.weighting is None:

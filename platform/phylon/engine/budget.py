@@ -34,15 +34,15 @@ def generation_limit(budget: Budget, default: int | None) -> int | None:
     return budget.generations or (None if has_other else default)
 
 
-def count_reached(
-    budget: Budget, default: int | None, generations: int, champion_born: int | None
-) -> str | None:
-    """The limit that the generations alone have reached, if there is one."""
+def count_reached(budget: Budget, default: int | None, generations: int, stale: int) -> str | None:
+    """The limit that the generations alone have reached, if there is one.
+
+    `stale` counts those since the champion's that could have given a new one.
+    """
     most = generation_limit(budget, default)
     if most is not None and generations >= most:
         return "generations"
-    stagnant = generations - 1 - (champion_born or 0)
-    if budget.patience is not None and stagnant >= budget.patience:
+    if budget.patience is not None and stale >= budget.patience:
         return "patience"
     return None
 

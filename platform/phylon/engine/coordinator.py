@@ -6,6 +6,7 @@ separate path for resuming.
 
 import logging
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from phylon.engine import cautions
 from phylon.engine.budget import (
     CALLBACK,
     CONVERGENCE,
@@ -29,10 +31,12 @@ from phylon.engine.meter import Meter, cost_reached, is_nearest_end
 from phylon.engine.pace import Pace
 from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
 from phylon.engine.protocols import Evaluation, FromScratch, Job, Strategy
-from phylon.engine.run_settings import RunSettings
+from phylon.engine.run_settings import Budget, RunSettings
 from phylon.engine.step import Step
 from phylon.engine.trainer import Runner, Trainer
+from phylon.engine.upgrades import EarlierResults
 from phylon.errors import PhylonError
+from phylon.store import recall
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.journal import Journal
 
@@ -72,6 +76,13 @@ class Coordinator:
         self._checkpoints = Checkpoints(journal, settings.spare_weights * 1e6)
         self._last = self._checkpoints.latest(trainer.space)
         self._ancestors = self._checkpoints.ancestors(trainer.space)
+        self._earlier = EarlierResults(evaluator, self._checkpoints, trainer.runner_for(strategy))
+        # The generations that could give a champion.
+        self._judged = [
+            number
+            for number, phase in enumerate(recall.phases(journal))
+            if phase not in strategy.trial_phases
+        ]
         self._pace = Pace(evaluator, trainer.pace)
         closing = SCORING_SECONDS + MIRROR_SECONDS * settings.mlflow
         # A short budget is better a little late than spent on nothing but the export.
@@ -89,6 +100,9 @@ class Coordinator:
             scored = self._last.champion.evaluation
             result = scored if scored.has_model else self._train(epochs)
             self._journal.finish_final(result, self._clock.seconds)
+            classes = self._trainer.dataset.terminals.get("outputs", ())
+            if text := cautions.never_predicted(recall.answers(self._journal, result.id), classes):
+                log.warning("%s", text)
 
     def replace_model(self, epochs: float) -> None:
         self._journal.replace_model(self._train(epochs), self._clock.seconds)
@@ -114,6 +128,8 @@ class Coordinator:
             predictions = list(step.predictions.values())
             self._checkpoints.commit(checkpoint, step.births, predictions, self._clock.seconds)
             self._last, self._step_seconds = checkpoint, self._clock.seconds - began
+            if checkpoint.phase not in self._strategy.trial_phases:
+                self._judged.append(step.generation)
             if self._clock.seconds - self._logged >= LOG_SECONDS:
                 self._log_generation()
             self._tick("search", 0.0, self._search_seconds_left(0.0))
@@ -130,11 +146,11 @@ class Coordinator:
 
     def _reason_to_stop(self) -> str | None:
         champion, generations = self._last.champion, self._last.generations
-        born = champion.individual.born if champion else None
         if self._last.is_last:
             return CONVERGENCE
         default = self._strategy.default_generations
-        if reason := count_reached(self._settings, default, generations, born):
+        stale = self._judged_after(champion.individual.born if champion else 0)
+        if reason := count_reached(self._settings, default, generations, stale):
             return reason
         if champion is None and generations >= BARREN_GENERATIONS:
             return "failures"
@@ -144,6 +160,9 @@ class Coordinator:
             return PRUNING
         deadline = self._deadline()
         return "time" if self._clock.seconds + self._usual_seconds() > deadline else None
+
+    def _judged_after(self, generation: int) -> int:
+        return len(self._judged) - bisect_right(self._judged, generation)
 
     def _usual_seconds(self) -> float:
         """Generation 0 also pays for the start-up, so its length says little about the next."""
@@ -156,19 +175,24 @@ class Coordinator:
     def _evaluate(self, meter: Meter, jobs: Sequence[Job], final: bool) -> list[Evaluation]:
         runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
         with meter.paused():
+            known = self._earlier.find(runner, jobs)
+            rest = [job for job, result in zip(jobs, known, strict=True) if result is None]
             most = self._last.champion and self._settings.evaluations
-            if most and meter.count(self._evaluator.cached(runner, jobs)) > most:
+            if most and meter.count(self._evaluator.cached(runner, rest)) > most:
                 raise OverBudget("evaluations")
-            return self._evaluate_in_time(runner, jobs)
+            deadline = self._deadline()
+            self._check_cost(runner, jobs, deadline)
 
-    def _evaluate_in_time(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation]:
-        deadline = self._deadline()
+            def on_tick(fraction: float) -> None:
+                self._tick("search", fraction, self._search_seconds_left(fraction))
+                if fraction < 1 and self._clock.seconds > deadline:
+                    raise OverBudget("time")
 
-        def on_tick(fraction: float) -> None:
-            self._tick("search", fraction, self._search_seconds_left(fraction))
-            if fraction < 1 and self._clock.seconds > deadline:
-                raise OverBudget("time")
+            every = self._settings.snapshot_seconds
+            results = iter(self._evaluator.evaluate(runner, rest, on_tick, every))
+            return [result or next(results) for result in known]
 
+    def _check_cost(self, runner: Runner, jobs: Sequence[Job], deadline: float) -> None:
         if deadline < math.inf or self._settings.compute:
             cost = sum(map(runner.cost, jobs))
             self._cost += cost
@@ -177,7 +201,6 @@ class Coordinator:
                 raise OverBudget("time")
             if self._last.champion and is_nearest_end(self._settings, self._last, growth):
                 raise OverBudget("compute")
-        return self._evaluator.evaluate(runner, jobs, on_tick)
 
     def _stop(self, reason: str) -> None:
         champion = self._last.champion
@@ -195,6 +218,8 @@ class Coordinator:
             log.info(
                 "Search stopped by %s after generation %d.", reason, self._last.generations - 1
             )
+            if reason in Budget.model_fields and not self._judged_after(0):
+                log.warning("%s", cautions.no_child_judged(reason, self._journal.name))
         if end := self._schedule.overrun(epochs, self._clock):
             log.warning(
                 "The time is too short for the final training (epochs: %g). Unless that is in the "
@@ -219,8 +244,8 @@ class Coordinator:
                 left = (self._clock.seconds - began) * (1 - fraction) / (fraction - start)
             self._tick("final", fraction, left)
 
-        job = self._champion_job(epochs=epochs)
-        [evaluation] = self._evaluator.evaluate(self._trainer.final, [job], on_tick)
+        job, every = self._champion_job(epochs=epochs), self._settings.snapshot_seconds
+        [evaluation] = self._evaluator.evaluate(self._trainer.final, [job], on_tick, every)
         if evaluation.error:
             raise PhylonError(
                 f"The final training failed: {evaluation.error}. `phylon train` tries the champion "

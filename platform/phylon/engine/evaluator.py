@@ -2,10 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from phylon.engine.executor import Event, Executor, InProcess
+from phylon.engine import in_process
+from phylon.engine.executor import Event, Executor
+from phylon.engine.in_process import OnEvents
 from phylon.engine.protocols import Evaluation, Failure, Job
 from phylon.engine.trainer import Advance, Outcome, Runner, Task
 from phylon.genomes.base import digest
@@ -25,20 +27,23 @@ class Evaluator:
         self._log, self._snapshots, self._executor = log, snapshots, executor
         self._scope = scope  # within which a private runner's results are reused
 
-    def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
+    def evaluate(
+        self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick, snapshot_seconds: float
+    ) -> list[Evaluation]:
         keys = self._keys(runner, jobs)
         found = self._log.cached(keys)
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         progress = dict.fromkeys(missing, 0.0)
 
         def attempt(chosen: Sequence[str], is_last: bool) -> None:
+            def store(events: list[Event]) -> None:
+                finished = self._sift(events, progress, is_last)
+                found.update(self._log.add([(missing[o.key].genome, o) for o in finished]))
+                self._snapshots.discard(outcome.key for outcome in finished)
+                on_tick(sum(progress.values()) / len(progress))
+
             tasks = [Task(key, missing[key], self._snapshots.read(key)) for key in chosen]
-            with closing(self._run(runner, tasks)) as ticks:
-                for events in ticks:
-                    finished = self._sift(events, progress, is_last)
-                    found.update(self._log.add([(missing[o.key].genome, o) for o in finished]))
-                    self._snapshots.discard(outcome.key for outcome in finished)
-                    on_tick(sum(progress.values()) / len(progress))
+            self._run(runner, tasks, store, snapshot_seconds)
 
         if missing:
             attempt(sorted(missing, key=lambda key: -runner.cost(missing[key])), is_last=False)
@@ -55,21 +60,37 @@ class Evaluator:
         found = self._log.cached(keys)
         return [found.get(key) for key in keys]
 
+    def cached_as(
+        self, identity: str, runner: Runner, jobs: Sequence[Job]
+    ) -> list[Evaluation | None]:
+        """For each job, its result from when the digest of the runner's identity was this one."""
+        keys = self._keys(runner, jobs, identity)
+        found = self._log.cached(keys)
+        return [found.get(key) for key in keys]
+
     def measure(self, runner: Runner, job: Job) -> Outcome:
         """Run a job whose result is a reading of this machine, and so is never stored."""
         for _ in range(ATTEMPTS):
-            events = [event for tick in self._run(runner, [Task("0", job)]) for event in tick]
+            events: list[Event] = []
+            self._run(runner, [Task("0", job)], events.extend, math.inf)
             outcome = next(event for event in events if isinstance(event, Outcome))
             if outcome.failure is None:
                 break
         return outcome
 
-    def _keys(self, runner: Runner, jobs: Sequence[Job]) -> list[str]:
-        identity = digest(runner.identity()) + (self._scope if runner.is_private else "")
-        return [_key(identity, job) for job in jobs]
+    def _keys(self, runner: Runner, jobs: Sequence[Job], identity: str | None = None) -> list[str]:
+        identity = identity or digest(runner.identity())
+        return [_key(identity + (self._scope if runner.is_private else ""), job) for job in jobs]
 
-    def _run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
-        return (InProcess() if runner.in_process else self._executor).run(runner, tasks)
+    def _run(
+        self, runner: Runner, tasks: Sequence[Task], on_events: OnEvents, snapshot_seconds: float
+    ) -> None:
+        if runner.in_process:
+            in_process.run(runner, tasks, on_events, snapshot_seconds)
+            return
+        with closing(self._executor.run(runner, tasks)) as ticks:
+            for events in ticks:
+                on_events(events)
 
     def _sift(
         self, events: Sequence[Event], progress: dict[str, float], is_last: bool

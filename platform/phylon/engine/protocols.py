@@ -160,6 +160,8 @@ class Strategy(Settings, Generic[State]):
     default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
     implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
     inherits_weights: ClassVar[bool] = False  # its jobs go on from those of earlier ones
+    # Their scores cannot be compared with a champion's, so these phases never give a new one.
+    trial_phases: ClassVar[Sequence[str]] = ()
     takes_ancestors: ClassVar[bool] = True  # it can start from another run's individuals
     slow_imports: ClassVar[Sequence[str]] = ()  # made before its steps, so that none pays for them
     command: ClassVar[str] = "evolve"  # the one that starts it

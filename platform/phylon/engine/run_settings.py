@@ -32,7 +32,10 @@ class Budget(Settings):
         "or seconds.",
     )
     patience: int | None = Field(
-        None, ge=1, description="Stop after this many generations without a new champion."
+        None,
+        ge=1,
+        description="Stop after this many generations without a new champion. Generations "
+        "of trials, which cannot give one, do not count.",
     )
 
     evaluations: int | None = Field(

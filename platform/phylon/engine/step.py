@@ -90,7 +90,8 @@ class Step:
         generation = strategy.step(codec.validate_json(self._last.state), self)
         self._check(generation, type(strategy).__name__)
         new = generation.members if generation.contenders is None else generation.contenders
-        contenders = [self._last.champion, *new]
+        is_trial = generation.phase in strategy.trial_phases
+        contenders = [self._last.champion, *(() if is_trial else new)]
         return Checkpoint(
             generations=self.generation + 1,
             individuals=self._last.individuals + len(self.births),

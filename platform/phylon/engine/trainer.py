@@ -125,14 +125,17 @@ class Report(Protocol):
 class Runner(ABC):
     """The part of a trainer that travels to workers, with the data that it needs."""
 
-    # Jobs that take microseconds would spend longer in a pipe than at work.
+    # Jobs that take microseconds would spend longer in a pipe than at work. Long ones must report.
     in_process: bool = False
     # It calls a user's code, whose meaning no key can cover. So only its own run reuses a result.
     is_private: bool = False
 
     @abstractmethod
     def identity(self) -> Mapping[str, Any]:
-        """All that decides a result besides the job: versions, device, settings and data."""
+        """All that decides a result besides the job: `versions`, device, settings and data.
+
+        Take all the settings and leave some out by name, so that a new one cannot be forgotten.
+        """
 
     @abstractmethod
     def run(self, tasks: Sequence[Task], report: Report) -> Iterable[Outcome]:

@@ -20,6 +20,7 @@ from phylon.strategies.models.record import Record
 class Cascade(Strategy[Record]):
     space_type = NodeSpace
     default_generations = None
+    trial_phases = ("growing",)  # its fitness is a covariance
     takes_ancestors = False
     implies = {"activation": "tanh", "max_params": 100_000, "final_share": 0.1}
 
@@ -70,8 +71,7 @@ class Cascade(Strategy[Record]):
             jobs.append(Job(candidates[-1].genome, 0, options, grown.to_bytes()))
         members = [Member(*pair) for pair in zip(candidates, search.evaluate(jobs), strict=True)]
         all_failed = all(member.evaluation.fitness is None for member in members)
-        # Their fitness is a covariance, so none of these can be champion.
-        return Generation(members, record, phase="growing", contenders=(), is_last=all_failed)
+        return Generation(members, record, phase="growing", is_last=all_failed)
 
 
 def _sources(wiring: Wiring) -> list[int]:

@@ -32,6 +32,7 @@ class State(BaseModel, frozen=True):
 class ForwardThinking(Strategy[State]):
     space_type = NodeSpace
     default_generations = None
+    trial_phases = ("growing",)  # it is scored on a sample
     takes_ancestors = False
     implies = {"max_params": 100_000, "final_share": 0.1}
 
@@ -69,7 +70,6 @@ class ForwardThinking(Strategy[State]):
             members,
             state.model_copy(update={"has_trials": True}),
             phase="growing",
-            contenders=(),
             is_last=all(member.evaluation.fitness is None for member in members),
         )
 

@@ -33,6 +33,7 @@ class State(BaseModel, frozen=True):
 class Greedy(Strategy[State]):
     space_type = NodeSpace
     default_generations = None
+    trial_phases = ("growing", "pruning")  # they are scored on samples
     implies = {"final_share": 0.1}  # the search has trained the champion already
     presets = {
         "thesis": {"population": 21, "crossover_probability": 1, "phases": 10, "stale_phases": 10}
@@ -127,14 +128,9 @@ class Greedy(Strategy[State]):
         after: dict[str, object] = {"step": state.step + 1}
         if state.step + 1 == self.phase_generations:
             after = {"phase": "learning", "step": 0, "phases": state.phases + 1}
-        # Scores on a sample cannot be compared with a learner's, so none of these can be champion.
         all_failed = all(member.rank == -math.inf for member in members)
         return Generation(
-            members,
-            state.model_copy(update=after),
-            phase=state.phase,
-            contenders=(),
-            is_last=all_failed,
+            members, state.model_copy(update=after), phase=state.phase, is_last=all_failed
         )
 
     def _ranked(self, search: Search) -> list[Member]:

@@ -7,15 +7,16 @@ runs on one thread and releases the interpreter's lock, so a batch's shards run 
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from phylon_trainers.compiling import compiler
 
 Array = NDArray[Any]
 
 ZERO = np.float32(0)
 DRAIN_EVERY = 8  # images. A variance is a difference, so its float32 sums are kept short.
 # Sums may be reordered, but NaN must still be NaN.
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+compiled = compiler(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @compiled

@@ -4,6 +4,7 @@ On small images that is faster than sharing every operation between threads. The
 for any number of lanes, and so are the results.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -37,3 +38,13 @@ def prepare_thread(threads: int) -> None:
 def _pool(count: int, threads: int) -> ThreadPoolExecutor:
     """It lasts, since a thread keeps oneDNN's compiled convolutions."""
     return ThreadPoolExecutor(count, initializer=prepare_thread, initargs=(threads,))
+
+
+def _after_fork() -> None:
+    """A forked process has none of its parent's threads, and torch would wait for them for ever."""
+    torch.set_num_threads(1)
+    _pool.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_after_fork)

@@ -37,6 +37,7 @@ class CnnRunner(Runner):
     space: BlockSpace
     inputs: Inputs
     judge: Judge
+    settings: Mapping[str, Any]  # those in its jobs' keys
     recipe: Recipe
     hardware: Hardware
     data: Mapping[str, ImageSet]
@@ -50,14 +51,14 @@ class CnnRunner(Runner):
     def identity(self) -> Mapping[str, Any]:
         return {
             "runner": type(self).__name__,
-            "version": VERSION,
-            "torch": str(torch.__version__),
-            "numba": numba.__version__,
+            "versions": {
+                "trainer": VERSION,
+                "torch": str(torch.__version__),
+                "numba": numba.__version__,
+            },
+            "settings": self.settings,
             "hardware": self.hardware.identity(),
-            "caps": self.space.caps,
             "inputs": asdict(self.inputs),
-            "objective": self.judge.identity(),
-            "recipe": asdict(self.recipe),
             "data": self._fingerprints,
         }
 
@@ -66,7 +67,6 @@ class CnnRunner(Runner):
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
-            self._hardware_for(task.job).apply()
             began = working_seconds()
             outcome = self._attempt(task, report)
             params = self.space.measure(_genome(task.job)).params
@@ -81,6 +81,7 @@ class CnnRunner(Runner):
         if excess := self.space.excess(_genome(task.job)):
             return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
         try:
+            self._hardware_for(task.job).apply()  # a full card can refuse even this
             return self._perform(task, report)
         except Diverged as error:
             return Outcome(task.key, failure=Failure.DIVERGED, error=str(error))

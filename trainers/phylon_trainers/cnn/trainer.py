@@ -13,6 +13,7 @@ from phylon.genomes.block_dag import CONVOLUTIONS
 from phylon.genomes.block_growth import GROWABLE
 from phylon.genomes.block_space import BlockSpace
 from phylon.genomes.unit_space import UnitSpace
+from phylon_trainers.cnn import keys
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.images import dataset, memory, sources
 from phylon_trainers.images.pictures import ImageSet
@@ -61,10 +62,16 @@ class CnnTrainer(Trainer):
         valid = _head(data.valid, settings.candidate_valid_images)
         few = {"train": _head(data.train, settings.candidate_images), "valid": valid}
         timed = {"train": _head(train, PACE_BATCHES * recipe.batch_size), "valid": _head(valid, 1)}
-        self.candidates = runners.CandidateRunner(*common, settings.candidate_recipe(), shared, few)
-        self.heirs = runners.HeirRunner(*common, recipe, shared, few | {"train": train}, alone)
-        self.final = runners.FinalRunner(*common, recipe, alone, data.splits | {"train": train})
-        self.pace = runners.PaceRunner(*common, recipe, alone, timed, len(train), len(data.valid))
+        searched, whole = few | {"train": train}, data.splits | {"train": train}
+        self.candidates = runners.CandidateRunner(
+            *common, keys.of_candidates(settings), settings.candidate_recipe(), shared, few
+        )
+        self.heirs = runners.HeirRunner(
+            *common, keys.of_heirs(settings), recipe, shared, searched, alone
+        )
+        final = (*common, keys.of_final(settings), recipe, alone)
+        self.final = runners.FinalRunner(*final, whole)
+        self.pace = runners.PaceRunner(*final, timed, len(train), len(data.valid))
 
     def runner_for(self, strategy: Strategy[Any]) -> Runner:
         return self.heirs if strategy.inherits_weights else self.candidates

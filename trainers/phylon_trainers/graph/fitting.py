@@ -1,9 +1,9 @@
 """Wirings on their way through the kernel: a brief trial, learning until stagnation, and polish."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,17 @@ from pydantic import Field
 from phylon.genomes.node_graph import Wiring
 from phylon.settings import Settings
 from phylon_trainers.graph import kernel
-from phylon_trainers.graph.kernel import Descent, Examples, Floats, Indices, Networks
+from phylon_trainers.graph.kernel import Descent, Examples, Floats, Indices, Networks, Totals
+
+State = Mapping[str, NDArray[Any]]
 
 # A round of learning is an epoch, but long enough for a steady mean and short enough to stay quick.
 ROUND_ROWS = (2000, 20_000)
 RATE_CUT = 0.3
 # A few rows can always be told apart by their classes, and one growing phase would memorise them.
 DECAY, DECAY_ROWS = 0.1, 75
+# Connections times rows in one call of the kernel: a fraction of a second. It changes no result.
+SLICE_WORK = 500_000_000
 
 ACTIVATIONS = {
     "relu": kernel.RELU,
@@ -63,25 +67,67 @@ class Recipe(Settings):
 
 @dataclass
 class Fitting:
-    """Some networks in the kernel's form, with their optimiser's state."""
+    """Some networks in the kernel's form, with their optimiser's state.
+
+    `train` works in slices, and calls `pause` after each with the share of it that is done. The
+    `state` taken there can be restored in a new Fitting. Given the same calls of `train` again,
+    that one skips the steps that were taken, and returns the losses that they had.
+    """
 
     networks: Networks
     recipe: Recipe
-    steps: int = 0
+    pause: Callable[[float], None] = lambda share: None
+
+    def __post_init__(self) -> None:
+        self.calls = 0  # of `train`, since the start or `mark`
+        self._totals: list[Totals] = []  # for each of those
+        self._marked = self._asked = self._taken = 0  # steps
 
     def train(self, data: Examples, rows: Indices, rates: Floats, novel: int = 0) -> list[float]:
-        recipe = self.recipe
-        is_adam = recipe.optimiser == "adam"
-        assert recipe.weight_decay is not None
-        descent = Descent(rates, recipe.batch_size, self.steps, novel, is_adam, recipe.weight_decay)
-        self.steps += len(rates)
-        losses: list[float] = kernel.run(self.networks, data, rows, descent).tolist()
+        batch, decay = self.recipe.batch_size, self.recipe.weight_decay
+        is_adam, first = self.recipe.optimiser == "adam", self._asked
+        assert decay is not None
+        if self.calls == len(self._totals):
+            self._totals.append(np.zeros(len(self.networks.nodes)))
+        totals = self._totals[self.calls]
+        self.calls, self._asked = self.calls + 1, first + len(rates)
+        most = max(1, SLICE_WORK // (batch * max(1, len(self.networks.weights))))
+        for start in range(self._taken - first, len(rates), most):
+            end = min(start + most, len(rates))
+            descent = Descent(rates[start:end], batch, self._taken, novel - start, is_adam, decay)
+            kernel.run(self.networks, data, rows[start * batch : end * batch], descent, totals)
+            self._taken = first + end
+            self.pause(end / len(rates))
+        losses: list[float] = (totals / len(rows)).tolist()
         return losses
 
     def losses(self, data: Examples, rows: Indices) -> list[float]:
         descent = Descent(np.empty(0, np.float32), 64, 0, 0, False, 0.0)
-        losses: list[float] = kernel.run(self.networks, data, rows, descent).tolist()
+        totals = np.zeros(len(self.networks.nodes))
+        kernel.run(self.networks, data, rows, descent, totals)
+        losses: list[float] = (totals / len(rows)).tolist()
         return losses
+
+    def mark(self) -> None:
+        """After a restore, the calls of `train` up to here will not be made again."""
+        self.calls, self._totals, self._marked = 0, [], self._taken
+
+    def state(self, network: int = 0) -> State:
+        start, end = self.networks.starts[network : network + 2]
+        return {
+            "weights": self.networks.weights[start:end],
+            "moments": self.networks.moments[:, start:end].copy(),
+            "totals": np.array([each[network] for each in self._totals]),
+            "steps": np.array([self._marked, self._taken]),
+        }
+
+    def restore(self, states: Sequence[State]) -> None:
+        """A state for each network. All must be from the same step."""
+        self.networks.weights[:] = np.concatenate([each["weights"] for each in states])
+        self.networks.moments[:] = np.hstack([each["moments"] for each in states])
+        self._totals = list(np.column_stack([each["totals"] for each in states]))
+        self._marked, self._taken = states[0]["steps"].tolist()
+        self.calls, self._asked = 0, self._marked
 
     def rates(self, rows: Indices, start: float, end: float) -> Floats:
         """A rate for each batch, from one share of the full rate to another."""

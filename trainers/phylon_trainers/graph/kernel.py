@@ -7,13 +7,17 @@ version that this is tested against.
 """
 
 import math
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit, prange
 from numpy.typing import NDArray
 
+from phylon_trainers.compiling import compiler
+from phylon_trainers.graph import threads
+
 Floats = NDArray[np.float32]
+Totals = NDArray[np.float64]  # each network's summed loss
 Indices = NDArray[np.uint32]  # unsigned, which spares Numba a check for negative indices
 
 # How outputs are read, and so what the loss is: the mean squared error, or the cross-entropy.
@@ -28,11 +32,9 @@ MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 # Sums may be reordered, but NaN must still be NaN.
-OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-}
+compiled = compiler(
+    nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
+)
 
 
 class Networks(NamedTuple):
@@ -64,22 +66,35 @@ class Descent(NamedTuple):
     decay: float
 
 
-@njit(parallel=True, **OPTIONS)
-def run(networks: Networks, data: Examples, rows: Indices, descent: Descent) -> NDArray[np.float64]:
-    """Take `rows` in batches, changing weights and moments in place. Returns the mean losses."""
-    losses = np.empty(len(networks.nodes))
+def run(
+    networks: Networks, data: Examples, rows: Indices, descent: Descent, totals: Totals
+) -> None:
+    """Take `rows` in batches, changing weights and moments in place. Losses add up in `totals`."""
+    some = partial(_run_some, networks, data, rows, descent, totals)
+    threads.share(some, len(networks.nodes), len(networks.weights) * len(rows))
+
+
+@compiled
+def _run_some(
+    networks: Networks,
+    data: Examples,
+    rows: Indices,
+    descent: Descent,
+    totals: Totals,
+    start: int,
+    end: int,
+) -> None:
     starts, nodes, sources, targets, weights, novel, moments, activation = networks
     first, second = moments[0], moments[1]
     features, wanted, reading, shares = data
     rates, batch, before, novel_steps, is_adam, decay = descent
-    for n in prange(len(nodes)):
+    for n in range(start, end):
         a, b = starts[n], starts[n + 1]
         network = (sources[a:b], targets[a:b], weights[a:b], novel[a:b], first[a:b], second[a:b])
-        losses[n] = _run_one(
+        totals[n] = _run_one(
             nodes[n], activation, network, features, wanted, reading, shares, rows, rates, batch,
-            before, novel_steps, is_adam, decay,
+            before, novel_steps, is_adam, decay, totals[n],
         )  # fmt: skip
-    return losses
 
 
 def outputs(networks: Networks, features: Floats, count: int) -> Floats:
@@ -89,7 +104,7 @@ def outputs(networks: Networks, features: Floats, count: int) -> Floats:
     return found
 
 
-@njit(**OPTIONS)
+@compiled
 def node_values(networks: Networks, features: Floats, count: int, first: int, end: int) -> Floats:
     """For each row, the values of a range of the nodes of a network with `count` outputs."""
     _, nodes, sources, targets, weights, _, _, activation = networks
@@ -105,7 +120,7 @@ def node_values(networks: Networks, features: Floats, count: int, first: int, en
     return found
 
 
-@njit(**OPTIONS)
+@compiled
 def signals(networks: Networks, data: Examples, rows: Indices) -> tuple[float, Floats, Floats]:
     """One network's mean loss, and its gradients: by each node's sum in each row, and by weight."""
     _, nodes, sources, targets, weights, _, _, activation = networks
@@ -121,7 +136,7 @@ def signals(networks: Networks, data: Examples, rows: Indices) -> tuple[float, F
     return loss, errors, gradients
 
 
-@njit(**OPTIONS)
+@compiled
 def activated(sums: Floats, activation: int) -> tuple[Floats, Floats]:
     """A hidden node's values for these sums, and their slopes."""
     values, slopes = np.maximum(sums, ZERO), (sums > 0).astype(np.float32)
@@ -130,7 +145,7 @@ def activated(sums: Floats, activation: int) -> tuple[Floats, Floats]:
     return values, slopes
 
 
-@njit(**OPTIONS)
+@compiled
 def _run_one(
     nodes: int,
     activation: int,
@@ -146,12 +161,13 @@ def _run_one(
     novel_steps: int,
     is_adam: bool,
     decay: float,
+    total: float,
 ) -> float:
     sources, targets, weights, novel, first, second = network
     values = np.ones((nodes, size), np.float32)  # row 0, the bias, stays as it is
     errors = np.zeros((nodes, size), np.float32)
     slopes, gradients = np.empty_like(values), np.zeros_like(weights)
-    inputs, count, total = features.shape[1], wanted.shape[1], 0.0
+    inputs, count = features.shape[1], wanted.shape[1]
     for step in range((len(rows) + size - 1) // size):
         batch = rows[step * size : (step + 1) * size]
         _forward(sources, targets, weights, activation, features, batch, count, values, slopes)
@@ -170,10 +186,10 @@ def _run_one(
         for c in range(len(weights)):
             shrink = np.float32(decay) * weights[c] if sources[c] else ZERO
             weights[c] -= rate * (gradients[c] + shrink) if everyone or novel[c] else ZERO
-    return total / len(rows)
+    return total
 
 
-@njit(**OPTIONS)
+@compiled
 def _forward(
     sources: Indices,
     targets: Indices,
@@ -209,7 +225,7 @@ def _forward(
                 values[node, b], slopes[node, b] = _curved(values[node, b], activation)
 
 
-@njit(**OPTIONS)
+@compiled
 def _curved(x: np.float32, activation: int) -> tuple[np.float32, np.float32]:
     """The value and its slope."""
     if activation == GAUSSIAN:
@@ -221,7 +237,7 @@ def _curved(x: np.float32, activation: int) -> tuple[np.float32, np.float32]:
     return (value, slope) if activation == STEEP_SIGMOID else (value + value - ONE, slope + slope)
 
 
-@njit(**OPTIONS)
+@compiled
 def _loss(
     values: Floats, wanted: Floats, batch: Indices, reading: int, shares: Floats, errors: Floats
 ) -> float:
@@ -262,7 +278,7 @@ def _loss(
     return total
 
 
-@njit(**OPTIONS)
+@compiled
 def _backward(
     sources: Indices,
     targets: Indices,
@@ -298,7 +314,7 @@ def _backward(
             c -= 1
 
 
-@njit(**OPTIONS)
+@compiled
 def _adam(gradients: Floats, first: Floats, second: Floats, step: int) -> None:
     """Turns the gradients into Adam's direction."""
     first_scale = np.float32(1 / (1 - MOMENTUM**step))
@@ -312,13 +328,13 @@ def _adam(gradients: Floats, first: Floats, second: Floats, step: int) -> None:
         gradients[c] = first[c] * first_scale / deviation
 
 
-@njit(**OPTIONS)
+@compiled
 def _momentum(gradients: Floats, first: Floats) -> None:
     for c in range(len(gradients)):
         first[c] = gradients[c] = _flushed(np.float32(MOMENTUM) * first[c] + gradients[c])
 
 
-@njit(**OPTIONS)
+@compiled
 def _flushed(value: np.float32) -> np.float32:
     """A dead node's momentum would decay into subnormal numbers, on which processors crawl."""
     return ZERO if abs(value) < np.float32(1e-30) else value

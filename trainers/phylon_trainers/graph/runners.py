@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from random import Random
 from typing import Any
 
@@ -37,6 +37,7 @@ class GraphRunner(Runner):
     recipe: Recipe
     output: str
     judge: Judge
+    settings: Mapping[str, Any]  # those in its jobs' keys
     data: Mapping[str, Examples]
     in_process: bool = True
 
@@ -50,11 +51,8 @@ class GraphRunner(Runner):
     def _identity(self) -> dict[str, Any]:
         return {
             "runner": type(self).__name__,
-            "versions": [VERSION, numba.__version__, np.__version__],
-            "precision": "float32",
-            "recipe": self.recipe.model_dump(),
-            "output": self.output,
-            "objective": self.judge.identity(),
+            "versions": {"trainer": VERSION, "numba": numba.__version__, "numpy": np.__version__},
+            "settings": self.settings,
             "schema": digest(self.schema.model_dump(mode="json")),
             "data": {split: fingerprint(examples) for split, examples in self.data.items()},
         }
@@ -98,36 +96,44 @@ class FinalRunner(GraphRunner):
     def _polish(self, task: Task, report: Report) -> Outcome:
         (wiring, fitting), train = self._begin(task), self.data["train"]
         epochs, count = task.job.options["epochs"], len(train.features)
-        if task.job.weights is None:  # they were not kept
-            fitting.learn(train, task.job.seed)
-        state = {
-            "weights": fitting.networks.weights,
-            "moments": fitting.networks.moments,
-            "best": fitting.networks.weights.copy(),
-            "losses": np.zeros((math.ceil(epochs) + 1, 3)),  # by epoch; row 0 is before the first
-            "done": np.zeros(2, np.int64),  # epochs and steps
-        }
-        losses = state["losses"]
-        losses[0, 1:] = self._standing(wiring, fitting)
-        for name, saved in (safetensors.numpy.load(task.snapshot) if task.snapshot else {}).items():
-            state[name][...] = saved
-        done, fitting.steps = state["done"].tolist()
-        for epoch in range(done, math.ceil(epochs)):
+        losses = np.zeros((math.ceil(epochs) + 1, 3))  # by epoch; row 0 is before the first
+        best, epoch = fitting.networks.weights.copy(), -1
+        if task.snapshot:
+            saved = safetensors.numpy.load(task.snapshot)
+            fitting.restore([saved])
+            losses[:], best[:], epoch = saved["losses"], saved["best"], saved["epoch"].item()
+
+        def snapshot() -> bytes:
+            own = {"losses": losses, "best": best, "epoch": np.array([epoch])}
+            return safetensors.numpy.save({**fitting.state(), **own})
+
+        def pause(share: float) -> None:
+            report(task.key, max(0, epoch + share * min(1, epochs - epoch)) / epochs, snapshot)
+
+        fitting.pause = pause
+        if epoch < 0:
+            if task.job.weights is None:  # they were not kept
+                fitting.learn(train, task.job.seed)
+            best[:], losses[0, 1:] = fitting.networks.weights, self._standing(wiring, fitting)
+            fitting.mark()
+            epoch = 0
+        while epoch < epochs:
             end = min(epoch + 1, epochs)
             rng = np.random.default_rng([task.job.seed, epoch])
             rows = draw(count, math.ceil(count * (end - epoch)), rng)
             shares = [RATE_CUT * (1 - at / epochs) for at in (epoch, end)]
             rates = fitting.rates(rows, *(shares if self.recipe.anneal else (1, 1)))
-            losses[epoch + 1] = *fitting.train(train, rows, rates), *self._standing(wiring, fitting)
-            if not np.isfinite(losses[epoch + 1, :2]).all():
-                error = f"the loss was not finite in epoch {epoch + 1}"
+            [train_loss] = fitting.train(train, rows, rates)
+            fitting.mark()
+            epoch += 1
+            losses[epoch] = train_loss, *self._standing(wiring, fitting)
+            if not np.isfinite(losses[epoch, :2]).all():
+                error = f"the loss was not finite in epoch {epoch}"
                 return Outcome(task.key, failure=Failure.DIVERGED, error=error)
-            if losses[epoch + 1, 2] > losses[: epoch + 1, 2].max():
-                state["best"][...] = state["weights"]
-            state["done"][...] = epoch + 1, fitting.steps
-            report(task.key, end / epochs, partial(safetensors.numpy.save, state))
+            if losses[epoch, 2] > losses[:epoch, 2].max():
+                best[:] = fitting.networks.weights
 
-        model = self._model(wiring.with_weights(state["best"]))
+        model = self._model(wiring.with_weights(best))
         metrics = self._metrics(model.wiring, self.data["valid"])
         shown = "test" if "test" in self.data else "valid"
         test = self._metrics(model.wiring, self.data["test"]) if shown == "test" else {}

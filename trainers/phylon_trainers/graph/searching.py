@@ -9,11 +9,14 @@ score      no training
 With the option `frozen`, the weights into that many of the first hidden nodes stay as they are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
-from phylon.engine.protocols import Failure, Job
+import safetensors.numpy
+
+from phylon.engine.protocols import Failure
 from phylon.engine.trainer import Outcome, Report, Task
 from phylon.genomes.node_graph import Wiring
 from phylon_trainers.clock import working_seconds
@@ -27,15 +30,15 @@ class SearchRunner(GraphRunner):
     """It is never given the test rows."""
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        alone = {
-            "learn": self._learn,
+        alone: dict[str, Callable[[Task, Thawed], Outcome]] = {
+            "learn": partial(self._learn, report=report),
             "settle": self._settle,
             "correlate": self._correlate,
             "score": self._score,
         }
-        for (kind, seed), group in groupby(tasks, lambda task: (_kind(task.job), task.job.seed)):
+        for (kind, seed, _), group in groupby(tasks, _stage):
             if kind == "trial":
-                yield from self._trial(list(group), seed)
+                yield from self._trial(list(group), seed, report)
                 continue
             for task in group:
                 began = working_seconds()
@@ -45,11 +48,12 @@ class SearchRunner(GraphRunner):
                     outcome = alone[kind](task, self._thawed(task))
                     yield replace(outcome, seconds=working_seconds() - began)
 
-    def _trial(self, tasks: Sequence[Task], seed: int) -> Iterator[Outcome]:
+    def _trial(self, tasks: Sequence[Task], seed: int, report: Report) -> Iterator[Outcome]:
         """Those with one seed are siblings, and so have the same frozen nodes."""
         began = working_seconds()
         parts = [self._thawed(task) for task in tasks]
-        fitting = Fitting(pack([part.top for part in parts]), self.recipe)
+        fitting = self._resumed(tasks, [part.top for part in parts])
+        fitting.pause = partial(_report_each, tasks, fitting, report)
         train, valid = (parts[0].pushed(self.data[split]) for split in ("train", "valid"))
         data, rows = fitting.trial(train, valid, seed)
         losses = fitting.losses(data, rows)
@@ -63,13 +67,16 @@ class SearchRunner(GraphRunner):
             params = len(whole.active)
             yield Outcome(task.key, seconds, fitness, params, metrics, weights=whole.to_bytes())
 
-    def _learn(self, task: Task, part: Thawed) -> Outcome:
+    def _learn(self, task: Task, part: Thawed, report: Report) -> Outcome:
         top, train = part.top, part.pushed(self.data["train"])
         chosen = {}
         if distance := task.job.options.get("split_step"):
             weights, place = full_batch.parted(top, train, distance)
             top, chosen = top.with_weights(weights), {"parted_node": float(top.hidden[place])}
-        fitting = Fitting(pack([top]), self.recipe)
+        fitting, rounds = self._resumed([task], [top]), self.recipe.learning_rounds
+        fitting.pause = lambda share: _report_each(
+            [task], fitting, report, (fitting.calls - 1 + share) / rounds
+        )
         losses = fitting.learn(train, task.job.seed)
         curve = [{"epoch": n, "train_loss": loss} for n, loss in enumerate(losses, 1)]
         learned = self._learned(task, part.with_top(fitting.networks.weights), **chosen)
@@ -110,9 +117,26 @@ class SearchRunner(GraphRunner):
             weights=wiring.to_bytes(),
         )
 
+    def _resumed(self, tasks: Sequence[Task], wirings: Sequence[Wiring]) -> Fitting:
+        fitting = Fitting(pack(wirings), self.recipe)
+        if states := [safetensors.numpy.load(task.snapshot) for task in tasks if task.snapshot]:
+            fitting.restore(states)
+        return fitting
+
     def _thawed(self, task: Task) -> Thawed:
         return Thawed(self._wiring(task), task.job.options.get("frozen", 0))
 
 
-def _kind(job: Job) -> str:
-    return str(job.options.get("do", "learn" if job.weights is None else "trial"))
+def _stage(task: Task) -> tuple[str, int, int]:
+    """Its kind, its seed and the steps that it has had. Trials that share them train together."""
+    kind = task.job.options.get("do", "learn" if task.job.weights is None else "trial")
+    steps = safetensors.numpy.load(task.snapshot)["steps"][-1] if task.snapshot else 0
+    return str(kind), task.job.seed, int(steps)
+
+
+def _report_each(tasks: Sequence[Task], fitting: Fitting, report: Report, fraction: float) -> None:
+    def snapshot(network: int) -> bytes:
+        return safetensors.numpy.save(dict(fitting.state(network)))
+
+    for network, task in enumerate(tasks):
+        report(task.key, fraction, partial(snapshot, network))

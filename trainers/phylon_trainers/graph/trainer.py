@@ -17,8 +17,17 @@ from phylon_trainers.tables import basis, dataset, sources
 from phylon_trainers.tables.settings import TableSettings
 
 DENSE_NODES, MOST_ADDED = 48, 5000
-# From here on a final training can be long, so it goes to a worker and saves snapshots.
+# From here on a final training is long enough to be worth a worker, which may be on a cluster.
 WORKER_ROWS = 50_000
+
+# Every other setting is in the key of every job.
+NOT_IN_KEYS = {
+    *TableSettings.model_fields,  # they act through the schema and the data's fingerprints
+    # These act through the genome and the weights that a job is given.
+    *("node_mutation", "node_inputs", "node_growth", "connection_growth", "connection_deviation"),
+    *("prune_fraction", "prune_among"),
+    "device",  # it is always the CPU
+}
 
 
 class GraphSettings(Objective, Recipe, NodeChoices, TableSettings):
@@ -103,7 +112,8 @@ class GraphTrainer(Trainer):
         # A ReLU output that starts below zero would never learn.
         self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
 
-        common = (space, schema, Recipe.pick(settings.model_dump()), output, judge)
+        in_keys = settings.model_dump(mode="json", exclude=NOT_IN_KEYS)
+        common = (space, schema, Recipe.pick(settings.model_dump()), output, judge, in_keys)
         unseen = {split: data[split] for split in ("train", "valid")}
         self.candidates, self.pace = SearchRunner(*common, unseen), PaceRunner(*common, unseen)
         self.final = FinalRunner(*common, data, len(data["train"].features) < WORKER_ROWS)

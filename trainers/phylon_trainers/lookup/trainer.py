@@ -31,13 +31,14 @@ class LookupSettings(Settings):
 @dataclass(eq=False)
 class Lookup(Runner):
     space: CellSpace
+    settings: LookupSettings
     version: Mapping[str, str]
     valid: Mapping[str, float]
     test: Mapping[str, float] | None = None
     in_process = True
 
     def identity(self) -> Mapping[str, Any]:
-        return {"runner": "Lookup", "data": self.version, "max_params": self.space.max_params}
+        return {"runner": "Lookup", "settings": self.settings.model_dump(), "data": self.version}
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
@@ -104,8 +105,8 @@ class LookupTrainer(Trainer):
         prints = {"valid": _fingerprint(valid), "test": _fingerprint(test)}
         self.settings, self.space = settings, (space := CellSpace(settings.max_params))
         self.dataset = Dataset(f"NAS-Bench-201 on {name}, {len(valid):,} cells", prints, {})
-        self.candidates = Lookup(space, {"valid": prints["valid"]}, valid)
-        self.final, self.pace = Lookup(space, prints, valid, test), Instant()
+        self.candidates = Lookup(space, settings, {"valid": prints["valid"]}, valid)
+        self.final, self.pace = Lookup(space, settings, prints, valid, test), Instant()
 
     @classmethod
     def accepts(cls, source: str) -> bool:

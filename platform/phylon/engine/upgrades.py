@@ -1,0 +1,52 @@
+"""Going on with a run whose jobs have other keys than when it started, as after an upgrade."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from phylon.engine.evaluator import Evaluator
+from phylon.engine.protocols import Evaluation, Job
+from phylon.engine.trainer import Runner
+from phylon.genomes.base import digest
+from phylon.store import recall
+from phylon.store.checkpoints import Checkpoints
+
+UNRECORDED_VERSION = 2  # of the trainers, in the runs that did not record it
+
+
+@dataclass
+class EarlierResults:
+    """What the run's members were given under the old keys.
+
+    A survivor asks for its job in each generation. Computed again, it would count as a new
+    evaluation, and a search with a limit on those would end early.
+    """
+
+    evaluator: Evaluator
+    checkpoints: Checkpoints
+    runner: Runner  # of the search
+
+    def __post_init__(self) -> None:
+        self._identity = recall.first_identity(self.checkpoints.journal)
+        self._has_changed = self._identity != digest(self.runner.identity())
+
+    def find(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation | None]:
+        if runner is not self.runner or not self._has_changed:
+            return [None] * len(jobs)
+        found = self.evaluator.cached_as(self._identity, runner, jobs)
+        foreign = {each.id for each in self.checkpoints.uncounted([e for e in found if e])}
+        return [None if each is None or each.id in foreign else each for each in found]
+
+
+def has_other_versions(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Whether jobs may give other results in the environment `now` than they did `then`."""
+    if "versions" in then:
+        return bool(then["jobs"] != now["jobs"])
+    # Its keys were made in another way, so they differ even where no result does.
+    stored = {**then["packages"], "trainer": UNRECORDED_VERSION}
+    return any(_public(stored.get(name)) != _public(own) for name, own in now["versions"].items())
+
+
+def _public(version: object) -> str:
+    """torch names its build after a `+`, and its package may not."""
+    return str(version).partition("+")[0]
