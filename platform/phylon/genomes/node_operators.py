@@ -37,12 +37,17 @@ def perceptron(inputs: int, outputs: int, bias: float, rng: Random) -> Wiring:
     return _edit(Wiring(inputs, outputs, np.empty(0, LINK)), weights)
 
 
+def spaced_ids(count: int, room: int) -> tuple[int, ...]:
+    """The first `count` of `room` evenly spaced ids for hidden nodes."""
+    gap = (FIRST_OUTPUT - FIRST_HIDDEN) // (room + 1)
+    return tuple(FIRST_HIDDEN + gap * (node + 1) for node in range(count))
+
+
 def untrained(genome: NodeGraph, room: int, bias: float, rng: Random) -> Wiring:
     """The genome with random weights. With equal `room`, the nth hidden nodes of two are one."""
-    gap = (FIRST_OUTPUT - FIRST_HIDDEN) // (room + 1)
     ids = [
         *range(genome.inputs + 1),
-        *(FIRST_HIDDEN + gap * (node + 1) for node in range(genome.hidden)),
+        *spaced_ids(genome.hidden, room),
         *range(FIRST_OUTPUT, FIRST_OUTPUT + genome.outputs),
     ]
     weights = {

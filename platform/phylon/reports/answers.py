@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from phylon.engine.cautions import never_predicted
 from phylon.reports.figures import BLUE, GREY, figure, labelled_axis, text, trace
 from phylon.reports.page import Panel
 
@@ -16,7 +17,7 @@ def panels(answers: Mapping[str, Any], names: Sequence[str]) -> list[Panel]:
         return []
     about = f"The trained model on the {answers['count']:,} {SPLITS[answers['split']]} examples"
     if "confusion" in answers:
-        return [_confusion(answers["confusion"], names, about)]
+        return [_confusion(answers["confusion"], names, about, never_predicted(answers, names))]
     pairs = zip(names[:MOST_TARGETS], answers["actual"], answers["predicted"], strict=False)
     return [
         _against_actual(count, name, actual, predicted, about, answers["count"])
@@ -24,7 +25,9 @@ def panels(answers: Mapping[str, Any], names: Sequence[str]) -> list[Panel]:
     ]
 
 
-def _confusion(cells: Sequence[Sequence[int]], names: Sequence[str], about: str) -> Panel:
+def _confusion(
+    cells: Sequence[Sequence[int]], names: Sequence[str], about: str, caution: str | None
+) -> Panel:
     counts = {(actual, predicted): count for actual, predicted, count in cells}
     totals, mistakes = Counter[int](), Counter[int]()
     for (actual, predicted), count in counts.items():
@@ -50,7 +53,8 @@ def _confusion(cells: Sequence[Sequence[int]], names: Sequence[str], about: str)
     axis = labelled_axis([names[each] for each in kept]) | {"showgrid": False}
     layout = {"xaxis": axis, "yaxis": axis | {"autorange": "reversed"}}
     chart = figure([heatmap], "predicted", "actual", height=max(340, 22 * len(kept)), **layout)
-    return Panel("answers-0", "Confusion matrix", f"{about}. Colour is the share of a row.", chart)
+    note = f"{about}. Colour is the share of a row. {caution or ''}".rstrip()
+    return Panel("answers-0", "Confusion matrix", note, chart)
 
 
 def _against_actual(

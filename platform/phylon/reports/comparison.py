@@ -32,12 +32,12 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
             "status": each["status"],
             f"validation {metric}": own.get(metric),
             f"test {metric}": (each["test"] or {}).get(metric),
-            "params": (each["champion"] or {}).get("params"),
+            "params": _params(session, run, each),
             "evaluations": each["evaluations"],
             "seconds": each["seconds"],
         }
         | {name: each["settings"].get(name) for name in differing}
-        for each, own in zip(summaries, scores, strict=True)
+        for run, each, own in zip(runs, summaries, scores, strict=True)
     ]
     points = [
         Sized(row["params"], own[metric], text(row["run"]))
@@ -54,6 +54,13 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
         *_size(points, metric, None),
     ]
     return Page(f"{len(runs)} runs compared", about, {}, panels)
+
+
+def _params(session: Session, run: RunRow, summary: Row) -> int | None:
+    """Of the network that the scores are of. In a reopened run, that may not be the champion."""
+    finals = queries.finished_finals(session, run.id)
+    model = finals[-1][1].params if finals else None
+    return model or (summary["champion"] or {}).get("params")
 
 
 def of_sweep(ledger: Ledger, summary: Row) -> Page:

@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
@@ -38,21 +39,38 @@ def page(session: Session, run: RunRow) -> Page:
         _diversity(steps),
         champion
         and Panel("champion", "The champion", "Its network, from input to output.", is_wide=True),
-        *(
-            answers.panels(finals[-1][1].answers, run.terminals.get("outputs", ()))
-            if finals
-            else ()
-        ),
-        _training(finals[-1][1]) if finals else None,
+        *(_of_model(finals[-1][1], run, _earlier_model(summary)) if finals else ()),
     ]
     facts = _facts(summary, is_over=queries.is_over(session, run))
     return Page(run.name, _about(summary), facts, list(filter(None, panels)), run.settings, drawn)
 
 
+def _earlier_model(summary: Row) -> str | None:
+    """A reopened run keeps its model until the new champion has been trained."""
+    model = summary["model"]
+    if model and model["individual"] != summary["champion"]["individual"]:
+        return f"the earlier model, #{model['individual']}"
+    return None
+
+
+def _of_model(result: EvaluationRow, run: RunRow, earlier: str | None) -> list[Panel | None]:
+    names = run.terminals.get("outputs", ())
+    panels = [*answers.panels(result.answers, names), _training(result)]
+    if earlier:
+        return [each and replace(each, title=f"{each.title}, of {earlier}") for each in panels]
+    return panels
+
+
 def _about(summary: Row) -> str:
     origin = "".join(f"\nIt starts from the run {name}." for name in summary["parent_runs"])
     error = f"\nIt failed: {summary['error']}" if summary["error"] else ""
-    return f"{summary['data_description']}{origin}{error}"
+    untrained = ""
+    if earlier := _earlier_model(summary):
+        untrained = (
+            "\nIt was reopened, and its new champion has had no final training and no test yet. "
+            f"Predictions and exports still come from {earlier}."
+        )
+    return f"{summary['data_description']}{origin}{untrained}{error}"
 
 
 def _facts(summary: Row, is_over: bool) -> dict[str, str]:
@@ -61,7 +79,7 @@ def _facts(summary: Row, is_over: bool) -> dict[str, str]:
     facts = {
         f"{answers.SPLITS[split]} {name}": f"{value:.1%}" if "accuracy" in name else shown(value)
         for name, value in scores[:5]
-        if name != "loss"
+        if name != "loss" and not _earlier_model(summary)
     }
     if champion := summary["champion"]:
         facts |= {"champion": f"#{champion['individual']}", "parameters": shown(champion["params"])}
@@ -227,4 +245,4 @@ def _training(result: EvaluationRow) -> Panel | None:
         if epochs and column in epochs[0]
     ]
     chart = figure(traces, "epoch", "loss", xaxis=figures.counting_axis(len(epochs)))
-    return Panel("training", "Final training", "The champion's loss.", chart) if traces else None
+    return Panel("training", "Final training", "The loss by epoch.", chart) if traces else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from phylon.reports import lineage
+from phylon.reports import lineage, node_changes
 from phylon.reports.figures import thinned
 from phylon.reports.lineage import Family, Gains
 from phylon.store import family
@@ -24,6 +24,9 @@ def data(
     line, ancestors = _main_line(found, champion), _ancestors(found, champion)
     drawn = _drawn(found, line)
     ranks, made = _ranks(found), family.changes(session, drawn)
+    specs = _specs(session, [found[key].genome for key in drawn])
+    graphs = {key for key in drawn if "nodes" in specs.get(found[key].genome, ())}
+    nodes = node_changes.of(session, found, graphs) if graphs else {}
 
     def parents(key: Key) -> list[list[Any]]:
         links = lineage.by_fitness(found, found[key]) | found[key].parents
@@ -40,6 +43,7 @@ def data(
             "operator": one.operator,
             "parents": parents(key),
             "change": lineage.in_words(made[key])[:LONGEST_CHANGE],
+            "nodes": nodes.get(key),
             "fitness": one.fitness,
             "gain": gained.get(key),
             "params": one.params,
@@ -54,7 +58,7 @@ def data(
         "people": people,
         "champion": champion and champion[1],
         "line": sorted(number for _, number in set(line) & drawn.keys()),
-        "specs": _specs(session, [found[key].genome for key in drawn]),
+        "specs": specs,
         "terminals": run.terminals,
     }
 

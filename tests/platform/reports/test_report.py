@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -113,6 +114,62 @@ def test_what_a_mutation_added_is_marked(browse, workspace):
         added = sum(number % 2**26 > 0 for detail in changes.detail for number in detail["on"])
         expect(page.locator("#individual path.new")).to_have_count(added)
         expect(page.locator("#individual .gone")).to_have_count(0)
+
+
+MARKS = """numbers => numbers.map((number) => {
+  const find = document.getElementById("find");
+  find.value = number;
+  find.onchange();
+  const count = (mark) => document.querySelectorAll(`#individual path.${mark}`).length;
+  return [count("new"), count("gone")];
+})"""
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"max_nodes": 8, "node_growth": 0.1, "node_inputs": 1, "population": 5, "generations": 8},
+        {"preset": "thesis", "population": 5, "generations": 8},
+        {"strategy": "aging", "population": 4, "generations": 4, "node_mutation": "split"},
+    ],
+    ids=["pruning", "crossover", "from scratch"],
+)
+def test_a_tables_colours_are_the_recorded_changes(browse, workspace, method):
+    run = phylon.evolve("wine", mlflow=False, workspace=workspace, final_epochs=0, **method)
+    expected = {}
+    for number, changes in run.table("mutations").sort_values("step").groupby("individual"):
+        balance = Counter()
+        for detail in changes.detail:
+            balance.update(detail.get("on", ()))
+            balance.subtract(detail.get("off", ()))
+        drawn = [sign for link, sign in balance.items() if link % 2**26]
+        expected[int(number)] = [drawn.count(1), drawn.count(-1)]
+    assert any(gone for _, gone in expected.values())
+    with browse(run.report()) as page:
+        assert dict(zip(expected, page.evaluate(MARKS, list(expected)), strict=True)) == expected
+
+
+def test_a_reopened_run_does_not_give_its_new_champion_the_old_scores(browse, workspace):
+    def interrupt(progress):
+        if progress.champion:
+            raise KeyboardInterrupt
+
+    options = {"population": 3, "mlflow": False, "workspace": workspace}
+    run = phylon.evolve("sine-cosine", name="run", generations=1, **options)
+    old = run.summary()["champion"]
+    with pytest.raises(KeyboardInterrupt):
+        phylon.resume(run, generations=50, progress=interrupt)
+    new = run.summary()["champion"]
+    with browse(run.report()) as page:
+        expect(page.locator(".facts")).to_contain_text(f"#{new['individual']}")
+        assert "rmse" not in page.locator(".facts").inner_text()
+        expect(page.locator(".about")).to_contain_text("has had no final training")
+        expect(page.locator("main")).to_contain_text("Final training, of the earlier model, #0")
+    phylon.evolve("sine-cosine", name="other", generations=1, **options)
+    with browse(phylon.Workspace(workspace).report("run", "other")) as page:
+        place = page.locator("#runs th").all_inner_texts().index("params") + 1
+        sizes = page.locator(f"#runs td:nth-child({place})").all_inner_texts()
+        assert sizes[0] == str(old["params"]) != str(new["params"])
 
 
 def test_names_from_the_data_stay_text(browse, workspace):

@@ -74,11 +74,24 @@ function networks(family, byNumber, one) {
     .map(([role, number, run]) => ({ role, number, graph: !run && graphOf(byNumber.get(number)) }))
     .filter((parent) => parent.graph);
   const captioned = (caption, drawing) => element("figure", element("figcaption", caption), drawing);
-  const main = parents.find(({ role }) => role === "outer") ?? parents[0]; // the one that it is a copy of
+  // The parent that it is a copy of.
+  const main = own.hasBoxes
+    ? parents.find(({ role }) => role === "outer") ?? parents[0]
+    : parents.find(({ role }) => role === one.nodes?.role);
+  const gained = main && (own.hasBoxes
+    ? likelyMatches(own.nodes, main.graph.nodes)
+    : recordedMatches(own.nodes, main.graph.nodes, one.nodes.new, one.nodes.gone));
+  // A node graph's changes are recorded against that parent alone.
+  const lostFrom = (parent) => (own.hasBoxes
+    ? likelyMatches(parent.graph.nodes, own.nodes)
+    : parent === main && recordedMatches(parent.graph.nodes, own.nodes, one.nodes.gone, one.nodes.new));
   return [
-    captioned(main ? `Its network. Green is what #${main.number} does not have.` : "Its network", draw(own, main?.graph, "new")),
-    ...parents.map(({ role, number, graph }) =>
-      captioned(`#${number} (${role}). Red is what the child does not have.`, draw(graph, own, "gone"))),
+    captioned(gained ? `Its network. Green is what #${main.number} does not have.` : "Its network", draw(own, main?.graph, gained, "new")),
+    ...parents.map((parent) => {
+      const lost = lostFrom(parent);
+      const caption = `#${parent.number} (${parent.role}).${lost ? " Red is what the child does not have." : ""}`;
+      return captioned(caption, draw(parent.graph, own, lost, "gone"));
+    }),
   ];
 }
 

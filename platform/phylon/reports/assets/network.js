@@ -46,18 +46,26 @@ function cellGraph({ genes }) {
 // The bias, node 0 of the genome, is left out.
 function nodeGraph({ inputs, outputs, nodes }, terminals) {
   const features = Array.from({ length: inputs }, (_, at) => (
-    { kind: "input", name: terminals.inputs?.[at], traits: [`input ${at}`], sources: [] }));
+    { kind: "input", name: terminals.inputs?.[at], sources: [] }));
   const rest = nodes.map((own, at) => {
     const sources = own.filter(Boolean).map((source) => source - 1);
     const output = at - (nodes.length - outputs);
-    if (output < 0) return { kind: "hidden", traits: ["hidden", ...sources.filter((s) => s < inputs)], sources };
-    return { kind: "output", name: terminals.outputs?.at(output - outputs), traits: [`output ${output}`], sources };
+    if (output < 0) return { kind: "hidden", sources };
+    return { kind: "output", name: terminals.outputs?.at(output - outputs), sources };
   });
   return { nodes: [...features, ...rest], hasBoxes: false };
 }
 
-// Genomes number their parts without gaps, so two are matched by likeness, in order.
-function matches(own, other) {
+// Pairs the nodes of two node graphs in order, but for the hidden ones that only one of them has.
+function recordedMatches(own, other, onlyOwn, onlyOther) {
+  const inputs = own.filter((node) => node.kind === "input").length;
+  const shared = (nodes, only) => [...nodes.keys()].filter((at) => !only.includes(at - inputs));
+  const theirs = shared(other, onlyOther);
+  return new Map(shared(own, onlyOwn).map((at, count) => [at, theirs[count]]));
+}
+
+// Blocks have no names, so those of two genomes are matched by likeness, in order.
+function likelyMatches(own, other) {
   const pairs = new Map();
   const inputs = own.filter((node) => node.kind === "input").length;
   for (let at = 0; at < inputs; at++) pairs.set(at, at);
@@ -110,11 +118,10 @@ function shape(tag, attributes, ...children) {
   return made;
 }
 
-// What `other` does not have gets the class `mark`.
-function draw(graph, other, mark) {
+// What `other` does not have gets the class `mark`. `pairs` maps this graph's nodes to the other's.
+function draw(graph, other, pairs, mark) {
   const { nodes, hasBoxes } = graph;
   const { places, width, height } = layOut(graph);
-  const pairs = other && matches(nodes, other.nodes);
   const twin = (at) => other.nodes[pairs.get(at)];
   const [half, tall] = hasBoxes ? [44, 18] : [5, 5];
 

@@ -1,0 +1,59 @@
+"""Replaying recorded changes finds the nodes that a child shares with its parent."""
+
+import numpy as np
+import pytest
+
+import phylon
+from helpers import query
+from phylon.genomes.node_graph import LINK, Wiring
+from phylon.reports import node_changes
+from phylon.store import family, weights
+from phylon.store.store import Store
+
+
+def replayed(run):
+    store = Store(run.workspace, create=False)
+    with store.database.read() as session:
+        found = family.everyone(session, store.run(run.name).id)
+        return found, node_changes.of(session, found, set(found))
+
+
+def hidden_ids(run):
+    """Of everyone in the workspace, from their weights, which the replay does not use."""
+    rows = query(run.workspace, "SELECT run_id, individual, evaluation_id FROM core_members")
+    with Store(run.workspace, create=False).database.read() as session:
+        stored = weights.stored(session, [row[2] for row in rows])
+    return {row[:2]: Wiring(10, 1, np.frombuffer(stored[row[2]], LINK)).hidden for row in rows}
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"strategy": "greedy", "max_nodes": 3},
+        {"strategy": "neat", "node_probability": 0.5},
+        {"strategy": "cascade"},
+        {"strategy": "forward-thinking", "evolve_layers": True, "width": 8},
+        {"strategy": "sdag", "generations": 1},
+    ],
+    ids=lambda method: method["strategy"],
+)
+def test_the_replay_agrees_with_the_weights_in_a_run_and_in_its_descendant(tmp_path, method):
+    options = {"population": 5, "generations": 10, "final_epochs": 0, "learning_rounds": 2}
+    options |= {"workspace": tmp_path, "mlflow": False}
+    first = phylon.evolve("diabetes", **options | method)
+    second = phylon.evolve(from_run=first, strategy="greedy", **options)
+    ids = hidden_ids(second)
+    for found, changes in map(replayed, (first, second)):
+        assert changes.keys() == {key for key, one in found.items() if one.parents}
+        for key, change in changes.items():
+            own, theirs = ids[key], ids[found[key].parents[change["role"]]]
+            assert change["new"] == [at for at, node in enumerate(own) if node not in theirs]
+            assert change["gone"] == [at for at, node in enumerate(theirs) if node not in own]
+
+
+def test_a_crossover_and_then_a_mutation_from_scratch(tmp_path):
+    options = {"population": 8, "generations": 5, "final_epochs": 0, "learning_rounds": 1}
+    run = phylon.evolve("iris", strategy="sdag", workspace=tmp_path, mlflow=False, **options)
+    found, changes = replayed(run)
+    assert changes.keys() == {key for key, one in found.items() if one.parents}
+    assert "outer" in {change["role"] for change in changes.values()}
