@@ -16,7 +16,7 @@ from phylon.extending import Generation, Strategy, founders, scored
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    engine = (f"engine.{name}" for name in ("pool", "coordinator", "executor", "meter"))
+    engine = (f"engine.{name}" for name in ("pool", "coordinator", "in_process", "meter"))
     for module in ("evolution", *engine):
         monkeypatch.setattr(f"phylon.{module}.monotonic", lambda: now[0])
     monkeypatch.setattr(toy.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
