@@ -1,6 +1,7 @@
 """Strategies and trainers are found through entry points, the built-in ones like any other."""
 
 import inspect
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -52,13 +53,18 @@ def trainer_named(name: str) -> type[Trainer]:
     return trainer
 
 
-def trainer_for(source: str) -> str:
-    """The name of the first trainer that reads this data. Users' own are asked before ours."""
+def trainer_for(source: str, given: Mapping[str, Any] | None = None) -> str:
+    """The name of the first trainer that reads this data. Users' own are asked before ours.
+
+    Where two read it, the `given` settings can decide: a trainer's class of settings may have a
+    method `rule_out(source, given)`.
+    """
     reads = []
     points = entry_points(group=TRAINERS)
     for point in sorted(points, key=lambda p: (p.module.startswith("phylon_trainers."), p.name)):
         trainer = trainer_named(point.name)
-        if trainer.accepts(source):
+        rule_out = getattr(trainer.settings_type, "rule_out", None)
+        if trainer.accepts(source) and not (given and rule_out and rule_out(source, given)):
             return point.name
         reads.append(trainer.reads)
     found = "a file of another kind" if Path(source).exists() else "no such file, folder or name"

@@ -67,7 +67,7 @@ def test_predict_and_score_take_them_too(trained):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (TensorDataset(TENSOR / 128 - 1, torch.from_numpy(LABELS)), "unnormalised"),
+        (TensorDataset(TENSOR * torch.nan, torch.from_numpy(LABELS)), "found nan"),
         (TensorDataset(TENSOR), "a label for each image"),
         (TensorDataset(TENSOR, TENSOR, TENSOR), "pairs"),
         ((IMAGES, LABELS[:5]), "a label for each of 30 images"),

@@ -57,7 +57,7 @@ def test_classes_keep_the_order_that_was_given():
         ({"images": IMAGES.transpose(0, 3, 1, 2)}, r"found 30 x 3 x 8 x 8\. Put channels last"),
         ({"images": IMAGES.reshape(30, -1)}, "found 30 x 192"),
         ({"images": IMAGES[:0]}, "found 0 x 8 x 8 x 3"),
-        ({"images": IMAGES / 128 - 1}, "found -1 to"),
+        ({"images": IMAGES.astype(str)}, "expected numbers"),
         ({"images": IMAGES * np.nan}, "found nan"),
         ({"labels": LABELS[:9]}, "each of 30 images, found 9"),
         ({"labels": np.eye(3)[LABELS]}, "argmax"),

@@ -179,14 +179,6 @@ def test_a_split_given_twice_is_refused_and_a_few_repeats_are_counted(caplog):
     assert "1 of 5 different test images are also train images" in caplog.text
 
 
-def test_twelve_bits_in_sixteen_get_a_warning(caplog):
-    for index, image in enumerate(stripes(8, channels=1)[0]):
-        Path("ab"[index % 2]).mkdir(exist_ok=True)
-        Image.fromarray(image[..., 0].astype(np.uint16) * 16).save(f"{'ab'[index % 2]}/{index}.png")
-    read(Path.cwd())
-    assert "only 15 of 255" in caplog.text
-
-
 def test_a_class_may_be_called_train():
     assert len(read(save("lab", {"strain_a/day1": 5, "strain_b/day1": 5})).train.classes) == 2
     assert read(save("data", {"bus": 5, "train": 5})).train.classes == ["bus", "train"]

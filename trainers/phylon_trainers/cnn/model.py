@@ -4,8 +4,9 @@ It is stored as one safetensors file, whose header holds the genome and `Inputs`
 """
 
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,10 +25,13 @@ from phylon_trainers.cnn.scoring import logits_of, score
 from phylon_trainers.export import mlflow_model
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
-from phylon_trainers.images import memory, pixels, portable, sources
-from phylon_trainers.images.dataset import fitted
-from phylon_trainers.images.pictures import ImageSet, Label
-from phylon_trainers.images.pixels import Pixels, Sides, with_channels
+from phylon_trainers.images import depth, files, lists, memory, pixels, portable, sources
+from phylon_trainers.images.depth import STEPS_A_LEVEL
+from phylon_trainers.images.files import Sides
+from phylon_trainers.images.lists import Columns
+from phylon_trainers.images.loading import fitted
+from phylon_trainers.images.pictures import ImageSet, Label, Pictures, some
+from phylon_trainers.images.pixels import with_channels
 
 log = logging.getLogger("phylon")
 
@@ -48,18 +52,32 @@ class Inputs:
     def shape(self) -> Shape:
         return Shape(self.channels, self.height, self.width)
 
-    @classmethod
-    def fit(cls, train: ImageSet) -> Self:
+    @staticmethod
+    def fit(train: ImageSet) -> "Inputs":
         _, height, width, channels = train.images.shape
-        # Histograms are exact, and need no copy of the images in floats.
-        counts = np.zeros((channels, 256), np.int64)
+        sums, squares = np.zeros((2, channels))
+        # Chunks need no copy of all the images, and whole numbers add up alike on every machine.
         for chunk in np.array_split(train.images, 1 + train.images.size // 2**22):
-            counts += [np.bincount(chunk[..., c].ravel(), minlength=256) for c in range(channels)]
-        levels, total = np.arange(256), counts[0].sum()
-        mean = counts @ levels / total
-        std = np.sqrt((counts @ levels**2 / total - mean**2).clip(1e-2))
-        brightest = int(counts.nonzero()[1].max())
-        return cls(channels, height, width, train.classes, mean.tolist(), std.tolist(), brightest)
+            for channel in range(channels):
+                steps = (chunk[..., channel].ravel() * np.float32(STEPS_A_LEVEL)).astype(np.int64)
+                sums[channel] += steps.sum() / STEPS_A_LEVEL
+                squares[channel] += steps @ steps / STEPS_A_LEVEL**2
+        total = len(train) * height * width
+        mean = sums / total
+        std = np.sqrt((squares / total - mean**2).clip(1e-2))
+        brightest = int(train.images.max())
+        usual = (channels, height, width, train.classes, mean.tolist(), std.tolist(), brightest)
+        return SpecialInputs(*usual, train.reading) if train.reading else Inputs(*usual)
+
+
+@dataclass(frozen=True)
+class SpecialInputs(Inputs):
+    """Those of deep or listed images.
+
+    A field more in `Inputs` would change the keys of stored runs' jobs, and lose their snapshots.
+    """
+
+    reading: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -76,29 +94,26 @@ class CnnModel:
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays, header = weights_file.load(content)
-        genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
+        kind = SpecialInputs if "reading" in header["inputs"] else Inputs
+        genome, inputs = BlockDag.from_spec(header["genome"]), kind(**header["inputs"])
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return cls(genome, inputs, network.eval(), header["trained_on"])
 
     def predict(self, source: Any) -> list[Row]:
-        found = self._unlabelled(source)
-        rows = answer_rows(self.probabilities(self._logits(found.images)), self._about)
+        found = self._load(self._find(source, labelled=False))
+        rows = answer_rows(self.probabilities(self._logits(found)), self._about)
         return [{"input": name} | row for name, row in zip(found.names, rows, strict=True)]
 
     def outputs(self, source: Any) -> NDArray[np.float64]:
-        return self.probabilities(self._logits(self._unlabelled(source).images))
+        return self.probabilities(self._logits(self._load(self._find(source, labelled=False))))
 
     def score(self, source: Any) -> dict[str, float]:
-        pictures = (
-            sources.held_out(source, "test")
-            if isinstance(source, str)
-            else memory.read(source, labelled=True, sides=self._sides)
-        )
-        found = pictures.load(self._sides)
+        pictures = self._find(source, labelled=True)
+        found = self._load(pictures)
         found = fitted(found, pictures.where, self.inputs.channels, self.inputs.classes)
         log.info("Scoring %d images of %s.", len(found), pictures.where)
-        return score(self._logits(found.images), torch.from_numpy(found.labels))
+        return score(self._logits(found), torch.from_numpy(found.labels))
 
     def with_weights(self, weights: bytes) -> Self:
         return self.from_bytes(weights)
@@ -118,38 +133,86 @@ class CnnModel:
         return self.inputs.height, self.inputs.width
 
     @property
+    def _reading(self) -> Mapping[str, Any]:
+        return self.inputs.reading if isinstance(self.inputs, SpecialInputs) else {}
+
+    @property
+    def _scale(self) -> Mapping[str, float] | None:
+        """Only a model of deep images has one."""
+        return self._reading.get("scale")
+
+    @property
     def _about(self) -> dict[str, Any]:
-        return {**self.inputs.shape._asdict(), "classes": list(self.inputs.classes)}
+        about = {**self.inputs.shape._asdict(), "classes": list(self.inputs.classes)}
+        return about | ({"scale": self._scale} if self._scale else {})
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {name: t.cpu().numpy() for name, t in self.network.state_dict().items()}
 
     def _bundle(self) -> Bundle:
+        shape = (2, *self._sides, self.inputs.channels)
         return Bundle(
             network=network_source.write(self.genome, self.inputs.shape, len(self.inputs.classes)),
             weights=network_source.renamed(self._arrays()),
-            example=np.zeros((2, *self._sides, self.inputs.channels), np.uint8),
+            example=np.zeros(shape, np.float32 if self._scale else np.uint8),
             about=self._about,
-            readers=(pixels, portable),
-            needs=("numpy", "pillow"),
+            readers=(files, pixels, *([depth] if self._scale else []), portable),
+            needs=("numpy", "pillow", *(["tifffile", "imagecodecs"] if self._scale else [])),
         )
 
-    def _unlabelled(self, source: Any) -> ImageSet:
-        pictures = (
-            sources.unlabelled(source)
-            if isinstance(source, str)
-            else memory.read(source, labelled=False, sides=self._sides)
-        )
-        return pictures.load(self._sides)
+    def _find(self, source: Any, *, labelled: bool) -> Pictures:
+        columns = Columns(trained=self._reading.get("columns"), classes=self.inputs.classes)
+        if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
+            return lists.read(source, columns, labelled=labelled)
+        if not isinstance(source, str):
+            return memory.read(source, labelled=labelled, sides=self._sides, deep=bool(self._scale))
+        if labelled:
+            return sources.held_out(source, "test", columns)
+        return sources.unlabelled(source, columns)
 
-    def _logits(self, images: Pixels) -> Tensor:
-        found, known = int(images.max()), self.inputs.brightest
-        if found > 4 * known or known > 8 * found:
-            log.warning(
-                "These pixels reach %d, and those of the training images reached %d. Predictions "
-                "are poor if the two are on different scales.",
-                found,
-                known,
-            )
-        batch = torch.tensor(with_channels(images, self.inputs.channels))
-        return logits_of(self.network, batch)
+    def _load(self, pictures: Pictures) -> ImageSet:
+        found = pictures.load(self._sides, deep=bool(self._scale))
+        found = replace(found, images=with_channels(found.images, self.inputs.channels))
+        if self._scale:
+            found = found.scaled(self._scale)
+            _warn_of_other_range(found, self._scale)
+        else:
+            _warn_of_other_brightness(int(found.images.max()), self.inputs.brightest)
+        return found
+
+    def _logits(self, found: ImageSet) -> Tensor:
+        return logits_of(self.network, torch.tensor(found.images))
+
+
+def _warn_of_other_brightness(found: int, known: int) -> None:
+    if found > 4 * known or known > 8 * found:
+        log.warning(
+            "These pixels reach %d, and those of the training images reached %d. Predictions "
+            "are poor if the two are on different scales.",
+            found,
+            known,
+        )
+
+
+def _warn_of_other_range(found: ImageSet, scale: Mapping[str, float]) -> None:
+    if scale["black"] and found.is_eight_bit.any():
+        log.warning(
+            "Some of these images have 8 bits, and the training images had values from %g to %g. "
+            "0 to 255 is taken to stand for that range; if it does not, predictions are poor.",
+            scale["black"],
+            scale["white"],
+        )
+    # Scaling has made the training range 0 to 255. These have no pixel near it.
+    far = [
+        name
+        for name, image in zip(found.names, found.images, strict=True)
+        if not ((image > -128) & (image < 384)).any()
+    ]
+    if far:
+        log.warning(
+            "The values of the training images ran mostly from %g to %g, and those of %s lie far "
+            "outside that. Predictions are poor if the two are on different scales.",
+            scale["low"],
+            scale["high"],
+            some(far),
+        )

@@ -8,7 +8,7 @@ from pydantic import Field
 from phylon.genomes.block_operators import BlockChoices
 from phylon.genomes.block_size import Shape, Size
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.images.dataset import ImageSettings
+from phylon_trainers.images.settings import ImageSettings
 from phylon_trainers.objective import Objective
 
 # The automatic caps, for images of up to this area. They grow in step with larger ones.

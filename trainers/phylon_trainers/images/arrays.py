@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
+from phylon_trainers.images.depth import checked
 from phylon_trainers.images.pictures import MAX_BYTES, ArrayPictures, Label
 from phylon_trainers.images.pixels import batch
 
@@ -28,7 +29,7 @@ def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
                     "Save it with numpy.savez(path, images=..., labels=...)"
                 )
             if not labelled:
-                images = batch(file["images"])
+                images = checked(batch(file["images"]))
                 return ArrayPictures(str(path), images, np.zeros(len(images), np.int64), [])
             return from_arrays(str(path), file["images"], file["labels"], file.get("classes"))
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -43,7 +44,7 @@ def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
 
 
 def from_arrays(where: str, images: Any, labels: Any, classes: Any = None) -> ArrayPictures:
-    pixels, labels = batch(np.asarray(images)), _labels(np.asarray(labels))
+    pixels, labels = checked(batch(np.asarray(images))), _labels(np.asarray(labels))
     if len(labels) != len(pixels):
         raise ValueError(f"expected a label for each of {len(pixels)} images, found {len(labels)}")
     if classes is None or labels.dtype.kind == "U":

@@ -98,7 +98,7 @@ def class_folders(folder: Path) -> FilePictures:
         )
     labels = np.repeat(np.arange(len(by_class)), [len(paths) for paths in by_class.values()])
     paths = [path for paths in by_class.values() for path in paths]
-    return FilePictures(folder, paths, labels, list(by_class))
+    return FilePictures.under(folder, paths, labels, list(by_class))
 
 
 def unlabelled(path: Path) -> FilePictures:
@@ -107,7 +107,7 @@ def unlabelled(path: Path) -> FilePictures:
     if not paths:
         raise InputError(f"{path}: expected image files in this folder, found none.")
     root = path if path.is_dir() else path.parent
-    return FilePictures(root, paths, np.zeros(len(paths), np.int64), [])
+    return FilePictures.under(root, paths, np.zeros(len(paths), np.int64), [])
 
 
 def _refuse_splits_as_classes(folder: Path, entries: list[Path]) -> None:

@@ -3,20 +3,25 @@
 import io
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from phylon.errors import InputError
 from phylon_trainers import memory
-from phylon_trainers.images import pixels
+from phylon_trainers.images import depth, pixels, scaling
 from phylon_trainers.images.arrays import from_arrays
-from phylon_trainers.images.pictures import MAX_BYTES, SIZE_SAMPLE, ArrayPictures
-from phylon_trainers.images.pixels import Pixels, Sides
+from phylon_trainers.images.files import Sides
+from phylon_trainers.images.pictures import MAX_BYTES, SIZE_SAMPLE, ArrayPictures, stacked
+from phylon_trainers.progress import shown
 
 WHERE = "the data"
+
+Example = tuple[Any, Any]
 
 
 def to_npz(data: Any) -> tuple[bytes, str] | None:
@@ -24,36 +29,47 @@ def to_npz(data: Any) -> tuple[bytes, str] | None:
     if not memory.holds_images(data):
         return None
     found, file = read(data, labelled=True), io.BytesIO()
-    np.savez(file, images=found.images, labels=found.labels, classes=np.array(found.classes))
+    images, shallow = found.images, found.is_eight_bit
+    if shallow is not None and shallow.any() and not shallow.all():  # an array has one unit
+        images[shallow] = depth.as_deep(images[shallow], scaling.full_range(images[~shallow]))
+    classes = np.array(found.classes)
+    np.savez(file, images=scaling.compact(images), labels=found.labels, classes=classes)
     return file.getvalue(), ".npz"
 
 
-def read(data: Any, *, labelled: bool, sides: Sides | None = None) -> ArrayPictures:
+def read(
+    data: Any, *, labelled: bool, sides: Sides | None = None, deep: bool | None = None
+) -> ArrayPictures:
     """Images of mixed sizes are stretched to `sides`, by default their median ones."""
     is_pair = isinstance(data, tuple) and len(data) == 2 and np.ndim(memory.as_array(data[1])) < 2
     inputs, labels = data if is_pair or (labelled and isinstance(data, tuple)) else (data, None)
+    flags = None
     try:
         if memory.is_dataset(inputs):
-            images, labels = _stacked(memory.examples(inputs), sides)
+            images, flags, labels = _conformed(memory.examples(inputs), sides, deep)
         elif isinstance(inputs, list | tuple):
-            images, _ = _stacked(zip(inputs, repeat(None)), sides)
+            images, flags, _ = _conformed(zip(inputs, repeat(None)), sides, deep)
         else:
-            images = pixels.batch(_channels_last(inputs))
+            images = depth.checked(pixels.batch(_channels_last(inputs)))
         if not labelled:
-            return ArrayPictures(WHERE, images, np.zeros(len(images), np.int64), [])
+            return ArrayPictures(WHERE, images, np.zeros(len(images), np.int64), [], flags)
         labels = np.asarray(memory.as_array(labels))
         if labels.dtype == object:
             if not all(isinstance(each, str | int) for each in labels.flat):
                 raise ValueError("expected a label for each image, as in a pair (X, y)")
             labels = np.array(labels.tolist())
-        return from_arrays(WHERE, images, labels, memory.class_names(inputs))
+        found = from_arrays(WHERE, images, labels, memory.class_names(inputs))
+        return replace(found, is_eight_bit=flags)
     except InputError:
         raise
     except ValueError as error:
         raise InputError(f"The images cannot be used: {error}.") from None
 
 
-def _stacked(examples: Iterator[tuple[Any, Any]], sides: Sides | None) -> tuple[Pixels, list[Any]]:
+def _conformed(
+    examples: Iterator[Example], sides: Sides | None, deep: bool | None
+) -> tuple[NDArray[Any], NDArray[np.bool_], list[Any]]:
+    """The images in one array, which of them have 8 bits, and their labels."""
     converted = ((_channels_last(image), label) for image, label in examples)
     first = list(islice(converted, SIZE_SAMPLE))
     if not first:
@@ -63,18 +79,26 @@ def _stacked(examples: Iterator[tuple[Any, Any]], sides: Sides | None) -> tuple[
         raise ValueError("expected each to be an array, a tensor or a Pillow image")
     heights, widths = zip(*(image.shape[:2] for image in sample), strict=True)
     sides = sides or (statistics.median_low(heights), statistics.median_low(widths))
+    is_for_training = deep is None
+    if is_for_training:
+        deep = not all(scaling.fits_bytes(depth.checked(image)[None]) for image in sample)
     # One dark image of floats would look as if it ran from 0 to 1, so the sample decides.
     are_bytes = max(image.max() for image in sample) > 1.01
     images, labels = [], []
-    for image, label in chain(first, converted):
-        if are_bytes and isinstance(image, np.ndarray) and image.dtype.kind == "f":
-            image = np.rint(image).astype(np.int32) if image.min() >= 0 else image
-        images.append(pixels.conform_any(image, sides))
+    for image, label in shown(chain(first, converted), WHERE, "images"):
+        if deep or (is_for_training and isinstance(image, Image.Image)):
+            images.append(depth.conform_at_depth(image, sides))
+        else:
+            if are_bytes and isinstance(image, np.ndarray) and image.dtype.kind == "f":
+                image = np.rint(image).astype(np.int32) if image.min() >= 0 else image
+            images.append(pixels.conform_any(image, sides))
         labels.append(label)
-        if len(images) * images[-1].size > MAX_BYTES:
+        if len(images) * images[-1].nbytes > MAX_BYTES:
             raise ValueError("they take over 8 GiB. Shrink them first, as by transforms.Resize")
-    channels = max(image.shape[-1] for image in images)
-    return np.stack([pixels.with_channels(image, channels) for image in images]), labels
+    stack, is_eight_bit = stacked(images)
+    if is_for_training and all(map(scaling.is_sixteen_bit, sample)) and stack.max() <= 255:
+        stack = np.rint(stack).clip(0).astype(np.uint16)  # or they would be taken for bytes
+    return stack, is_eight_bit, labels
 
 
 def _channels_last(images: Any) -> Any:
