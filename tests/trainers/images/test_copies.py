@@ -72,7 +72,10 @@ def test_similar_images_are_not_taken_for_copies(caplog):
         image[3 * (count // 10) :, 3 * (count % 10) :][:3, :3] = 0
     small_classes = [np.asarray(photo(row % 4, 16)) * 0.9 for row in range(24)]
     small_classes += rng.uniform(0, 9, (24, 16, 16, 3))
+    one_pattern = np.asarray(photo(0, 16)) * 0.2 + rng.uniform(0, 2, (60, 16, 16, 3))
+    one_pattern += rng.uniform(0, 200, (60, 1, 1, 1))
     for images, labels in [
+        (one_pattern, np.arange(60) % 2),
         (digits.images, digits.target),
         (fixed_camera, np.arange(200) % 2),
         (small_classes, np.arange(24) % 4),
@@ -92,3 +95,10 @@ def test_a_few_different_images_are_split_one_by_one(caplog):
 
     backwards = trainer_of((images[::-1], kinds[::-1] % 2))
     assert backwards.dataset.fingerprints == trainer.dataset.fingerprints
+
+
+def test_images_that_exhaust_their_possible_values_are_split_one_by_one(caplog):
+    images = np.random.default_rng(0).random((400, 3, 2)) < 0.5
+    splits = splits_of((images, np.arange(400) % 2))
+    assert [len(each) for each in splits.values()] == [288, 32, 80]
+    assert "400 images are only 64 different ones" in caplog.text

@@ -20,7 +20,6 @@ import phylon
 from helpers import TINY
 from photos import album, photo, put, splits_of, trainer_of
 from phylon import InputError, plugins
-from phylon_trainers import progress
 
 COUNT = 20
 LABELS = np.arange(COUNT) % 2
@@ -223,7 +222,7 @@ def test_a_deep_test_split_for_eight_bit_training_images_gets_its_cause():
 
 def test_a_long_read_shows_progress(monkeypatch, caplog):
     caplog.set_level("INFO", "phylon")
-    monkeypatch.setattr(progress, "monotonic", itertools.count(step=2).__next__)
+    monkeypatch.setattr("phylon_trainers.progress.monotonic", itertools.count(step=2).__next__)
     splits_of(album("data", range(10)))
     splits_of(([photo(seed) for seed in range(10)], np.arange(10) % 2))
     assert f"Reading {Path('data').resolve()}: 5 of 10 images." in caplog.text

@@ -156,7 +156,7 @@ class CnnModel:
             weights=network_source.renamed(self._arrays()),
             example=np.zeros(shape, np.float32 if self._scale else np.uint8),
             about=self._about,
-            readers=(files, pixels, *([depth] if self._scale else []), portable),
+            readers=(files, pixels, depth, portable),
             needs=("numpy", "pillow", *(["tifffile", "imagecodecs"] if self._scale else [])),
         )
 

@@ -94,15 +94,16 @@ def _shrinking(length: int, side: int) -> NDArray[np.float64]:
 
 
 def _near_pairs(marks: Marks) -> NDArray[np.intp]:
+    # Without the mean: one pattern at many brightnesses would have close pairs by chance.
     points = marks["shape"] * marks["step"][:, None].astype(np.float64)
     contrast = np.linalg.norm(points[:, : SIDE**2], axis=1)
-    points[:, : SIDE**2] += marks["mean"][:, None]
     # A tree is slow among many equal points, and that many are not versions of one photo.
     _, kinds, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
     rows = np.flatnonzero(counts[kinds] <= MOST_VERSIONS)
     if len(rows) < 3:
         return np.empty((0, 2), np.intp)
-    points, contrast = points[rows] - np.median(points[rows], axis=0), contrast[rows]
+    points, means = points[rows] - np.median(points[rows], axis=0), marks["mean"][rows]
+    tolerance = MOST_DIFFERENCE * contrast[rows]
     # A tree is quick only in few dimensions, so it proposes neighbours by the main components.
     directions = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-30)
     projected = points @ np.linalg.eigh(directions.T @ directions)[1][:, -SEARCH_DIMENSIONS:]
@@ -113,9 +114,10 @@ def _near_pairs(marks: Marks) -> NDArray[np.intp]:
         distances = np.linalg.norm(points[others] - points[own, None], axis=2)
         order = distances.argsort(axis=1, kind="stable")[:, : MOST_VERSIONS + 1]
         others, distances = (np.take_along_axis(each, order, 1) for each in (others, distances))
-        is_close = distances[:, :-1] < MOST_DIFFERENCE * contrast[own, None]
+        is_close = distances[:, :-1] < tolerance[own, None]
         is_last_copy = is_close & (distances[:, 1:] > LEAST_GAP * distances[:, :-1])
         is_copy = np.logical_or.accumulate(is_last_copy[:, ::-1], axis=1)[:, ::-1]
+        is_copy &= SIDE * np.abs(means[others[:, :-1]] - means[own, None]) < tolerance[own, None]
         image, neighbour = np.nonzero(is_copy)
         pairs.append(np.column_stack([own[image], others[image, neighbour]]))
     found: NDArray[np.intp] = rows[np.concatenate(pairs)]

@@ -79,6 +79,8 @@ def read(given: Sources, settings: ImageSettings) -> ImageData:
 
 def fingerprint(images: ImageSet) -> str:
     hashed = hashlib.sha256(json.dumps([images.images.shape, images.classes]).encode())
+    if scale := images.reading.get("scale"):
+        hashed.update(json.dumps(scale).encode())
     hashed.update(np.ascontiguousarray(images.images).data)
     hashed.update(images.labels.astype("<i8").tobytes())
     return hashed.hexdigest()[:32]

@@ -14,7 +14,6 @@ from phylon_trainers.images.files import (
     Sides,
     binary,
     open_image,
-    room_for,
     tiff_page,
     tiff_values,
     upright,
@@ -42,15 +41,13 @@ def read_at_depth(source: Any, sides: Sides) -> NDArray[Any]:
     with binary(source) as file:
         with tiff_page(file) as page:
             if page is not None and (page.bitspersample > 8 or page.dtype == np.int8):
-                with room_for(page.size):
-                    return _resized(tiff_values(page), sides)
+                return _resized(tiff_values(page), sides)
         file.seek(0)
         image = open_image(file)
-        with room_for(image.width * image.height if image.format in ("PNG", "PPM") else 0):
-            if image.format == "PNG" and _png_bits(file) == 16:
-                return _resized(_png_values(file, image), sides)
-            if image.format == "PPM" and (values := _ppm_values(file, image)) is not None:
-                return _resized(values, sides)
+        if image.format == "PNG" and _png_bits(file) == 16:
+            return _resized(_png_values(file, image), sides)
+        if image.format == "PPM" and (values := _ppm_values(file, image)) is not None:
+            return _resized(values, sides)
         return read_file(file, sides)
 
 

@@ -65,7 +65,8 @@ def draw(
         for_valid = [group for group in free if group not in limits.not_valid]
         for_test = [group for group in free if group not in limits.not_test]
         wanted = _share(len(own), fractions.get("test"))
-        if "valid" in fractions and 1 < len(for_test) <= wanted and {*for_valid} <= {*for_test}:
+        needs_valid = _share(len(own) - wanted, fractions.get("valid")) > 0
+        if needs_valid and 1 < len(for_test) <= wanted and {*for_valid} <= {*for_test}:
             wanted = len(for_test) - _share(len(for_test), 1 / 3)  # or validation would get none
         split_of |= dict.fromkeys(test := for_test[:wanted], "test")
         for_valid = [group for group in for_valid if group not in split_of]

@@ -4,7 +4,6 @@ It is copied into exports, so it imports nothing of Phylon's.
 """
 
 import struct
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -20,10 +19,7 @@ Sides = tuple[int, int]  # height, width
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MAX_PIXELS, MAX_DECODED_BYTES = 250_000_000, 2 * 2**30
 PILLOW_MAX_PIXELS = 178_956_970  # by default
-LARGE_PIXELS = 16_000_000
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
-
-_one_large_image = threading.RLock()
 
 
 @contextmanager
@@ -48,13 +44,6 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
     raise UnidentifiedImageError(
         f"it is not a readable {', '.join(FORMATS[:-1])} or {FORMATS[-1]} file"
     )
-
-
-@contextmanager
-def room_for(pixels: int) -> Iterator[None]:
-    """Threads decode small images side by side, and large ones one at a time."""
-    with _one_large_image if pixels > LARGE_PIXELS else nullcontext():
-        yield
 
 
 @contextmanager

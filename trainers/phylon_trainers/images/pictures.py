@@ -14,16 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
-from phylon_trainers.images import depth, pixels, scaling
+from phylon_trainers.images import depth, files, pixels, scaling
 from phylon_trainers.images.files import Sides
 from phylon_trainers.progress import shown
 
 log = logging.getLogger("phylon")
 
 Label = int | str
+Decoded = tuple[NDArray[Any], bytes] | str  # an image and its file's hash, or why it is unreadable
 
 MAX_BYTES = 8 * 2**30
 SIZE_SAMPLE = 200
+LARGE_PIXELS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -147,9 +149,15 @@ class FilePictures:
         count, images, originals = len(self.paths), {}, []
         check_room(self.where, count, sides, bool(deep))
         threads = ThreadPoolExecutor(max_workers=8)
+
+        def if_small(path: Path) -> Decoded | None:
+            return None if _is_costly(path) else self._attempt(path, sides, deep)
+
         try:
-            decoded = threads.map(lambda path: self._attempt(path, sides, deep), self.paths)
+            decoded = threads.map(if_small, self.paths)
             for row, found in enumerate(shown(decoded, self.where, "images", count)):
+                # Large images are decoded here, one at a time, so that each reuses the memory.
+                found = self._attempt(self.paths[row], sides, deep) if found is None else found
                 if isinstance(found, str):
                     log.warning("Skipped %s: %s.", self.paths[row], found)
                     continue
@@ -179,10 +187,8 @@ class FilePictures:
     def _decode(self, path: Path, sides: Sides, deep: bool | None) -> NDArray[Any]:
         return pixels.read_file(path, sides) if deep is False else depth.read_at_depth(path, sides)
 
-    def _attempt(
-        self, path: Path, sides: Sides, deep: bool | None
-    ) -> tuple[NDArray[Any], bytes] | str:
-        """The image and its file's hash, or why it cannot be read. Decoders raise any error."""
+    def _attempt(self, path: Path, sides: Sides, deep: bool | None) -> Decoded:
+        """Decoders raise errors of every kind."""
         try:
             image = self._decode(path, sides, deep)
             with path.open("rb") as file:
@@ -191,6 +197,17 @@ class FilePictures:
             raise
         except Exception as error:
             return str(error).rstrip(".")
+
+
+def _is_costly(path: Path) -> bool:
+    """In memory. A JPEG is shrunk as it is decoded, unless it is progressive."""
+    try:
+        with files.binary(path) as file:
+            image = files.open_image(file)
+    except Exception:  # it may be a TIFF that Pillow does not know
+        return True
+    is_shrunk = image.format in ("JPEG", "MPO") and not image.info.get("progressive")
+    return image.width * image.height > LARGE_PIXELS and not is_shrunk
 
 
 def stacked(images: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[np.bool_]]:

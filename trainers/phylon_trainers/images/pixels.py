@@ -17,7 +17,6 @@ from phylon_trainers.images.files import (
     Sides,
     binary,
     open_image,
-    room_for,
     tiff_orientation,
     tiff_page,
     tiff_values,
@@ -79,18 +78,14 @@ def file_sides(source: Any) -> Sides:
 def read_file(source: Any, sides: Sides) -> Pixels:
     with binary(source) as file, _opened(file) as image:
         if not isinstance(image, Image.Image):
-            with room_for(image.size):
-                values = tiff_values(image)
-                values = values >> 8 if values.dtype == np.uint16 else values
-                return conform_array(eight_bit(values), sides)
+            values = tiff_values(image)
+            values = values >> 8 if values.dtype == np.uint16 else values
+            return conform_array(eight_bit(values), sides)
         image.draft(None, (4 * max(sides),) * 2)  # a large JPEG decodes faster at a smaller size
-        with room_for(image.width * image.height):
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.format == "PPM" and image.mode == "I" and np.asarray(image).max() > 255:
-                return conform(image.convert("I;16"), sides)
-            resized = conform(image, sides)
-            image.close()  # frees its memory before the next large image takes its own
-            return resized
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.format == "PPM" and image.mode == "I" and np.asarray(image).max() > 255:
+            return conform(image.convert("I;16"), sides)
+        return conform(image, sides)
 
 
 @contextmanager

@@ -16,8 +16,6 @@ from phylon_trainers.images.pictures import some
 
 log = logging.getLogger("phylon")
 
-# Copies are the nature of the data if there are this many of each image, on average, and either
-# very few different images or too few for a class to have one in each split.
 REPEATS, FEW_IMAGES, FEW_IN_A_CLASS = 4, 16, 3
 
 
@@ -34,9 +32,21 @@ def stored_marks(content: bytes) -> Marks:
 
 
 def has_few_values(loaded: Loaded) -> bool:
-    pool, different = loaded.pool, len(np.unique(loaded.marks["train"]["pixels"]))
-    is_few = different <= FEW_IMAGES or different < FEW_IN_A_CLASS * len(pool.classes)
-    return is_few and len(pool) >= REPEATS * different
+    """Whether copies are the nature of the data, so that new images will be copies too."""
+    pool = loaded.pool
+    _, different = np.unique(loaded.marks["train"]["pixels"], return_index=True)
+    if len(pool) < REPEATS * len(different):
+        return False
+    if len(different) <= FEW_IMAGES or len(different) < FEW_IN_A_CLASS * len(pool.classes):
+        return True
+    # Or there are more images than their pixels' values can be combined in different ways.
+    values = pool.images[different].reshape(len(different), -1).T
+    ways = 1
+    for pixel in {pixel.tobytes(): pixel for pixel in values}.values():
+        ways *= len(np.unique(pixel))
+        if ways > len(pool):
+            return False
+    return True
 
 
 def parents_rows(loaded: Loaded, seen: Sequence[Seen]) -> Rows | None:
