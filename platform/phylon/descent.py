@@ -57,7 +57,7 @@ class Origin:
         trainer, stored = self.run.trainer, self.store.inputs_of(self.run)
         self.store.fetch_data(stored)
         place = stored["data"] if data is None else on_disk(data, self.store.folder)
-        if plugins.trainer_for(place) != trainer:
+        if not plugins.trainer_named(trainer).accepts(place):
             reads = plugins.trainer_named(trainer).reads
             raise InputError(f"{place}: the networks of {self.run.name!r} need {reads}.")
         kept = {*plugins.trainer_named(trainer).settings_type.model_fields, *RUN_SETTINGS}
@@ -135,11 +135,11 @@ class Origin:
             lost = len(had) - len(weights.stored(session, had))
         if lost:
             log.warning("The weights of %d individual(s) were not kept: they learn anew.", lost)
-        is_other = plan.trainer.dataset.fingerprint != self.run.dataset
+        trained_on = self.store.dataset(self.run).fingerprints.get("train")
+        is_other = plan.trainer.dataset.fingerprints.get("train") != trained_on
         if had and is_other and plan.trainer.basis is None:
             log.warning(
-                "The data is not that of %s. Unless the training split is the same, its networks "
-                "start from new weights.",
+                "The training split is not that of %s, so its networks start from new weights.",
                 self.run.name,
             )
 

@@ -75,7 +75,7 @@ def evolve(
             raise InputError(f"Expected {wanted}, as in --from photos-1.")
         else:
             source = on_disk(data, folder)
-            plan = Plan.make(plugins.trainer_for(source), source, given, ask=crew.ask)
+            plan = Plan.make(plugins.trainer_for(source, given), source, given, ask=crew.ask)
         if plan.strategy.command == "train":
             raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
         store = Store(folder, create=True)

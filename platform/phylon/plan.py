@@ -84,6 +84,7 @@ class Plan:
 
     def environment(self) -> dict[str, Any]:
         """`jobs` changes with anything that would change the keys of the search's jobs."""
+        identity = self.trainer.runner_for(self.strategy).identity()
         return {
             "python": platform.python_version(),
             "system": platform.platform(),
@@ -91,7 +92,8 @@ class Plan:
             "cores": psutil.cpu_count(),
             "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
             **self.trainer.hardware,
-            "jobs": digest(self.trainer.runner_for(self.strategy).identity()),
+            "jobs": digest(identity),
+            "versions": identity.get("versions", {}),
             "code": self.code(),
             "packages": _packages(),
         }

@@ -91,10 +91,10 @@ def test_a_killed_training_on_other_images_ends_as_an_unbroken_one(copy, tmp_pat
     assert mlflow_runs(broken) == [("run", "FINISHED", None)]
 
 
-def test_a_tables_network_goes_on_from_its_weights_and_needs_the_same_columns(workspace, caplog):
+def test_a_tables_network_goes_on_from_its_weights_and_needs_the_same_columns(workspace):
     frame = load_diabetes(as_frame=True).frame
     run = phylon.evolve(frame[:200], workspace=workspace, generations=5, mlflow=False)
-    assert phylon.train(run, data=frame, epochs=1).summary()["test"]["r2"] > 0.25
-    assert "will flatter" in caplog.text
+    summary = phylon.train(run, data=frame, epochs=1).summary()
+    assert (summary["test"]["r2"] > 0.25, summary["overlap"]) == (True, 160)
     with pytest.raises(phylon.InputError, match="wired to its columns"):
         phylon.train(run, data=frame.drop(columns="bmi"))

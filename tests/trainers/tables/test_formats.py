@@ -142,6 +142,20 @@ def test_parquet_as_a_file_and_as_a_folder():
     assert read(None, "by-label").schema.classes == ("007", "8")
 
 
+def test_a_folder_of_images_with_a_parquet_file_is_not_a_table():
+    Path("photos/cats").mkdir(parents=True)
+    Path("photos/cats/1.png").touch()
+    FRAME.to_parquet("photos/notes.parquet")
+    with pytest.raises(InputError, match="expected a table"):
+        read(None, "photos")
+
+
+def test_a_single_column_whose_cells_hold_spaces_is_not_split():
+    schema = read(drop="size,sold,garden,rooms").schema
+    Path("new.csv").write_text("town\nSaint Ives\nSaint Ives\nEly\n")
+    assert schema.read("new.csv", labelled=False).town.tolist() == ["saint ives"] * 2 + ["ely"]
+
+
 def test_a_wide_table_is_read_without_warnings():
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (30, 150))).add_prefix("g")
     with warnings.catch_warnings(action="error"):

@@ -16,9 +16,10 @@ from phylon.errors import InputError
 from phylon_trainers.images.folders import EXTENSIONS
 from phylon_trainers.images.peeking import first_text
 from phylon_trainers.images.pictures import FilePictures, Label, some
+from phylon_trainers.tables.settings import FileSettings
 
 if TYPE_CHECKING:
-    from phylon_trainers.tables.sources import Table
+    from phylon_trainers.tables.table import Table
 
 log = logging.getLogger("phylon")
 
@@ -33,6 +34,7 @@ class Columns:
 
     target: Sequence[str] = ()
     drop: Sequence[str] = ()
+    encoding: str | None = None
     trained: Mapping[str, str] | None = None  # the training list's columns of `paths` and `labels`
     classes: Sequence[Label] = ()
 
@@ -57,7 +59,7 @@ def is_list(source: str, drop: Sequence[str] = ()) -> bool:
 
 def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     """`source` is a file, or a DataFrame whose paths start at the current folder."""
-    table, folder = _table(source), _folder_of(source)
+    table, folder = _table(source, columns.encoding), _folder_of(source)
     known = columns.trained or {}
     dropped = [name for asked in columns.drop for name in _named(table, asked, must=not known)]
     path_column = _path_column(table, folder, dropped, known.get("paths"))
@@ -93,11 +95,11 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     )
 
 
-def _table(source: Any) -> "Table":
+def _table(source: Any, encoding: str | None = None) -> "Table":
     from phylon_trainers.tables import sources
 
     for header in (None, False):
-        table = sources.read(source, header)
+        table = sources.read(source, FileSettings.pick({"header": header, "encoding": encoding}))
         # Without numbers below it, a first row can be taken for names though it lists an image.
         if not any(_is_image_file(name, _folder_of(source)) for name in table.cells.columns):
             break

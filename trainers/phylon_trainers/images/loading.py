@@ -45,7 +45,7 @@ class Loaded:
 
 
 def find(given: Sources, settings: ImageSettings) -> dict[str, Pictures]:
-    columns = Columns(settings.target, settings.drop)
+    columns = Columns(settings.target, settings.drop, settings.encoding)
     found = sources.splits(given.data, columns)
     train = found["train"]
     columns = replace(columns, trained=train.reading.get("columns"), classes=train.classes)

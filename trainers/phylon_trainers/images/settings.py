@@ -25,6 +25,9 @@ class ImageSettings(Settings):
     drop: tuple[str, ...] = Field(
         (), description="Its columns to leave out. Without those of paths, it is read as a table."
     )
+    encoding: str | None = Field(
+        None, description="That of a list that is not UTF-8 or UTF-16. Unset: Windows-1252."
+    )
     test_fraction: float = Field(
         0.2, ge=0, lt=1, description="Share of each class for the test, if no split is given."
     )

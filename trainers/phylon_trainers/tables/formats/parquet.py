@@ -21,12 +21,15 @@ DECLARED_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), 
 
 
 def is_folder(path: Path) -> bool:
-    """Judged by its first file, so that a large folder of images is not walked."""
+    """Whether all its files are Parquet. In a folder of images, the first one ends the walk."""
+    has_files = False
     for _, folders, files in os.walk(path):
-        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN))
-        if visible := [name for name in files if not name.startswith(HIDDEN)]:
-            return all(name.lower().endswith(SUFFIXES) for name in visible)
-    return False
+        folders[:] = [name for name in folders if not name.startswith(HIDDEN)]
+        visible = [name for name in files if not name.startswith(HIDDEN)]
+        if not all(name.lower().endswith(SUFFIXES) for name in visible):
+            return False
+        has_files |= bool(visible)
+    return has_files
 
 
 def read(path: Path) -> Table:

@@ -40,6 +40,10 @@ def read(path: Path, settings: FileSettings, is_later: bool) -> Grid:
     is_padded = bool(sample) and bool(re.fullmatch(r"[^,]*;[^,]*,+\s*", sample[0]))
     is_padded = is_padded and asked in (None, ";")
     separator, width = _layout(list(_unpadded(sample, is_padded)), asked)
+    # A CSV file with one name above its rows has one column, though its cells hold spaces.
+    is_single = separator == SPACES and ".csv" in path.name.lower() and not sample[0].split()[1:]
+    if is_single and not asked and not re.fullmatch(r"[-+.\d\s]+", sample[-1]):
+        separator, width = ",", 1
     file.seek(0)
     rows = _table_rows(_unpadded(file, is_padded), separator, width, path)
     where = str(path)
