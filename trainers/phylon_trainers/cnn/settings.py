@@ -135,7 +135,7 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     )
 
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
-        "auto", description="Where to train. `auto` takes CUDA, then Apple's MPS, then the CPU."
+        "auto", description="Where to train. `auto` takes CUDA if torch can use a card, or the CPU."
     )
     deterministic: bool = Field(
         False, description="Use only repeatable GPU kernels. The CPU always repeats."

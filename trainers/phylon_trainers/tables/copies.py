@@ -24,8 +24,9 @@ TARGET_BITS = np.uint64(16)
 def hashes(parsed: pd.DataFrame, targets: Sequence[str]) -> Hashes:
     """For each row, a hash of its inputs above a short one of its targets."""
     # The sum turns -0.0 into 0.0, and the order of the columns does not count.
+    columns = dict(parsed.items())
     inputs, wanted = (
-        _hashed(parsed[name] for name in sorted(names))
+        _hashed(columns[name] for name in sorted(names))
         for names in (set(parsed) - set(targets), targets)
     )
     return np.asarray(inputs >> TARGET_BITS << TARGET_BITS | wanted >> (64 - TARGET_BITS))

@@ -40,7 +40,8 @@ def read(judge: Judge, targets: Mapping[str, pd.Series]) -> Inputs:
         column = judge.as_text(name) if name in codes else _judged(judge, name)
         # A spreadsheet's error does no harm in a column of text that is left out.
         is_text = column.kind == "category"
-        parsed, is_bad = parsing.parse(table.cells[name], vars(column), judge.decimal)
+        cells = table.cells[name] if is_text else judge.cells(name)
+        parsed, is_bad = parsing.parse(cells, vars(column), judge.decimal)
         reason = None if name in kept else _reason_to_leave_out(judge, column, parsed, target)
         if is_bad.any() and not (is_text and reason == "ids or free text"):
             column.parse(table.cells[name], judge.decimal, table.where)

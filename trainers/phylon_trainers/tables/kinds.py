@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from phylon_trainers.tables import dates, numerals, values
@@ -23,6 +24,8 @@ log = logging.getLogger("phylon")
 FEW = 20  # so few different values may well be categories
 MOST = 0.8  # the other cells are slips, which `parse` names
 DATE_NAME = re.compile(r"(?i)date|datum|fecha|time|epoch|(^|[\W_])(at|ts|day)$")
+USUAL_GAPS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "?"], "large_utf8")
+BATCH_CELLS = 1_000_000
 PADDED_CODE = r"^\s*0\d{2,}\s*$"
 
 
@@ -34,8 +37,13 @@ class Judge:
     settings: TableSettings
     decimal: Decimal
 
+    def cells(self, name: str) -> pd.Series:
+        """As floats, if the column is no more than plain numbers and gaps."""
+        found = self._plain_columns.get(name)
+        return self.table.cells[name] if found is None else found
+
     def column(self, name: str) -> Column:
-        cells, column = self.table.cells[name], self.category(name)
+        cells, column = self.cells(name), self.category(name)
         if values.is_numeric(cells):
             return self._plain(column, cells.to_numpy())
         codes, texts = values.distinct(cells)
@@ -63,7 +71,7 @@ class Judge:
 
     def has_padded_codes(self, name: str) -> bool:
         """Whether it has numbers such as `007`."""
-        cells = self.table.cells[name]
+        cells = self.cells(name)
         if values.is_numeric(cells):
             return False
         texts = values.distinct(cells)[1]
@@ -78,6 +86,22 @@ class Judge:
     def codes(self) -> tuple[float, ...]:
         found = [each.value("point") for each in map(numerals.numeral, self.missing) if each]
         return tuple(value for value in found if math.isfinite(value))
+
+    @cached_property
+    def _plain_columns(self) -> dict[str, pd.Series]:
+        """Most columns are, and many are converted in one call, since each call has its cost."""
+        rows, found = len(self.table), {}
+        texts = [cells for _, cells in self.table.cells.items() if cells.dtype == "str"]
+        for start in range(0, len(texts), step := 1 + BATCH_CELLS // rows):
+            batch = texts[start : start + step]
+            chunks = [c for own in batch for c in pa.chunked_array(pa.array(own.array)).chunks]
+            joined = pa.concat_arrays(chunks).fill_null("")
+            numbers = numerals.plain_numbers(joined, self.decimal)
+            is_fit = ~np.isnan(numbers) | np.asarray(pc.is_in(joined, USUAL_GAPS))
+            is_fit &= ~np.asarray(pc.match_substring_regex(joined, PADDED_CODE))
+            columns = zip(batch, numbers.reshape(-1, rows), is_fit.reshape(-1, rows), strict=True)
+            found |= {c.name: pd.Series(own, c.index) for c, own, fits in columns if fits.all()}
+        return found
 
     @cached_property
     def _gaps_among_numbers(self) -> set[str]:

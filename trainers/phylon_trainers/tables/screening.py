@@ -1,59 +1,76 @@
 """Choosing among more columns than the rows can support: a network would learn their noise."""
 
-import warnings
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from phylon_trainers.tables import copies, level_means
 from phylon_trainers.tables.schema import Schema
 
-FEWEST_COLUMNS, FEWEST_ROWS, FOLDS = 50, 25, 5
+Matrix = NDArray[np.float32]
+Rows = NDArray[np.bool_]
+
+FEWEST_COLUMNS, FEWEST_ROWS, FOLDS, MOST_STEPS = 50, 25, 5, 60
 GAIN = 0.9  # the few columns must leave at most this share of the error that all of them leave
 
 
 def needless(schema: Schema, train: pd.DataFrame, kept: Container[str]) -> list[str]:
-    """The columns that a lasso does without, if it beats a ridge regression on all of them."""
+    """Those that forward selection does without, if it beats a ridge regression on all columns."""
     names = [column.name for column in schema.inputs]
     is_wide = len(names) >= FEWEST_COLUMNS and len(names) > len(train) / 2
     if not is_wide or all(name in kept for name in names):
         return []
-    units = copies.Copies.among(train, [target.name for target in schema.targets]).units
+    units = copies.Copies.among(train, schema.target_names).units
     if units.max() < FEWEST_ROWS:
         return []
-    from sklearn import linear_model  # slow to import, and rarely needed
-
     features, wanted = level_means.training_features(schema, train), schema.wanted(train)
-    folds = [(units % FOLDS != fold, units % FOLDS == fold) for fold in range(FOLDS)]
-    lasso = linear_model.LassoCV if wanted.shape[1] == 1 else linear_model.MultiTaskLassoCV
-    with warnings.catch_warnings(action="ignore"):
-        sparse = lasso(eps=0.02, alphas=15, cv=folds, tol=1e-3, max_iter=200)
-        sparse.fit(features, wanted.squeeze())
-        ridges = np.array([_ridge_errors(features, wanted, *fold) for fold in folds])
-    errors = sparse.mse_path_.mean(1)
-    if errors.min() > GAIN * ridges.mean(0).min():
+    steps, folds = min(MOST_STEPS, len(train) // 4), [units % FOLDS == n for n in range(FOLDS)]
+    few = np.mean([_selection_errors(features, wanted, held, steps) for held in folds], axis=0)
+    every = np.mean([_ridge_errors(features, wanted, held) for held in folds], axis=0)
+    if few.min() > GAIN * every.min():
         return []
-    # The strongest penalty that is within a standard error of the best keeps fewer by chance.
-    slack = sparse.mse_path_[errors.argmin()].std() / FOLDS**0.5
-    penalty = sparse.alphas_[np.argmax(errors <= errors.min() + slack)]
-    weights = linear_model.MultiTaskLasso(penalty, tol=1e-3).fit(features, wanted).coef_
+    *_, chosen = _selections(*_centred(features, wanted, units >= 0), int(few.argmin()) + 1)
     starts = [0, *accumulate(len(column.feature_names) for column in schema.inputs)]
-    used = [weights[:, start:end].any() for start, end in pairwise(starts)]
-    if not any(used):
-        return []
     return [
-        name for name, is_used in zip(names, used, strict=True) if not is_used and name not in kept
+        name
+        for name, (start, end) in zip(names, pairwise(starts), strict=True)
+        if name not in kept and not any(start <= feature < end for feature in chosen)
     ]
 
 
-def _ridge_errors(
-    features: np.ndarray, wanted: np.ndarray, fitted: np.ndarray, held: np.ndarray
-) -> list[float]:
+def _centred(features: Matrix, wanted: Matrix, rows: Rows) -> tuple[Matrix, Matrix]:
+    return features - features[rows].mean(0), wanted - wanted[rows].mean(0)
+
+
+def _selections(x: Matrix, y: Matrix, steps: int) -> Iterator[list[int]]:
+    """Each step adds the feature that correlates most with what the others leave unexplained.
+
+    This is orthogonal matching pursuit. scikit-learn's takes a second to import.
+    """
+    lengths, rest = np.linalg.norm(x, axis=0).clip(1e-6), y
+    chosen: list[int] = []
+    for _ in range(steps):
+        chosen.append(int((np.linalg.norm(x.T @ rest, axis=1) / lengths).argmax()))
+        rest = y - x[:, chosen] @ np.linalg.lstsq(x[:, chosen], y)[0]
+        yield chosen
+
+
+def _selection_errors(features: Matrix, wanted: Matrix, held: Rows, steps: int) -> list[float]:
+    x, y = _centred(features, wanted, ~held)
+    (fit_x, fit_y), (x, y) = ((x[rows], y[rows]) for rows in (~held, held))
+    return [
+        ((x[:, chosen] @ np.linalg.lstsq(fit_x[:, chosen], fit_y)[0] - y) ** 2).mean()
+        for chosen in _selections(fit_x, fit_y, steps)
+    ]
+
+
+def _ridge_errors(features: Matrix, wanted: Matrix, held: Rows) -> list[float]:
     """For each of a range of penalties."""
-    x, y = features - features[fitted].mean(0), wanted - wanted[fitted].mean(0)
-    sizes, axes = np.linalg.eigh((x[fitted] @ x[fitted].T).astype(float))
-    along, towards = axes.T @ y[fitted], x[held] @ x[fitted].T @ axes
+    x, y = _centred(features, wanted, ~held)
+    sizes, axes = np.linalg.eigh((x[~held] @ x[~held].T).astype(float))
+    along, towards = axes.T @ y[~held], x[held] @ x[~held].T @ axes
     penalties = features.shape[1] * np.logspace(-4, 2, 13)
     return [((towards / (sizes + each) @ along - y[held]) ** 2).mean() for each in penalties]
