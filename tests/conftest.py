@@ -95,6 +95,17 @@ def served(new_served, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def pooled(served, server, monkeypatch):
+    """As `served`, behind PgBouncer."""
+    if not postgres.pgbouncer():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is not installed")
+    with server.pooler() as port:
+        SERVED[served] = SERVED[served].replace(f":{server.port}/", f":{port}/")
+        monkeypatch.setenv("PHYLON_DATABASE_URL", SERVED[served])
+        yield served
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def either(request, tmp_path_factory):
     """A workspace in which nothing has been made yet, once on each database."""

@@ -14,13 +14,14 @@ from phylon_cli.output import print_json, print_rows, say
 @click.command()
 @click.argument("names", metavar="RUN...", nargs=-1, required=True)
 @click.option("--output", "-o", metavar="FILE.html", help="Default: RUN.html.")
+@click.option("--force", is_flag=True, help="Replace a file that is not this report.")
 @options.workspace
-def report(names: tuple[str, ...], output: str | None, workspace: str | None) -> None:
+def report(names: tuple[str, ...], workspace: str | None, **given: Any) -> None:
     """Write one HTML page about a run, or one that compares a sweep's or several.
 
     Example: phylon report photos-1 --output photos.html
     """
-    click.echo(plain(str(phylon.Workspace(workspace).report(*names, output=output))))
+    click.echo(plain(str(phylon.Workspace(workspace).report(*names, **given))))
 
 
 @click.command()
@@ -28,7 +29,7 @@ def report(names: tuple[str, ...], output: str | None, workspace: str | None) ->
 @click.option("--format", metavar="pt2|onnx|python", help="Default: by PATH's ending, or python.")
 @click.option("--output", "-o", metavar="PATH", help="A file or a folder. Default: RUN's name.")
 @click.option("--individual", type=int, metavar="N", help="Default: the trained champion.")
-@click.option("--force", is_flag=True, help="Replace .py and .safetensors files that differ.")
+@click.option("--force", is_flag=True, help="Replace files that are not this model's.")
 @options.workspace
 def export(run: str, workspace: str | None, **given: Any) -> None:
     """Write a run's model as files that work without Phylon, and list them.

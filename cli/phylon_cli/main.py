@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import phylon
+from phylon import streams
 from phylon_cli import evolving, keeping, reading, studying
 from phylon_cli.output import say, show_log
 
@@ -32,6 +33,7 @@ def cli(workspace: str | None) -> None:
     Example: phylon evolve digits
     """
     show_log()
+    streams.escape_unknown_characters()
 
 
 for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS, *keeping.COMMANDS):
@@ -39,6 +41,7 @@ for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS, *keep
 
 
 def main() -> None:
+    streams.outlive_readers()
     # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting

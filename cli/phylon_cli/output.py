@@ -4,17 +4,19 @@ Names come from users' data, so nothing printed here is read as markup or as ter
 """
 
 import csv
+import io
 import json
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
 import click
 
+from phylon import streams
 from phylon.engine.progress import Progress, best_in_words, clock_time
 from phylon.escaping import inert, plain
 from phylon.passwords import hidden
@@ -23,6 +25,8 @@ Row = Mapping[str, Any]
 
 # Without a terminal, a long generation or final training still shows life this often.
 QUIET_SECONDS = 30
+# A stream of rows is printed in batches, each of which ends at the first of these limits.
+BATCH_ROWS, BATCH_CHARACTERS, BATCH_SECONDS = 1000, 2**22, 0.25
 
 
 def say(message: str) -> None:
@@ -42,25 +46,38 @@ def show_log() -> None:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2, default=str))
+    click.echo(_json(value))
 
 
 def print_rows(rows: Sequence[Row], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        from tabulate import tabulate
-
-        cells = [[_cell(value) for value in row.values()] for row in rows]
-        columns = zip(*(row.values() for row in rows), strict=True)
-        sides = ["right" if any(isinstance(v, int | float) for v in c) else "left" for c in columns]
-        headers = [plain(column) for column in rows[0]]
-        click.echo(tabulate(cells, headers, disable_numparse=True, colalign=sides))
+        click.echo(_table(rows))
     else:
         say("No rows.")
 
 
+def stream_rows(rows: Iterable[Row], as_json: bool) -> None:
+    """As `print_rows`, but as they come. It stops when nobody reads them any more."""
+    batches = _batches(rows)
+    if first := next(batches, None):
+        for text in (_json_parts if as_json else _table_parts)(first, batches):
+            click.echo(text, nl=False)
+            if not streams.has_reader():
+                break
+    else:
+        print_rows([], as_json)
+
+
+def use_utf8() -> None:
+    """For output that another program reads, in which no character may be replaced."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=False)
+
+
 def print_csv(rows: Sequence[Row]) -> None:
+    use_utf8()
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(inert, rows[0]))
     writer.writerows(map(inert, row.values()) for row in rows)
@@ -120,6 +137,61 @@ def _stage(now: Progress) -> str:
 def _outlook(now: Progress) -> str:
     left = "" if now.seconds_left is None else f"{clock_time(now.seconds_left)} left  "
     return f"{left}best {best_in_words(now)}"
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch: list[Row] = []
+    widest, since = 0, monotonic()
+    for row in rows:
+        batch.append(row)
+        # A table pads each row to the widest.
+        widest = max(widest, sum(len(v) for v in row.values() if isinstance(v, str | bytes)))
+        is_full = len(batch) >= BATCH_ROWS or len(batch) * widest >= BATCH_CHARACTERS
+        if is_full or monotonic() - since >= BATCH_SECONDS:
+            yield batch
+            batch, widest, since = [], 0, monotonic()
+    if batch:
+        yield batch
+
+
+def _json_parts(first: list[Row], rest: Iterable[list[Row]]) -> Iterator[str]:
+    yield _json(first).removesuffix("\n]")
+    for batch in rest:
+        yield "," + _json(batch).removeprefix("[").removesuffix("\n]")
+    yield "\n]\n"
+
+
+def _table_parts(first: list[Row], rest: Iterable[list[Row]]) -> Iterator[str]:
+    """The first rows set the widths. A longer value after them is printed whole."""
+    table = _table(first)
+    yield table + "\n"
+    rule = next(line for line in table.split("\n")[1:] if "-" in line and not line.strip("- "))
+    pads = [str.rjust if side == "right" else str.ljust for side in _sides(first)]
+    layout = list(zip(pads, map(len, rule.split()), strict=True))
+
+    def line(row: Row) -> str:
+        cells = zip(layout, map(_cell, row.values()), strict=True)
+        return "  ".join(pad(cell, width) for (pad, width), cell in cells).rstrip() + "\n"
+
+    for batch in rest:
+        yield "".join(map(line, batch))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2, default=str)
+
+
+def _table(rows: Sequence[Row]) -> str:
+    from tabulate import tabulate
+
+    cells = [[_cell(value) for value in row.values()] for row in rows]
+    headers = [plain(column) for column in rows[0]]
+    return tabulate(cells, headers, disable_numparse=True, colalign=_sides(rows))
+
+
+def _sides(rows: Sequence[Row]) -> list[str]:
+    columns = zip(*(row.values() for row in rows), strict=True)
+    return ["right" if any(isinstance(v, int | float) for v in c) else "left" for c in columns]
 
 
 def _cell(value: object) -> str:

@@ -1,11 +1,13 @@
 """The commands that read a workspace, or use a run's model."""
 
+from contextlib import closing
+
 import click
 
 import phylon
 from phylon.names import composed
 from phylon_cli import ancestry, options
-from phylon_cli.output import print_csv, print_json, print_rows, say
+from phylon_cli.output import print_csv, print_json, print_rows, say, stream_rows, use_utf8
 from phylon_cli.summaries import print_run, print_sweep
 
 
@@ -66,6 +68,7 @@ def lineage(
     elif format == "csv":
         print_csv(ancestry.flat(rows))
     elif format == "dot":
+        use_utf8()
         click.echo(ancestry.dot(rows))
     else:
         printed, left_out = ancestry.tree(rows, depth)
@@ -83,7 +86,8 @@ def sql(query: str, as_json: bool, workspace: str | None) -> None:
 
     Example: phylon sql "SELECT generation, max(fitness) FROM population GROUP BY 1"
     """
-    print_rows(phylon.Workspace(workspace).sql(query), as_json)
+    with closing(phylon.Workspace(workspace).iter_sql(query)) as rows:
+        stream_rows(rows, as_json)
 
 
 @click.command()

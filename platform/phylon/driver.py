@@ -4,7 +4,7 @@ import logging
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -53,14 +53,17 @@ class Driver:
         self._command, self._callbacks = command, callbacks
         self._resuming: Sequence[str] = ()
         self._watching = threading.Lock()  # a sweep's runs may be in several threads
+        self._open = ExitStack()
 
     def __enter__(self) -> Self:
+        self._open.enter_context(self._store.database.in_use())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        self._open.close()
         if kind and (command := self._command or self._resuming):
             line = shlex.join(["phylon", *command, *self.workers.option, *self._store.option])
-            if kind is KeyboardInterrupt:
+            if kind in (KeyboardInterrupt, BrokenPipeError):
                 log.warning("Interrupted. To continue: %s", line)
             elif issubclass(kind, Trouble):
                 log.warning("Stopped. Once the cause is mended: %s", line)
@@ -162,7 +165,8 @@ class Driver:
         except BaseException as error:
             # What ended the run may forbid this too. Then the next command sees it as killed.
             with suppress(Trouble, Displaced):
-                if isinstance(error, Exception):
+                # A pipe that closes under a user's `print` says nothing about the run.
+                if isinstance(error, Exception) and not isinstance(error, BrokenPipeError):
                     journal.record("failed", clock.seconds, str(error) or type(error).__name__)
                 else:
                     journal.record("interrupted", clock.seconds)

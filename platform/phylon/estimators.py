@@ -25,6 +25,8 @@ TARGET = "phylon target"
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _has_types = False  # whether it was fitted on a DataFrame, with its columns' types as given
+
     def __init__(
         self,
         *,
@@ -67,7 +69,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             names = [f"{TARGET} {count}" for count in range(targets.size // len(X))]
             data = pd.concat([_frame(X), pd.DataFrame(targets, columns=names)], axis=1)
             values["target"] = names
-            if isinstance(X, np.ndarray):  # nameless columns are features, whatever they look like
+            if _is_nameless(X):  # its columns are features, whatever they look like
                 values["keep"] = [str(position) for position in range(X.shape[1])]
             if len(X) < FEWEST_TO_SPLIT:
                 values["valid_fraction"] = 0
@@ -83,13 +85,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """A DataFrame keeps its text and dates, which Phylon reads itself."""
-        if isinstance(X, pd.DataFrame) and not all(map(_holds_numbers, X.dtypes)):
+        """A DataFrame keeps its types and values, which Phylon reads itself."""
+        is_frame = isinstance(X, pd.DataFrame)
+        if reset:
+            self._has_types = is_frame
+        if is_frame and not all(map(_holds_numbers, X.dtypes)):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         options = {"ensure_all_finite": "allow-nan", "allow_nd": isinstance(self, ClassifierMixin)}
         checked = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset, **options)
-        is_named = hasattr(self, "feature_names_in_") and checked.ndim == 2
-        return pd.DataFrame(checked, columns=self.feature_names_in_) if is_named else checked
+        if checked.ndim > 2:
+            return checked
+        # A model that was fitted on an array, which is all of one type, is asked with one too.
+        table = X if is_frame and self._has_types else pd.DataFrame(checked)
+        return table.set_axis(getattr(self, "feature_names_in_", range(table.shape[1])), axis=1)
 
     def _outputs(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
@@ -194,6 +202,10 @@ def _targets(estimator: _Estimator, y: Any, dtype: Any) -> NDArray[Any]:
 
 def _holds_numbers(dtype: Any) -> bool:
     return bool(pd.api.types.is_numeric_dtype(dtype))
+
+
+def _is_nameless(X: pd.DataFrame) -> bool:
+    return list(X.columns) == list(range(X.shape[1])) and all(map(_holds_numbers, X.dtypes))
 
 
 def _frame(X: Any) -> pd.DataFrame:

@@ -1,7 +1,10 @@
 """Where the files that a user takes away go, and writing them without loss."""
 
+import hashlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from phylon.errors import InputError, unknown
@@ -10,7 +13,8 @@ from phylon.plan import PathLike
 from phylon.store.files import write_whole
 
 ENDINGS = {"python": ".py", "pt2": ".pt2", "onnx": ".onnx"}
-EDITABLE = (".py", ".safetensors")
+STAMP = re.compile(rb"<!-- phylon: of (\w+), sha256 (\w+) -->\n")
+TITLE = re.compile(rb"<title>.*?</title>")
 
 
 def export_path(output: PathLike | None, format: str | None, run: str) -> tuple[str, Path]:
@@ -33,7 +37,7 @@ def export_path(output: PathLike | None, format: str | None, run: str) -> tuple[
     return format, path
 
 
-def report_path(output: PathLike | None, name: str) -> Path:
+def _report_path(output: PathLike | None, name: str) -> Path:
     path = Path(output or ".").expanduser()
     if not output or _is_folder(output):
         return path / f"{name}.html"
@@ -42,24 +46,64 @@ def report_path(output: PathLike | None, name: str) -> Path:
     return path
 
 
-def write_all(folder: Path, files: Mapping[str, bytes], force: bool) -> list[Path]:
-    for name, content in files.items():
-        path = folder / name
-        is_guarded = path.suffix in EDITABLE and not force
-        if is_guarded and path.is_file() and path.read_bytes() != content:
-            raise InputError(
-                f"{path} exists with other contents, which may be your edits. Choose another "
-                "--output, or replace it with --force."
-            )
-    return [write(folder / name, content) for name, content in files.items()]
+def write_report(
+    output: PathLike | None, name: str, page: bytes, uids: Iterable[str], force: bool
+) -> Path:
+    """A stamp in the file says which runs or sweep it is about, and shows any later edit."""
+    subject = _hash(" ".join(sorted(uids)).encode())[:32].encode()
+    doctype, _, rest = page.partition(b"\n")
+    stamp = b"<!-- phylon: of %s, sha256 %s -->" % (subject, _hash(page).encode())
+
+    def is_outdated(old: bytes) -> bool:
+        if found := STAMP.search(old):
+            is_unedited = _hash(old.replace(found[0], b"", 1)).encode() == found[2]
+            # A default name is for whichever run now has that name, or for the latest comparison.
+            return is_unedited and (found[1] == subject or not output)
+        # MLflow's copy of a report has no stamp.
+        return TITLE.findall(old)[:1] == TITLE.findall(page)[:1] and old.endswith(b"</html>")
+
+    files = {_report_path(output, name): b"\n".join([doctype, stamp, rest])}
+    return _write(files, force, is_outdated)[0]
 
 
-def write(path: Path, content: bytes) -> Path:
+def write_export(
+    files: Mapping[Path, bytes], model: bytes, workspace: Path, force: bool
+) -> list[Path]:
+    """`model` is anything that differs between models.
+
+    Tracing one model twice gives other bytes, so the workspace notes the hash of each export.
+    """
+    notes = workspace / "exports" / _hash(model)
+    paths = _write(files, force, lambda old: (notes / _hash(old)).exists())
+    with suppress(OSError):  # a reader may lack the right to write there
+        for content in files.values():
+            write_whole(notes / _hash(content), b"")
+    return paths
+
+
+def _write(
+    files: Mapping[Path, bytes], force: bool, is_outdated: Callable[[bytes], bool]
+) -> list[Path]:
+    """None is written unless all may be."""
     try:
-        write_whole(path, content)
+        for path, content in files.items():
+            if path.exists() and not path.is_file():
+                raise InputError(f"{path} cannot be written: it exists, and is not a file.")
+            is_guarded = path.exists() and not force
+            if is_guarded and (old := path.read_bytes()) != content and not is_outdated(old):
+                raise InputError(
+                    f"{path} exists with other contents, which may be your edits. Choose another "
+                    "--output, or replace it with --force."
+                )
+        for path, content in files.items():
+            write_whole(path, content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
-    return path
+    return list(files)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _is_folder(output: PathLike | None) -> bool:

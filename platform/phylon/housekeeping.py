@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from phylon.errors import InputError
 from phylon.store import garbage, queries, removal, weights
-from phylon.store.models import RunRow
+from phylon.store.models import RunRow, SweepRow
 from phylon.store.store import LOCK_SECONDS, Store
 from phylon.store.sweeps import Ledger
 from phylon.tracking import upkeep
@@ -18,11 +18,13 @@ KINDS = ("weights", "models", "snapshots", "data_copies", "free_pages")
 
 def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
     """All of them or none. Returns the runs' names, a sweep's among them."""
-    store.mark_killed_runs()
-    with ExitStack() as locks:
+    with store.database.in_use(), ExitStack() as locks:
+        store.mark_killed_runs()
         runs, sweeps = _locked(store, names, locks)
-        mirrored = [run.mlflow_run_id for run in runs]
-        mirrored += [sweep.sweep().mlflow_run_id for sweep in sweeps]
+        rows: list[RunRow | SweepRow] = [*runs, *(sweep.sweep() for sweep in sweeps)]
+        mirrored = upkeep.removable(
+            store, {row.mlflow_run_id: row.name for row in rows if row.mlflow_run_id}
+        )
         with store.database.write() as session:
             removal.check(session, runs)
             if dry_run:
@@ -40,12 +42,20 @@ def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
                 local.remove(path)
         for run in runs:
             store.plot(run).unlink(missing_ok=True)
-    upkeep.forget(store, list(filter(None, mirrored)), [sweep.name for sweep in sweeps])
+        upkeep.forget(store, mirrored, [sweep.name for sweep in sweeps])
     return [run.name for run in runs]
 
 
 def collect(store: Store, dry_run: bool) -> dict[str, int]:
-    """Returns the bytes of each kind. A running run is left alone: it keeps its own in bounds."""
+    """Returns the bytes of each kind. A running run is left alone: it keeps its own in bounds.
+
+    So are MLflow's files, to which a registered version may point.
+    """
+    with store.database.in_use():
+        return _collect(store, dry_run)
+
+
+def _collect(store: Store, dry_run: bool) -> dict[str, int]:
     store.mark_killed_runs()
     freed = Counter(dict.fromkeys(KINDS, 0))
     freed["free_pages"] = store.database.free_bytes()

@@ -68,13 +68,15 @@ class Run:
             )
         return metrics
 
-    def report(self, output: PathLike | None = None) -> Path:
-        """Write its report as one HTML file, by default `<name>.html`, and return the path."""
+    def report(self, output: PathLike | None = None, *, force: bool = False) -> Path:
+        """Write its report as one HTML file, by default `<name>.html`, and return the path.
+
+        Without `force`, it replaces only an unedited report of this run.
+        """
         self._store.mark_killed_runs()
-        path = exporting.report_path(output, self.name)
         with self._store.database.read() as session:
             page = run_report.page(session, self._row())
-        return exporting.write(path, page.to_bytes())
+        return exporting.write_report(output, self.name, page.to_bytes(), [self._uid], force)
 
     def export(
         self,
@@ -87,11 +89,14 @@ class Run:
         """Write the trained champion, or another individual, as `pt2`, `onnx` or `python`.
 
         `output` is a file, whose ending can stand for the format, or a folder. Returns the files.
-        `force` replaces source and safetensors, which may have been edited.
+        Without `force`, it replaces only unedited exports of this very model.
         """
         format, path = exporting.export_path(output, format, self.name)
         model = self._model() if individual is None else self._model_of(individual)
-        return exporting.write_all(path.parent, model.export(format, path.stem), force)
+        files = {path.parent / name: each for name, each in model.export(format, path.stem).items()}
+        # Of the formats, only `python` always gives the same bytes for the same model.
+        identity = b"".join(model.export("python", "model").values())
+        return exporting.write_export(files, identity, self.workspace, force)
 
     def tendency(self) -> Row:
         """What a tendency study has found so far. `plot` is the path of its picture."""

@@ -93,7 +93,7 @@ def plan_sweep(
 
 
 def _open(store: Store, new: SweepRow, space: Space, retry: bool) -> Ledger:
-    with store.lock("sweeps", -1):
+    with store.database.in_use(), store.lock("sweeps", -1):
         if (old := Ledger.all(store).get(new.name)) and not _continues(old, new):
             log.info("The file has changed and nothing was scored, so the sweep starts over.")
             with store.database.write() as session:

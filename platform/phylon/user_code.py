@@ -14,9 +14,12 @@ from types import ModuleType
 from typing import Any
 
 from phylon.errors import InputError, PhylonError, unknown
+from phylon.forking import GlobalLock
 
 SETTINGS = ("strategy", "fitness")  # those that take one
 MAIN = "__main__"
+
+_loading = GlobalLock()  # or another thread would find a module that is half run
 
 
 def is_reference(value: object) -> bool:
@@ -43,7 +46,11 @@ def load(reference: str) -> Any:
             f"Expected a file and a name in it, as in mine.py:Name, found {reference!r}."
         )
     try:
-        module = _run_file(Path(place)) if place.endswith(".py") else import_module(place)
+        if place.endswith(".py"):
+            with _loading:
+                module = _run_file(Path(place))
+        else:
+            module = import_module(place)
     except PhylonError:
         raise
     except Exception as error:

@@ -1,7 +1,6 @@
 """A workspace, and the sweeps in it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from phylon import exporting, housekeeping
@@ -15,7 +14,7 @@ from phylon.store import queries
 from phylon.store.locating import workspace_folder
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
-from phylon.tracking import client, ui
+from phylon.tracking import folders, ui
 
 LISTED = ("name", "status", "strategy", "generations", "seconds")
 
@@ -37,10 +36,10 @@ class Sweep:
 
         return ranking.summary(self._ledger)
 
-    def report(self, output: PathLike | None = None) -> Path:
+    def report(self, output: PathLike | None = None, *, force: bool = False) -> Path:
         """Write the HTML page that compares its trials, and return the path."""
-        path = exporting.report_path(output, self.name)
-        return exporting.write(path, comparison.of_sweep(self._ledger, self.summary()).to_bytes())
+        page = comparison.of_sweep(self._ledger, self.summary()).to_bytes()
+        return exporting.write_report(output, self.name, page, [self._ledger.uid], force)
 
 
 class Workspace:
@@ -55,7 +54,7 @@ class Workspace:
         self.path: Path = workspace_folder(path)
         self._store = Store(self.path, create=create, upgrade=upgrade)
         self.schema: str = self._store.revision
-        client.follow_move(self.path)
+        folders.follow_move(self._store)
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.path)!r})"
@@ -87,27 +86,31 @@ class Workspace:
 
     def sql(self, query: str) -> list[Row]:
         """Run one read-only statement. A repeated column name gets `_2`, `_3` and so on."""
-        self._store.mark_killed_runs()
-        columns, rows = self._store.database.query(query)
-        seen: Counter[str] = Counter()
-        names = []
-        for column in columns:
-            seen[column] += 1
-            names.append(column if seen[column] == 1 else f"{column}_{seen[column]}")
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        return list(self.iter_sql(query))
 
-    def report(self, *runs: Run | Sweep | str, output: PathLike | None = None) -> Path:
-        """Write the HTML page of a run or a sweep, or one that compares several runs."""
+    def iter_sql(self, query: str) -> Generator[Row]:
+        """The rows of `sql` one by one, in little memory. The query ends when this is closed."""
+        self._store.mark_killed_runs()
+        return self._store.database.query(query)
+
+    def report(
+        self, *runs: Run | Sweep | str, output: PathLike | None = None, force: bool = False
+    ) -> Path:
+        """Write the HTML page of a run or a sweep, or one that compares several runs.
+
+        Without `force`, it replaces only an unedited page about the same.
+        """
         names = self._names(runs)
         if not names:
             raise InputError("Expected the name of a run or a sweep, or of several runs.")
         if len(names) == 1:
             is_sweep = self._store.has_sweep(names[0]) and not self._store.has_run(names[0])
-            return (self.sweep if is_sweep else self.run)(names[0]).report(output)
+            return (self.sweep if is_sweep else self.run)(names[0]).report(output, force=force)
         self._store.mark_killed_runs()
-        path, rows = exporting.report_path(output, "comparison"), [*map(self._store.run, names)]
+        rows = [*map(self._store.run, names)]
         with self._store.database.read() as session:
-            return exporting.write(path, comparison.of_runs(session, rows).to_bytes())
+            page = comparison.of_runs(session, rows).to_bytes()
+        return exporting.write_report(output, "comparison", page, [row.uid for row in rows], force)
 
     def delete(self, *runs: Run | Sweep | str, dry_run: bool = False) -> list[str]:
         """Delete runs, and sweeps with their runs: all or none. Returns the runs' names."""

@@ -193,7 +193,7 @@ def test_a_project_that_was_moved_or_copied_resumes_and_shows_its_artifacts(
         mlflow, _ = mlflow_of(run.workspace)
         run_id = run.summary()["mlflow_run_id"]
         listed = {each.path for each in mlflow.list_artifacts(run_id)}
-        assert listed == {"champion.json", "model", "report.html"}
+        assert listed == {"champion.json", "report.html"}
         assert mlflow.get_run(run_id).info.artifact_uri.startswith(new.as_uri())
     phylon.train("inside", mlflow=False)
     assert len(phylon.sweep(write(f"{text}[space]\nbatch_size = [8, 16]")).summary()["trials"]) == 2

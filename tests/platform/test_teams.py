@@ -30,6 +30,7 @@ from helpers import (
 )
 from phylon.passwords import hidden
 from postgres import PASSWORD, free_port
+from sweep_files import toy_sweep
 
 TABLE = {"name": "run", "population": 5, "generations": 6, "final_epochs": 2, "mlflow": False}
 
@@ -194,11 +195,25 @@ def test_workspaces_in_schemas_of_one_database_keep_apart(served, monkeypatch, t
     assert (count(served, "lab.runs"), count(served, "lab_mlflow.runs")) == (1, 1)
     mlflow, _ = mlflow_of(tmp_path / "theirs")
     listed = mlflow.list_artifacts(run.summary()["mlflow_run_id"])
-    assert {each.path for each in listed} == {"champion.json", "model", "report.html"}
-    assert any(shared.glob("phylon-*/mlflow/*/artifacts/model"))
+    assert {each.path for each in listed} == {"champion.json", "report.html"}
+    assert any(shared.glob("phylon-*/mlflow/models/*/artifacts/toy"))
     with using(served):
         other = phylon.Workspace(served, create=True)
         assert (other.runs(), other.gc()["models"]) == ([], 0)
+
+
+def test_a_sweep_in_a_schema_works_through_pgbouncer_with_both_mirrors(pooled, monkeypatch, caplog):
+    with psycopg.connect(SERVED[pooled]) as db:
+        db.execute("CREATE SCHEMA lab")
+    monkeypatch.setenv("PHYLON_DATABASE_URL", SERVED[pooled] + "?options=-csearch_path%3Dlab")
+    phylon.sweep(toy_sweep({"elitism": [0.1]}, {"mlflow": True}), workspace=pooled)
+    opened = phylon.Workspace(pooled)
+
+    assert opened.sql("SELECT status FROM runs") == [{"status": "finished"}]
+    assert (count(pooled, "lab_mlflow.runs"), count(pooled, "lab_optuna.trials")) == (2, 1)
+    assert query(pooled, "SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
+    assert opened.delete("s") == ["s-t0-s0"]
+    assert "MLflow" not in caplog.text
 
 
 def test_a_teammate_who_may_only_read_can_look_at_a_killed_run(served, monkeypatch):

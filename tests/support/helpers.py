@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -33,12 +34,20 @@ TINY_GREEDY = {"start_depth": 32, "population": 3, "trial_images": 1000, "device
 def query(workspace, sql, *parameters, tool="phylon"):
     """From the workspace's own database, or from that of `mlflow` or `optuna`."""
     if url := SERVED.get(Path(workspace)):
-        schema = "public" if tool == "phylon" else tool
-        with psycopg.connect(url, options=f"-csearch_path={schema}") as db:
+        with psycopg.connect(url) as db:
+            db.execute(f"SET search_path = {'public' if tool == 'phylon' else tool}")
             return db.execute(sql.replace("%", "%%").replace("?", "%s"), parameters).fetchall()
     uri = f"file:{workspace}/{tool}.db?mode=ro"
     with closing(sqlite3.connect(uri, uri=True, timeout=30)) as db:
         return db.execute(sql, parameters).fetchall()
+
+
+def query_copy(workspace, sql, tool="phylon"):
+    """From a copy of the SQLite file alone, as someone who is sent only that has it."""
+    with TemporaryDirectory() as folder:
+        # By another process, since closing a file drops all of this one's locks on it.
+        subprocess.run(["cp", Path(workspace, f"{tool}.db"), folder], check=True)
+        return query(folder, sql, tool=tool)
 
 
 def outside_connection(workspace):

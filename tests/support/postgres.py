@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
@@ -23,9 +24,18 @@ def programs():
     return found and Path(found).resolve().parent
 
 
+def pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Server:
@@ -70,6 +80,24 @@ class Server:
             except psycopg.OperationalError:
                 time.sleep(0.05)
         raise RuntimeError((self.folder / "log").read_text())
+
+    @contextmanager
+    def pooler(self):
+        """PgBouncer before this server, in session mode and with its defaults. Gives its port."""
+        port = free_port()
+        (self.folder / "users").write_text(f'"tester" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "pool_mode = session\nauth_type = plain\nauth_file = users\n"
+        )
+        with subprocess.Popen([pgbouncer(), "-q", "pgbouncer.ini"], **self._as) as process:
+            try:
+                while process.poll() is None and not _is_listening(port):
+                    time.sleep(0.02)
+                yield port
+            finally:
+                process.kill()
 
     def crash(self):
         """With no checkpoint and no farewell to its clients, so the next start must recover."""

@@ -59,7 +59,11 @@ class Worker:
                 "PYTHONPATH": os.pathsep.join(sys.path),
                 SLOT: str(slot),
             },
-            start_new_session=True,  # Ctrl-C is for the coordinator alone
+            # Without a standard error, as under pythonw, the worker would have none to print to.
+            stderr=None if sys.__stderr__ else subprocess.DEVNULL,
+            # Ctrl-C is for the coordinator alone. The second is the same for Windows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 

@@ -13,6 +13,7 @@ import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from phylon import streams
 from phylon.errors import Trouble
 
 if TYPE_CHECKING:
@@ -50,8 +51,12 @@ def serve() -> None:
     # Whatever a trainer prints must not end up among the events.
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    streams.outlive_readers()
+    # On Windows, a thread that waits on standard input itself hangs the import of NumPy.
+    pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    streams.point_at_null(sys.stdin.fileno())
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, orders), daemon=True).start()
+    threading.Thread(target=_listen, args=(pipe, orders), daemon=True).start()
 
     def send(message: object) -> None:
         try:

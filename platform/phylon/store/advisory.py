@@ -5,6 +5,7 @@ them again. If another process was quicker, the run's owner token stops this one
 """
 
 import hashlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ class AdvisoryLocks:
         self._connection: psycopg.Connection[Any] | None = None
         self._held: dict[int, bool] = {}  # and whether the server agrees
         self._guard, self._is_kept = threading.RLock(), False
+        self._process = os.getpid()
 
     def acquire(self, key: int, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -42,7 +44,7 @@ class AdvisoryLocks:
                 self._ask(f"pg_advisory_unlock({key})")
 
     def disconnect(self) -> None:
-        if self._connection:
+        if self._connection and os.getpid() == self._process:  # a child must leave it open
             self._connection.close()
         self._connection, self._held = None, dict.fromkeys(self._held, False)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ARRAY, Insert, bindparam, func, select
+from sqlalchemy import ARRAY, Insert, bindparam, func, literal_column, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -23,12 +23,16 @@ def add_rows(
         return []
     connection, names = session.connection(), tuple(rows[0])
     is_by_column = connection.dialect.name == "postgresql"
-    statement = _statement(table, names, is_by_column, returning, unless_known)
-    values: Any = rows
     if is_by_column:
-        values = {f"all_{name}": [row[name] for row in rows] for name in names}
-    result = connection.execute(statement, values)
-    return result.all() if returning else []
+        arrays = {f"all_{name}": [row[name] for row in rows] for name in names}
+        result = connection.execute(_statement(table, names, True, returning, unless_known), arrays)
+        return result.all() if returning else []
+    # SQLite has RETURNING only from 3.35. But it has one writer, so the last rows are these.
+    result = connection.execute(_statement(table, names, False, (), unless_known), rows)
+    if not returning:
+        return []
+    last = select(*table.__table__.c[returning]).order_by(literal_column("rowid").desc())
+    return connection.execute(last.limit(result.rowcount)).all()[::-1]
 
 
 @cache

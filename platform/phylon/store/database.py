@@ -1,15 +1,20 @@
 """What the store asks of a database. `sqlite.py` and `postgres.py` each answer it."""
 
 import logging
+import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
+from weakref import WeakSet
 
+from sqlalchemy import Engine
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError, Outage, Trouble
+from phylon.forking import after_fork, before_fork
 
 log = logging.getLogger("phylon")
 
@@ -18,7 +23,7 @@ OUTAGE_SECONDS = 900
 RETRY_SECONDS = 1.0
 
 T = TypeVar("T")
-Answer = tuple[list[str], list[tuple[Any, ...]]]
+Rows = Generator[dict[str, Any]]
 
 
 def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -27,12 +32,39 @@ def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 class Database(ABC):
-    name: str  # for messages, and so without a password
+    """Its `name` is for messages, and so has no password."""
+
+    def __init__(self, name: str, engine: Engine) -> None:
+        self.name, self._engine = name, engine
+        self.on_idle: dict[str, Callable[[], None]] = {}  # each closes a mirror's connections
+        self._has_written = False
+        self._start_in_process()
+        _databases.add(self)
+
+    @contextmanager
+    def in_use(self, *, writes: bool = True) -> Iterator[None]:
+        """When the last such block ends, each SQLite file is closed, and whole by itself.
+
+        Each transaction is one. Work with many of them wraps them in another, to pay only once.
+        """
+        with self._guard:
+            self._users += 1
+            self._has_written |= writes
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._users -= 1
+                if not self._users:
+                    has_written, self._has_written = self._has_written, False
+                    while self.on_idle:
+                        self.on_idle.popitem()[1]()
+                    self._become_idle(has_written)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view, which holds no writer up."""
-        with self._explained(), self._reading() as session:
+        with self.in_use(writes=False), self._explained(), self._reading() as session:
             yield session
 
     @contextmanager
@@ -41,7 +73,7 @@ class Database(ABC):
 
         It has the database to itself. A run that only adds rows of its own need not.
         """
-        with self._explained(), self._writing(is_alone) as session:
+        with self.in_use(), self._explained(), self._writing(is_alone) as session:
             yield session
 
     @abstractmethod
@@ -69,8 +101,12 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def query(self, sql: str) -> Answer:
-        """Run a user's statement, on a connection that can change nothing."""
+    def query(self, sql: str) -> Rows:
+        """The rows of a user's statement as they come, on a connection that can change nothing."""
+
+    @abstractmethod
+    def checkpoint(self) -> None:
+        """Complete the files that a killed process left incomplete, if that needs no waiting."""
 
     @abstractmethod
     def free_bytes(self) -> int:
@@ -104,6 +140,13 @@ class Database(ABC):
                 if time.monotonic() > deadline:
                     raise Trouble(f"{outage} All that was committed stays.") from None
 
+    def _start_in_process(self) -> None:
+        """Make what belongs to one process. A forked child does it again."""
+        self._guard, self._users = threading.RLock(), 0
+
+    @abstractmethod
+    def _become_idle(self, has_written: bool) -> None: ...
+
     @abstractmethod
     def _reading(self) -> AbstractContextManager[Session]: ...
 
@@ -113,6 +156,35 @@ class Database(ABC):
     @abstractmethod
     def _explained(self) -> AbstractContextManager[None]:
         """Raises Trouble for the errors that are the machine's, and no fault of a statement."""
+
+
+_databases: WeakSet[Database] = WeakSet()
+
+
+def _close_connections() -> None:
+    """A connection cannot be shared with a child, which would even harm it by closing it."""
+    for database in list(_databases):
+        database._engine.dispose()
+
+
+def _start_in_child() -> None:
+    for database in list(_databases):
+        database._engine.dispose(close=False)
+        database._start_in_process()
+
+
+before_fork(_close_connections)
+after_fork(_start_in_child)
+
+
+def distinct_names(columns: Iterable[str]) -> list[str]:
+    """A repeated name gets `_2`, `_3` and so on."""
+    seen: Counter[str] = Counter()
+    names = []
+    for column in columns:
+        seen[column] += 1
+        names.append(column if seen[column] == 1 else f"{column}_{seen[column]}")
+    return names
 
 
 def refused_query(reason: str, views: Iterable[str]) -> InputError:

@@ -3,8 +3,8 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import psycopg
@@ -18,8 +18,9 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InputError, Outage, Trouble, first_line
 from phylon.passwords import hidden
+from phylon.store import search_path
 from phylon.store.advisory import AdvisoryLocks, key_of
-from phylon.store.database import Answer, Database, refused_query
+from phylon.store.database import Database, Rows, distinct_names, refused_query
 
 # Each end gives up on the other within a minute of silence. By default that takes hours, during
 # which a run would hang, or a machine that vanished would keep its locks.
@@ -43,35 +44,33 @@ ONE_SCHEMA = """
 # A process that is paused within a write must not hold up the team's.
 WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 VIEWS = "SELECT viewname FROM pg_views WHERE schemaname = current_schema()"
+NO_RESULT = "didn't produce a result"  # psycopg's complaint about a statement such as SET
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
 
 class Postgres(Database):
     def __init__(self, url: URL) -> None:
-        self.name = hidden(url.render_as_string())
         try:
             make_conninfo(**{name: str(value) for name, value in url.query.items()})
         except psycopg.ProgrammingError as error:
             raise InputError(f"PHYLON_DATABASE_URL: {first_line(error)}.") from None
-        self._url = url.set(drivername="postgresql+psycopg")
-        self._engine = create_engine(
-            self._url.update_query_dict(CLIENT_DEFAULTS | dict(url.query)),
+        self._url, path = search_path.split_off(url.set(drivername="postgresql+psycopg"))
+        engine = create_engine(
+            self._url.update_query_dict(CLIENT_DEFAULTS | dict(self._url.query)),
             pool_pre_ping=True,
             pool_size=2,
             max_overflow=-1,
             isolation_level="READ COMMITTED",
             use_native_hstore=False,
         )
-        event.listen(self._engine, "connect", _configure)
-        self._for_reads = self._engine.execution_options(
+        event.listen(engine, "connect", lambda new, _: _configure(new, path), insert=True)
+        self._for_reads = engine.execution_options(
             isolation_level="REPEATABLE READ", postgresql_readonly=True
         )
-        _, self._parameters = self._engine.dialect.create_connect_args(self._engine.url)
-        parameters = self._parameters
-        self._locks = AdvisoryLocks(lambda: _connect(parameters))
+        self._connect = partial(_connect, engine.dialect.create_connect_args(engine.url)[1], path)
+        super().__init__(hidden(url.render_as_string()), engine)
         # A server has few connections, and a notebook may open a workspace again and again.
-        weakref.finalize(self, self._engine.dispose)
-        weakref.finalize(self, self._locks.disconnect)
+        weakref.finalize(self, engine.dispose)
 
     @contextmanager
     def lock(self, name: str, seconds: float = 0) -> Iterator[bool]:
@@ -111,23 +110,24 @@ class Postgres(Database):
             connection.execute(renaming.format(Identifier(aside), Identifier(schema)))
         return self._url_within(schema)
 
-    def query(self, sql: str) -> Answer:
+    def query(self, sql: str) -> Rows:
         with self._direct() as connection:
             for name in ("timestamp", "json", "jsonb"):  # as SQLite gives them
                 connection.adapters.register_loader(name, TextLoader)
             views = [name for (name,) in connection.execute(VIEWS)]
             connection.execute("BEGIN READ ONLY")
             try:
-                # What is prepared is one statement, and so cannot end the transaction and go on.
-                cursor = connection.execute(sql.encode(), prepare=True)
-                columns = [column.name for column in cursor.description or ()]
-                return columns, cursor.fetchall() if columns else []
+                yield from _rows(connection.cursor(), sql)
             except psycopg.Error as error:
                 if connection.broken:
                     raise
-                raise refused_query(first_line(error), views) from None
+                if NO_RESULT not in str(error) or error.sqlstate:
+                    raise refused_query(first_line(error), views) from None
             finally:
                 connection.close()  # which commits nothing
+
+    def checkpoint(self) -> None:
+        """The server sees to its own files."""
 
     def free_bytes(self) -> int:
         """The server keeps the room of deleted rows, for new ones."""
@@ -148,14 +148,21 @@ class Postgres(Database):
         return str(schema)
 
     def _url_within(self, schema: str, **more: str) -> str:
-        quoted = Identifier(schema).as_string().replace(" ", "\\ ")
-        options = f"{self._url.query.get('options', '')} -csearch_path={quoted}".strip()
-        query = CLIENT_DEFAULTS | dict(self._url.query) | {"options": options} | more
-        return self._url.update_query_dict(query).render_as_string(hide_password=False)
+        url = self._url.update_query_dict(CLIENT_DEFAULTS | dict(self._url.query) | more)
+        url = search_path.with_path(url, Identifier(schema).as_string())
+        return url.render_as_string(hide_password=False)
+
+    def _start_in_process(self) -> None:
+        super()._start_in_process()
+        self._locks = AdvisoryLocks(self._connect)
+        weakref.finalize(self, self._locks.disconnect)
+
+    def _become_idle(self, has_written: bool) -> None:
+        """Its connections stay open, since a new one is slow."""
 
     @contextmanager
     def _direct(self) -> Iterator[psycopg.Connection[Any]]:
-        with self._explained(), _connect(self._parameters) as connection:
+        with self._explained(), self._connect() as connection:
             yield connection
 
     def _reading(self) -> Session:
@@ -187,14 +194,25 @@ class Postgres(Database):
             raise
 
 
-def _connect(parameters: Any) -> psycopg.Connection[Any]:
+def _rows(cursor: psycopg.Cursor[Any], sql: str) -> Rows:
+    # A stream is one statement, and so cannot end the transaction and go on.
+    stream: Any = cursor.stream(sql.encode())
+    names: list[str] = []
+    with closing(stream):  # which cancels the query
+        for row in stream:
+            names = names or distinct_names(column.name for column in cursor.description or ())
+            yield dict(zip(names, row, strict=True))
+
+
+def _connect(parameters: Any, path: str | None) -> psycopg.Connection[Any]:
     connection = psycopg.connect(**parameters)
-    _configure(connection, None)
+    _configure(connection, path)
     connection.autocommit = True
     return connection
 
 
-def _configure(connection: psycopg.Connection[Any], record: object) -> None:
+def _configure(connection: psycopg.Connection[Any], path: str | None) -> None:
+    search_path.set_path(connection, path)
     connection.execute(f"{SESSION}; {ONE_SCHEMA}")
     connection.commit()
     connection.adapters.register_loader("numeric", FloatLoader)  # an average, as SQLite gives it

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import delete, exists, func, select, union_all, update
+from sqlalchemy import bindparam, delete, exists, func, select, union_all, update
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError
@@ -61,14 +61,12 @@ def delete_runs(session: Session, runs: Sequence[RunRow]) -> set[str]:
         for table in (*OWN_ROWS, WeightsRow, IndividualRow):
             execute(delete(table).filter_by(run_id=run.id))
         is_own = EvaluationRow.run_id == run.id
-        heirs = select(EvaluationRow.id.label("id"), func.min(USES.c.run_id).label("heir"))
+        heirs = select(EvaluationRow.id.label("passed"), func.min(USES.c.run_id).label("heir"))
         heirs = heirs.join(USES, USES.c.evaluation_id == EvaluationRow.id).where(is_own)
-        passed = heirs.group_by(EvaluationRow.id).subquery()
-        execute(
-            update(EvaluationRow)
-            .where(EvaluationRow.id == passed.c.id)
-            .values(run_id=passed.c.heir)
-        )
+        # Not by UPDATE FROM, which SQLite has only from 3.33.
+        if passed := execute(heirs.group_by(EvaluationRow.id)).mappings().all():
+            one = update(EvaluationRow).where(EvaluationRow.id == bindparam("passed"))
+            execute(one.values(run_id=bindparam("heir")), [*map(dict, passed)])
         artifacts |= set(session.scalars(select(EvaluationRow.artifact).where(is_own).distinct()))
         execute(delete(EvaluationRow).where(is_own))
         execute(delete(RunRow).filter_by(id=run.id))

@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError, Trouble, first_line
+from phylon.forking import GlobalLock
 from phylon.store.database import Database
 from phylon.store.sqlite import Sqlite
 
@@ -20,6 +21,9 @@ SCRIPTS = "phylon_migrations:."
 OWN = "Give Phylon a database or a schema of its own."
 # In the terms of the first schema, which every later one keeps.
 RUNNING = text("SELECT uid, name FROM core_runs WHERE status = 'running'")
+
+# Alembic keeps a migration's context in module globals, for MLflow's and Optuna's too.
+alembic_lock = GlobalLock()
 
 
 def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str | None:
@@ -64,7 +68,8 @@ def _migrate(database: Database, config: Config, head: str) -> None:
                 log.info("Upgrading the database to schema %s. Its backup is %s.", head, copy)
         config.attributes["connection"] = session.connection()
         try:
-            command.upgrade(config, "head")
+            with alembic_lock:
+                command.upgrade(config, "head")
         except DBAPIError as error:
             if found or "already exists" not in str(error.orig):
                 raise

@@ -1,10 +1,11 @@
 """The database of one machine: a SQLite file, with lock files beside it."""
 
+import logging
 import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,10 +13,15 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from phylon.errors import Trouble, first_line
-from phylon.store.database import Answer, Database, refused_query
+from phylon.errors import InputError, Trouble, first_line
+from phylon.store import wal
+from phylon.store.database import Database, Rows, distinct_names, refused_query
 
-BUSY_SECONDS = 60
+log = logging.getLogger("phylon")
+
+OLDEST = (3, 31)  # as for MLflow
+MIRRORS = ("mlflow", "optuna")
+READER_SECONDS = 3.0  # the longest wait for a reader that holds a checkpoint up
 MACHINES_FAULTS = {
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY),
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB),
@@ -24,19 +30,18 @@ MACHINES_FAULTS = {
 
 class Sqlite(Database):
     def __init__(self, file: Path, workspace: Path) -> None:
-        self.file, self.name, self._workspace = file, str(file), workspace
-        self._engine = create_engine(
-            url_of(file),
-            # Python's driver would begin transactions late, and none at all for a schema change.
-            connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
-            max_overflow=-1,
-        )
-        event.listen(self._engine, "connect", _configure)
-        event.listen(self._engine, "begin", _begin)
-        self._for_writes = self._engine.execution_options(writes=True)
-        # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
-        self._writer = FileLock(f"{file}.lock")
-        self._turn = threading.RLock()  # threads would otherwise poll for the file's lock
+        if sqlite3.sqlite_version_info < OLDEST:
+            raise InputError(
+                f"Phylon needs SQLite {OLDEST[0]}.{OLDEST[1]} or later, and this Python has "
+                f"{sqlite3.sqlite_version}. Use a newer build of Python, such as uv's or conda's, "
+                "or a PostgreSQL database by PHYLON_DATABASE_URL."
+            )
+        self.file, self._workspace = file, workspace
+        engine = create_engine(url_of(file), creator=lambda: _open(file), max_overflow=-1)
+        event.listen(engine, "connect", _configure)
+        event.listen(engine, "begin", _begin)
+        self._for_writes = engine.execution_options(writes=True)
+        super().__init__(str(file), engine)
 
     @contextmanager
     def lock(self, name: str, seconds: float = 0) -> Iterator[bool]:
@@ -59,13 +64,13 @@ class Sqlite(Database):
     def create(self) -> None:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         with self._explained(), self._writer:
-            _use_wal(self.file)
+            wal.switch_on(self.file)
 
     def back_up(self, revision: str) -> str:
         copy = self.file.with_name(f"{self.file.name}.schema-{revision}.backup")
         partial = copy.with_suffix(".partial")
         try:
-            with closing(_connect(self.file)) as source, closing(_connect(partial)) as target:
+            with closing(_open(self.file)) as source, closing(wal.connect(partial)) as target:
                 source.backup(target)
             partial.replace(copy)
         finally:
@@ -82,37 +87,54 @@ class Sqlite(Database):
             # The name is new each time because MLflow keeps one engine for each URL.
             partial = file.with_name(f"{tool}.partial-{os.urandom(4).hex()}")
             build(url_of(partial))
-            _use_wal(partial)
+            wal.switch_on(partial)
             partial.replace(file)
         return url_of(file) if file.exists() else None
 
-    def query(self, sql: str) -> Answer:
-        uri = f"{self.file.as_uri()}?mode=ro"
-        with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS)) as connection:
-            connection.execute("PRAGMA query_only = ON")
-            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO write
-            # Calling back into Python is what lets Ctrl-C end a long query.
-            connection.set_progress_handler(lambda: 0, 100_000)
-            try:
-                cursor = connection.execute(sql)
-                return [column[0] for column in cursor.description or ()], cursor.fetchall()
-            except sqlite3.Error as error:
-                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
-                    raise KeyboardInterrupt from None
-                views = connection.execute("SELECT name FROM sqlite_master WHERE type = 'view'")
-                raise refused_query(first_line(error), (name for (name,) in views)) from None
+    def query(self, sql: str) -> Rows:
+        try:
+            with self._explained(), closing(_open(self.file, may_write=False)) as connection:
+                yield from _rows(connection, sql)
+        finally:
+            self.checkpoint()  # the query may have held that of another command up
+
+    def checkpoint(self) -> None:
+        self._checkpoint(0)
 
     def free_bytes(self) -> int:
-        _, [(size,)] = self.query(
-            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        )
-        return int(size)
+        sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        with self.read() as session:
+            return int(session.connection().exec_driver_sql(sql).scalar_one())
 
     def compact(self) -> None:
-        with self._explained(), self._writer, closing(_connect(self.file)) as connection:
-            connection.execute("VACUUM")
-            connection.execute("PRAGMA busy_timeout = 0")  # a reader only puts the rest off
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        with self.in_use(), self._explained(), self._writer, closing(_open(self.file)) as db:
+            db.execute("VACUUM")
+
+    def _start_in_process(self) -> None:
+        super()._start_in_process()
+        # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
+        self._writer = FileLock(f"{self.file}.lock")
+        self._turn = threading.RLock()  # threads would otherwise poll for the file's lock
+
+    def _become_idle(self, has_written: bool) -> None:
+        self._engine.dispose()  # the last connection to close removes the log
+        for file in self._checkpoint(READER_SECONDS) if has_written else ():
+            log.warning(
+                "Another program is in the middle of reading %s, so the latest rows are only in "
+                "%s. Copy both, or run any phylon command once that program has finished.",
+                file,
+                wal.log_of(file).name,
+            )
+
+    def _checkpoint(self, seconds: float) -> list[Path]:
+        """Returns the files that a reader keeps incomplete."""
+        incomplete = []
+        for file in (self.file, *(self._workspace / f"{tool}.db" for tool in MIRRORS)):
+            # A reader may lack the right to write. And whoever keeps the lock does this in turn.
+            with suppress(OSError, sqlite3.Error):
+                if not wal.checkpoint(file, seconds, lambda: self._writer.acquire(seconds)):
+                    incomplete.append(file)
+        return incomplete
 
     def _reading(self) -> Session:
         return Session(self._engine)
@@ -142,14 +164,32 @@ def url_of(file: Path) -> str:
     return URL.create("sqlite", database=str(file)).render_as_string()
 
 
-def _connect(file: Path) -> sqlite3.Connection:
-    return sqlite3.connect(file, timeout=BUSY_SECONDS)
+def _open(file: Path, *, may_write: bool = True) -> sqlite3.Connection:
+    place = file.as_uri() if may_write else f"{file.as_uri()}?mode=ro"
+    # Even to read, SQLite makes the log, unless it is told that the file will not change.
+    if not os.access(file.parent, os.W_OK) and not wal.log_of(file).exists():
+        place = f"{file.as_uri()}?mode=ro&immutable=1"
+    # Python's driver would begin transactions late, and none at all for a schema change.
+    return sqlite3.connect(
+        place, timeout=wal.BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
-def _use_wal(file: Path) -> None:
-    """Then a reader holds no writer up. Unlike the other settings, it is kept in the file."""
-    with closing(_connect(file)) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
+def _rows(connection: sqlite3.Connection, sql: str) -> Rows:
+    connection.execute("PRAGMA query_only = ON")
+    connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO write
+    # Calling back into Python is what lets Ctrl-C end a long query.
+    connection.set_progress_handler(lambda: 0, 100_000)
+    try:
+        with closing(connection.execute(sql)) as cursor:
+            names = distinct_names(column[0] for column in cursor.description or ())
+            for row in cursor:
+                yield dict(zip(names, row, strict=True))
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+            raise KeyboardInterrupt from None
+        views = connection.execute("SELECT name FROM sqlite_master WHERE type = 'view'")
+        raise refused_query(first_line(error), (name for (name,) in views)) from None
 
 
 def _configure(connection: sqlite3.Connection, record: object) -> None:

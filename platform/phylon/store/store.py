@@ -42,6 +42,7 @@ class Store:
                 "another with --workspace, PHYLON_WORKSPACE or PHYLON_DATABASE_URL."
             )
         self.revision = revision
+        self.database.checkpoint()
 
     @cached_property
     def files(self) -> Files:

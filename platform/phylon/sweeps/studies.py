@@ -4,8 +4,10 @@ Each decision is made on a study in memory, built from the store. So a kill can 
 half-asked, and a continued sweep decides as an unbroken one would.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from random import Random
 from typing import Any
 
@@ -21,7 +23,10 @@ from phylon.sweeps.axes import Range
 from phylon.sweeps.definition import MOST_POINTS
 from phylon.sweeps.space import Point, Space
 
-optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce each study in memory
+# Optuna announces each new study. Its verbosity is the whole process's, and so is left alone.
+_is_creating = ContextVar("is_creating", default=False)
+for _name in ("optuna.storages._in_memory", "optuna.storages._rdb.storage", "optuna.study.study"):
+    logging.getLogger(_name).addFilter(lambda r: r.levelno > logging.INFO or not _is_creating.get())
 
 STATES = {
     "running": TrialState.RUNNING,
@@ -117,7 +122,11 @@ def frozen(trial: TrialRow, axes: Mapping[str, BaseDistribution], **more: Any) -
 
 
 def create(direction: str, **parts: Any) -> optuna.Study:
-    return optuna.create_study(direction=StudyDirection[direction.upper()], **parts)
+    token = _is_creating.set(True)
+    try:
+        return optuna.create_study(direction=StudyDirection[direction.upper()], **parts)
+    finally:
+        _is_creating.reset(token)
 
 
 def _draw(study: optuna.Study, space: Space) -> Point:

@@ -1,72 +1,75 @@
 """Reaching a workspace's MLflow store. MLflow is slow to import, so it is imported here, late."""
 
+import hashlib
 import json
 import logging
 import os
-import sqlite3
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from phylon.errors import PhylonError
-from phylon.passwords import hidden
-from phylon.store.sqlite import Sqlite
+from phylon.forking import before_fork
+from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
+from phylon.tracking import folders
+from phylon.tracking.folders import EXPERIMENT, EXPERIMENT_TAGS, artifact_root, is_server
+from phylon.tracking.scope import DEFAULTS as DEFAULTS
+from phylon.tracking.scope import own_calls
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Run
+    from mlflow.entities import Experiment, Run
 
 log = logging.getLogger("phylon")
 
-EXPERIMENT, UID = "phylon", "phylon.uid"
+UID = "phylon.uid"
+SQL_STORES = ("mlflow.store.tracking", "mlflow.store.model_registry")
 
 Point = tuple[str, float, datetime, int]
-
-PATHS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
-
-DEFAULTS = {
-    # Nothing leaves the machine unasked.
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_DISABLE_AGENT_HINT": "1",
-    # Standard output is for results, and a server that is down must not stall a run.
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-}
 
 
 def tracking_uri(store: Store) -> str:
     """It may hold a password. The workspace's own store is made if it is missing."""
-    if uri := os.environ.get("MLFLOW_TRACKING_URI", "").strip():
+    if uri := named_uri(store):
         return uri
-    load_mlflow()
-    with store.lock("mlflow", -1):
+    with own_calls(), store.lock("mlflow", -1):
         return str(store.database.mirror("mlflow", create_tables))
 
 
-def is_server(uri: str) -> bool:
-    return uri.startswith(("http://", "https://", "databricks"))
+def named_uri(store: Store) -> str | None:
+    """The store that the user has named for the runs, if any.
+
+    `mlflow.set_tracking_uri` sets the variable too. A program that pointed MLflow at one workspace,
+    to load a model from it, does not mean another's runs to go there.
+    """
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip()
+    utils = sys.modules.get("mlflow.tracking._tracking_service.utils")
+    is_set_by_call = uri == getattr(utils, "_tracking_uri", None)
+    if is_set_by_call and folders.workspace_of(uri) not in (None, store.folder):
+        return None
+    return uri or None
 
 
-def load_mlflow() -> None:
-    for name, value in DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+def open_client(store: Store) -> "MlflowClient":
+    """Its connections are closed when the workspace's are."""
+    with own_calls():
+        folders.forget_locations()
+        client = client_at(uri := tracking_uri(store))
+        store.database.on_idle[uri] = partial(_close_connections, uri)
+    folders.follow_move(store)
+    return client
 
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
-    for handler in logging.getLogger("mlflow").handlers:
-        handler.addFilter(_without_passwords)
+
+def client_at(uri: str, registry_uri: str | None = None) -> "MlflowClient":
+    from mlflow import MlflowClient
+
+    with alembic_lock:  # it makes the tables of an empty store
+        return MlflowClient(uri, registry_uri)
 
 
 def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
@@ -74,58 +77,27 @@ def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
 
     A deleted experiment keeps its name and takes nothing. With `restores` it is brought back.
     """
-    load_mlflow()
-    from mlflow import MlflowClient
-    from mlflow.tracking._tracking_service import utils
-
-    # MLflow remembers each run's folder by its id, which a copied workspace shares.
-    getattr(utils, "_artifact_repos_cache", {}).clear()
-    uri = tracking_uri(store)
-    client = MlflowClient(uri)
-    if not (experiment := client.get_experiment_by_name(EXPERIMENT)):
-        with store.lock("mlflow", -1):
-            if not (experiment := client.get_experiment_by_name(EXPERIMENT)):
-                artifacts = None if is_server(uri) else artifact_root(store)
-                tags = {"mlflow.experimentKind": "custom_model_development"}
-                return client, client.create_experiment(EXPERIMENT, artifacts, tags)
-    follow_move(store.folder)
+    client = open_client(store)
+    uri, root = client.tracking_uri, artifact_root(store)
+    # A workspace's own store has its experiment in that workspace, whoever makes it.
+    owner = folders.workspace_of(uri)
+    place = (owner / "mlflow").as_uri() if owner else root
+    experiment = _experiment(client, EXPERIMENT, None if is_server(uri) else place)
+    if is_server(uri) and folders.is_foreign(experiment, store) and _is_local(experiment):
+        # Another workspace's `phylon ui`. Only an experiment can choose its folder on a server.
+        name = f"{EXPERIMENT}-{hashlib.sha256(root.encode()).hexdigest()[:8]}"
+        experiment = _experiment(client, name, root)
     if experiment.lifecycle_stage != "active":
         if not restores:
-            raise PhylonError(f"its experiment {EXPERIMENT!r} is deleted")
+            raise PhylonError(f"its experiment {experiment.name!r} is deleted")
         client.restore_experiment(experiment.experiment_id)
-        log.info("MLflow's experiment %r was deleted, and is now restored.", EXPERIMENT)
+        log.info("MLflow's experiment %r was deleted, and is now restored.", experiment.name)
     return client, experiment.experiment_id
-
-
-def artifact_root(store: Store) -> str:
-    """A store that a team shares has its files where the team has, if MLflow can reach them."""
-    is_shared = not isinstance(store.database, Sqlite) and os.environ.get("PHYLON_ARTIFACTS_URL")
-    if is_shared and store.files.url.startswith(("file:", "s3:", "gs:")):
-        return f"{store.files.url}/mlflow"
-    return (store.folder / "mlflow").as_uri()
-
-
-def follow_move(workspace: Path) -> None:
-    """MLflow stores absolute paths, and has no call that changes them. So its rows are changed."""
-    file, new = workspace / "mlflow.db", (workspace / "mlflow").as_uri()
-    if not file.exists():
-        return
-    # A store that is damaged or read-only must not keep anyone from the workspace.
-    with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as db, db:
-        found = db.execute("SELECT artifact_location FROM experiments WHERE name = ?", [EXPERIMENT])
-        old = next(iter(found.fetchall()), [new])[0]
-        if old == new or not old.startswith("file:"):
-            return
-        for table, column in PATHS:
-            db.execute(
-                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-                {"old": old, "new": new},
-            )
 
 
 def find_or_create(
     client: "MlflowClient",
+    store: Store,
     experiment: str,
     uid: str,
     name: str,
@@ -138,7 +110,21 @@ def find_or_create(
     if found := client.search_runs([experiment], f"tags.`{UID}` = '{uid}'", ViewType.ALL):
         return found[0]
     tags = {UID: uid, "mlflow.source.name": "phylon"} | more_tags()
-    return client.create_run(experiment, millis(started_at), tags, name)
+    run = client.create_run(experiment, millis(started_at), tags, name)
+    folders.keep_here(client, store, experiment, run.info.artifact_uri)
+    return client.get_run(run.info.run_id)
+
+
+def log_files(client: "MlflowClient", store: Store, run: "Run", files: Mapping[str, bytes]) -> None:
+    folders.keep_here(client, store, run.info.experiment_id, run.info.artifact_uri)
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        client.log_artifacts(run.info.run_id, folder)
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, default=str).encode()
 
 
 def log_points(client: "MlflowClient", run_id: str, points: Sequence[Point]) -> None:
@@ -157,13 +143,37 @@ def millis(time: datetime) -> int:
 
 
 def create_tables(uri: str) -> None:
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    with own_calls(), alembic_lock:
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    # The place is only that of MLflow's default experiment, which stays empty.
-    SqlAlchemyStore(uri, "mlflow-artifacts:/").engine.dispose()
+        # The place is only that of MLflow's default experiment, which stays empty.
+        SqlAlchemyStore(uri, "mlflow-artifacts:/").engine.dispose()
 
 
-def _without_passwords(record: logging.LogRecord) -> bool:
-    if record.name.startswith("mlflow"):  # its handler may serve other loggers too
-        record.msg, record.args = hidden(record.getMessage()), ()
-    return True
+def _experiment(client: "MlflowClient", name: str, place: str | None) -> "Experiment":
+    from mlflow.exceptions import MlflowException
+
+    if found := client.get_experiment_by_name(name):
+        return found
+    try:
+        return client.get_experiment(client.create_experiment(name, place, EXPERIMENT_TAGS))
+    except MlflowException:
+        if found := client.get_experiment_by_name(name):  # another process was quicker
+            return found
+        raise
+
+
+def _is_local(experiment: "Experiment") -> bool:
+    return bool(experiment.artifact_location.startswith("file:"))
+
+
+def _close_connections(uri: str | None = None) -> None:
+    """MLflow keeps an engine for each URL for good. One that is used again connects again."""
+    for name in SQL_STORES:
+        kind = getattr(sys.modules.get(f"{name}.sqlalchemy_store"), "SqlAlchemyStore", None)
+        for key, engine in list(getattr(kind, "_engine_map", {}).items()):
+            if uri in (None, key) and engine.url.database not in (None, "", ":memory:"):
+                engine.dispose()
+
+
+before_fork(_close_connections)

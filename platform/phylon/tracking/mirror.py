@@ -7,14 +7,13 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from phylon import plugins
 from phylon.engine.run_settings import Budget
 from phylon.errors import first_line
+from phylon.forking import GlobalLock
 from phylon.reports import run_report, tendency
 from phylon.store import queries
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
@@ -23,13 +22,16 @@ from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
 from phylon.tracking.client import (
     Point,
+    as_json,
     as_text,
     connect,
     find_or_create,
-    load_mlflow,
+    log_files,
     log_points,
     millis,
 )
+from phylon.tracking.logged_models import LoggedModels
+from phylon.tracking.scope import load_mlflow, own_calls
 from phylon.tracking.sweep_mirror import parent_run
 
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ CLOSE_SECONDS = 10.0
 MOST_REPORTED = 100_000
 
 # Saving a model and drawing are not safe in several threads, and a sweep may have many.
-_one_at_a_time = threading.RLock()
+_one_at_a_time = GlobalLock()
 
 
 class Mirror:
@@ -101,7 +103,7 @@ class Mirror:
 
     def _attempt(self, *copies: Callable[["MlflowClient", "Run", RunRow], None]) -> bool:
         try:
-            with _one_at_a_time:
+            with self._store.database.in_use(), _one_at_a_time, own_calls():
                 self._connection = self._connection or connect(self._store, self._restores)
                 self._restores = False  # what is deleted from here on was meant to be
                 client, experiment = self._connection
@@ -134,7 +136,9 @@ class Mirror:
             parent = parent_run(client, experiment, Ledger.all(self._store)[sweep.name])
             return {"mlflow.parentRunId": parent.info.run_id}
 
-        mirrored = find_or_create(client, experiment, run.uid, run.name, run.started_at, nesting)
+        mirrored = find_or_create(
+            client, self._store, experiment, run.uid, run.name, run.started_at, nesting
+        )
         if run.mlflow_run_id != mirrored.info.run_id:
             self._store.set_mlflow_run(run, mirrored.info.run_id)
         return mirrored
@@ -173,18 +177,16 @@ class Mirror:
         run_id = mirrored.info.run_id
         log_points(client, run_id, points)
         if champion and champion["born"] >= first:
-            client.log_dict(run_id, champion, "champion.json")
+            log_files(client, self._store, mirrored, {"champion.json": as_json(champion)})
         if run.strategy == "tendency":
-            self._copy_tendency(client, run_id, run)
+            self._copy_tendency(client, mirrored, run)
         client.set_tag(run_id, GENERATIONS, first + len(rows))
 
-    def _copy_tendency(self, client: "MlflowClient", run_id: str, run: RunRow) -> None:
+    def _copy_tendency(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
         with self._store.database.read() as session:
             found = tendency.report(session, run)
-        client.log_dict(run_id, found, "tendency.json")
-        with TemporaryDirectory() as folder:
-            Path(folder, "tendency.png").write_bytes(tendency.plot(found))
-            client.log_artifacts(run_id, folder)
+        files = {"tendency.json": as_json(found), "tendency.png": tendency.plot(found)}
+        log_files(client, self._store, mirrored, files)
 
     def _copy_finals(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
         with self._store.database.read() as session:
@@ -194,11 +196,10 @@ class Mirror:
             return
         run_id = mirrored.info.run_id
         log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
-        artifact = self._store.model(run, str(finals[-1][1].artifact))
-        with TemporaryDirectory() as folder:
-            model = plugins.trainer_named(run.trainer).load_model(artifact)
-            model.save_for_mlflow(Path(folder) / "model")
-            client.log_artifacts(run_id, folder)
+        final, result = finals[-1]
+        artifact = self._store.model(run, str(result.artifact))
+        model = plugins.trainer_named(run.trainer).load_model(artifact)
+        LoggedModels(client, self._store, mirrored).add(final.number, model.save_for_mlflow)
         client.set_tag(run_id, FINALS, len(finals))
 
     def _copy_report(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
@@ -214,7 +215,7 @@ class Mirror:
             if mirrored.data.tags.get(REPORT) == stage:
                 return
             page = run_report.page(session, run)
-        client.log_text(mirrored.info.run_id, page.to_bytes().decode(), "report.html")
+        log_files(client, self._store, mirrored, {"report.html": page.to_bytes()})
         client.set_tag(mirrored.info.run_id, REPORT, stage)
 
     def _copy_status(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:

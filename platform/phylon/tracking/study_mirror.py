@@ -14,6 +14,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from phylon.errors import first_line
+from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
 from phylon.sweeps import studies
@@ -111,7 +112,8 @@ def _can_follow(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> 
 
 @contextmanager
 def _opened(url: str) -> Iterator[RDBStorage]:
-    storage = RDBStorage(url)
+    with alembic_lock:
+        storage = RDBStorage(url)
     try:
         yield storage
     finally:

@@ -10,7 +10,16 @@ from phylon.escaping import inert
 from phylon.reports import comparison
 from phylon.store.models import now
 from phylon.store.sweeps import Ledger
-from phylon.tracking.client import as_text, connect, find_or_create, log_points, millis
+from phylon.tracking.client import (
+    as_json,
+    as_text,
+    connect,
+    find_or_create,
+    log_files,
+    log_points,
+    millis,
+)
+from phylon.tracking.scope import own_calls
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -24,7 +33,9 @@ COLUMNS = ("rank", "trial", "status", "mean", "spread", "params", "seconds", "er
 def parent_run(client: "MlflowClient", experiment: str, ledger: Ledger) -> "Run":
     with ledger.lock("mlflow"):
         sweep = ledger.sweep()
-        parent = find_or_create(client, experiment, sweep.uid, sweep.name, sweep.started_at, dict)
+        parent = find_or_create(
+            client, ledger.store, experiment, sweep.uid, sweep.name, sweep.started_at, dict
+        )
         if sweep.mlflow_run_id != parent.info.run_id:
             ledger.set_mlflow_run(parent.info.run_id)
         return parent
@@ -39,11 +50,12 @@ class SweepMirror:
         if not self._is_on or (self._failed and not is_over):
             return
         try:
-            client, experiment = connect(self._ledger.store)
-            parent = parent_run(client, experiment, self._ledger)
-            if parent.info.lifecycle_stage == "active":
-                with self._ledger.lock("mlflow"):
-                    self._copy(client, parent, is_over)
+            with self._ledger.store.database.in_use(), own_calls():
+                client, experiment = connect(self._ledger.store)
+                parent = parent_run(client, experiment, self._ledger)
+                if parent.info.lifecycle_stage == "active":
+                    with self._ledger.lock("mlflow"):
+                        self._copy(client, parent, is_over)
         except Exception as error:
             if not self._failed:
                 log.warning("MLflow is behind on %s: %s.", self._ledger.name, first_line(error))
@@ -72,12 +84,12 @@ class SweepMirror:
         if not is_over:
             client.update_run(run_id, "RUNNING")
             return
-        self._copy_ranking(client, run_id)
+        self._copy_ranking(client, parent)
         end = max((trial.finished_at or trial.started_at for trial in trials), default=now())
         is_cut_off = any(trial.status == "running" for trial in trials)
         client.set_terminated(run_id, "KILLED" if is_cut_off else "FINISHED", millis(end))
 
-    def _copy_ranking(self, client: "MlflowClient", run_id: str) -> None:
+    def _copy_ranking(self, client: "MlflowClient", parent: "Run") -> None:
         from phylon.sweeps import ranking  # late, since it imports Optuna
 
         summary, text = ranking.summary(self._ledger), io.StringIO()
@@ -87,9 +99,11 @@ class SweepMirror:
         for trial in summary["trials"]:
             cells = [*(trial[name] for name in COLUMNS), *map(trial["settings"].get, swept)]
             writer.writerow(map(inert, cells))
-        client.log_text(run_id, text.getvalue(), "ranking.csv")
-        client.log_dict(run_id, summary, "summary.json")
-        page = comparison.of_sweep(self._ledger, summary)
-        client.log_text(run_id, page.to_bytes().decode(), "report.html")
+        files = {
+            "ranking.csv": text.getvalue().encode(errors="backslashreplace"),
+            "summary.json": as_json(summary),
+            "report.html": comparison.of_sweep(self._ledger, summary).to_bytes(),
+        }
+        log_files(client, self._ledger.store, parent, files)
         if summary["best"]:
-            client.set_tag(run_id, "sweep.best_run", summary["best"]["run"])
+            client.set_tag(parent.info.run_id, "sweep.best_run", summary["best"]["run"])

@@ -1,5 +1,6 @@
 """The MLflow server for a workspace."""
 
+import ipaddress
 import logging
 import os
 import re
@@ -16,29 +17,35 @@ import psutil
 from phylon.errors import InputError, PhylonError, first_line
 from phylon.store.store import Store
 from phylon.store.sweeps import Ledger
-from phylon.tracking.client import artifact_root, connect, is_server, tracking_uri
+from phylon.tracking.client import connect, named_uri, tracking_uri
+from phylon.tracking.folders import artifact_root, is_server
 from phylon.tracking.mirror import Mirror
+from phylon.tracking.scope import DEFAULTS, own_calls
 from phylon.tracking.sweep_mirror import SweepMirror
 
 log = logging.getLogger("phylon")
 
 PORTS = range(5000, 5100)
-START_SECONDS = 120
+START_SECONDS, STOP_SECONDS = 120, 10
+# The addresses that stand for all of the machine's, each with one that can be connected to.
+ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def serve(store: Store, host: str, port: int | None) -> None:
-    port = None if is_server(os.environ.get("MLFLOW_TRACKING_URI", "")) else _free_port(host, port)
-    experiment, uri = catch_up(store), tracking_uri(store)
+    port = None if is_server(named_uri(store) or "") else _free_port(host, port)
+    with store.database.in_use():
+        experiment, uri = catch_up(store), tracking_uri(store)
     # Without the query, MLflow opens its page for language models, which shows no runs.
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if port is None:
         print(re.sub(r"://.*@", "://", uri).rstrip("/") + page, flush=True)
         return
-    with TemporaryFile("w+") as output:
+    # The server writes to MLflow's file, which must be whole again once it has been stopped.
+    with store.database.in_use(), TemporaryFile("w+", errors="replace") as output:
         server = _start(artifact_root(store), uri, host, port, output)
         try:
-            if _comes_up(server, host, port):
-                print(f"http://{f'[{host}]' if ':' in host else host}:{port}{page}", flush=True)
+            if _comes_up(server, ANY_ADDRESS.get(host, host), port):
+                print(f"http://{_names(host)[0]}:{port}{page}", flush=True)
                 log.info("Open that link in a browser. Ctrl-C stops the server.")
                 server.wait()
             output.seek(0)
@@ -51,7 +58,8 @@ def catch_up(store: Store) -> str:
     """Mirror the sweeps, and each run that no coordinator has. Returns the experiment's id."""
     store.mark_killed_runs()
     try:
-        _, experiment = connect(store, restores=True)
+        with own_calls():
+            _, experiment = connect(store, restores=True)
     except Exception as error:
         raise PhylonError(f"MLflow's store cannot be opened: {first_line(error)}.") from None
     for run in store.runs():
@@ -75,13 +83,43 @@ def _free_port(host: str, asked: int | None) -> int:
     raise InputError(f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port.")
 
 
+def _names(host: str) -> list[str]:
+    """What a browser may call a server that listens on `host`, as in a URL."""
+    names = [host]
+    if host in ANY_ADDRESS:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        found = [each for card in psutil.net_if_addrs().values() for each in card]
+        names = [own := socket.gethostname(), socket.getfqdn(), f"{own.partition('.')[0]}.local"]
+        names += [each.address.partition("%")[0] for each in found if each.family == family]
+        names.append(host)
+    return [f"[{ipaddress.ip_address(n)}]" if ":" in n else n.lower() for n in names]
+
+
+def _allowed(host: str, port: int) -> dict[str, str]:
+    """MLflow refuses the list of runs to any page but localhost's. This adds the server's own."""
+    if host == "127.0.0.1":
+        return {}
+    from mlflow.server.security_utils import get_default_allowed_hosts
+
+    places = [name if port == 80 else f"{name}:{port}" for name in _names(host)]
+    lists = {
+        "MLFLOW_SERVER_ALLOWED_HOSTS": (get_default_allowed_hosts(), places),
+        "MLFLOW_SERVER_CORS_ALLOWED_ORIGINS": ([], [f"http://{place}" for place in places]),
+    }
+    return {
+        name: ",".join([*([os.environ[name]] if os.environ.get(name) else usual), *own])
+        for name, (usual, own) in lists.items()
+    }
+
+
 def _start(root: str, uri: str, host: str, port: int, output: IO[str]) -> psutil.Popen:
     # One worker and no job runners take 2 processes, where the default takes 16.
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", host, "--port", str(port), "--no-serve-artifacts"]
     command += ["--default-artifact-root", root]
-    environment = os.environ | {
+    environment = {**DEFAULTS, **os.environ, **_allowed(host, port)} | {
         "MLFLOW_BACKEND_STORE_URI": uri,  # it may hold a password, and arguments are public
+        "MLFLOW_TRACKING_URI": uri,  # where its registry looks for a logged model
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     return psutil.Popen(
@@ -100,9 +138,20 @@ def _comes_up(server: psutil.Popen, host: str, port: int) -> bool:
 
 def _stop(server: psutil.Popen) -> None:
     """`mlflow server` leaves the serving to a child, which would outlive it."""
+    children = []
     with suppress(psutil.NoSuchProcess):
-        family = [*server.children(recursive=True), server]
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        children = server.children(recursive=True)
+    for process in (*children, server):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     server.wait()
+    deadline = time.monotonic() + STOP_SECONDS
+    while any(map(_is_alive, children)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """An orphan that nobody reaps has closed its files all the same."""
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

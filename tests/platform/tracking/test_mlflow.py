@@ -5,14 +5,25 @@ import socket
 import sys
 from pathlib import Path
 from statistics import mean
-from urllib.request import ProxyHandler, build_opener
+from types import SimpleNamespace
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
 import pytest
 from mlflow import MlflowClient
 
 import phylon
-from helpers import environment, is_gone, mlflow_of, mlflow_uri, query, start, wait_until
+from helpers import (
+    environment,
+    is_gone,
+    mlflow_of,
+    mlflow_uri,
+    query,
+    query_copy,
+    start,
+    wait_until,
+)
 from phylon.tracking import ui
 from postgres import free_port
 
@@ -110,7 +121,7 @@ def test_a_run_outlives_its_experiment_which_is_filled_in_later(workspace, caplo
 
 
 def test_a_server_that_freezes_and_dies_holds_no_generation_up_and_is_filled_in_once(
-    workspace, new_workspace, monkeypatch
+    workspace, new_workspace, monkeypatch, caplog
 ):
     home, port = new_workspace(), free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
@@ -142,8 +153,18 @@ def test_a_server_that_freezes_and_dies_holds_no_generation_up_and_is_filled_in_
         phylon.resume(run)
         assert [step for step, _ in curve(workspace, "mean_age")] == list(range(20))
         mlflow, found = mirrored(workspace)
-        listed = {each.path for each in mlflow.list_artifacts(found.info.run_id)}
-        assert (found.info.status, "model" in listed) == ("FINISHED", True)
+        [model] = mlflow.search_logged_models([found.info.experiment_id])
+        assert (found.info.status, model.status) == ("FINISHED", "READY")
+
+        # A server cannot change a version, and this one loads whatever the run calls `model`.
+        mlflow.create_registered_model("m")
+        mlflow.create_model_version("m", f"runs:/{found.info.run_id}/model", found.info.run_id)
+        phylon.resume(run, generations=21)
+        models = mlflow.search_logged_models([found.info.experiment_id])
+        assert [each.name for each in models] == ["model_1", "model"]
+        assert f"register the new one as models:/{models[0].model_id}" in caplog.text
+        with pytest.raises(phylon.InputError, match="'m' version 1"):
+            phylon.Workspace(workspace).delete(run)
     finally:
         for server in servers:
             ui._stop(server)
@@ -166,7 +187,50 @@ def test_ui_rebuilds_the_mirror_serves_it_on_loopback_and_leaves_no_process(tmp_
         servers = process.children(recursive=True)
         listening = [c for p in servers for c in p.net_connections() if c.status == "LISTEN"]
         assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+
+        with monkeypatch.context() as patch:  # another workspace takes it for its server
+            patch.setenv("MLFLOW_TRACKING_URI", found[1])
+            patch.setenv("no_proxy", "127.0.0.1")
+            guest = phylon.evolve("toy", generations=1, workspace=tmp_path / "guest")
+        guests = guest.summary()["mlflow_run_id"]
+        assert (tmp_path / "guest/mlflow" / guests).exists()
+        assert not (tmp_path / "mlflow" / guests).exists()
     finally:
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
     wait_until(lambda: all(map(is_gone, servers)))
+    assert query_copy(tmp_path, "SELECT count(*) FROM runs", tool="mlflow") == [(2,)]
+
+
+def test_ui_on_another_address_lists_runs_for_its_own_page_only(pooled):
+    """On PostgreSQL behind PgBouncer, where the server too must find MLflow's schema."""
+    phylon.evolve("toy", name="run", generations=1, workspace=pooled)
+    process = start(pooled, "ui", "--host", "127.0.0.2", "--port", 0)
+
+    def search(**headers):
+        address = f"{origin}/ajax-api/2.0/mlflow/runs/search"
+        body = json.dumps({"experiment_ids": ["1"]}).encode()
+        request = Request(address, body, {"Content-Type": "application/json", **headers})
+        with build_opener(ProxyHandler({})).open(request) as response:
+            return [run["info"]["run_name"] for run in json.load(response)["runs"]]
+
+    try:
+        origin = process.stdout.readline().partition("/#")[0]
+        assert origin.startswith("http://127.0.0.2:"), process.stderr.read()
+        assert search(Origin=origin) == ["run"]
+        for headers in ({"Origin": "http://127.0.0.2:1"}, {"Host": "elsewhere.invalid"}):
+            with pytest.raises(HTTPError, match="403"):
+                search(**headers)
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+
+
+def test_a_server_on_every_address_allows_just_the_machines_own_names(monkeypatch):
+    card = [SimpleNamespace(family=socket.AF_INET, address="127.0.0.3")]
+    monkeypatch.setattr("psutil.net_if_addrs", lambda: {"card": card})
+    monkeypatch.setattr("socket.gethostname", lambda: "Lab")
+    monkeypatch.setattr("socket.getfqdn", lambda: "lab.invalid")
+    origins = ui._allowed("0.0.0.0", 5000)["MLFLOW_SERVER_CORS_ALLOWED_ORIGINS"].split(",")
+    names = ["lab", "lab.invalid", "lab.local", "127.0.0.3", "0.0.0.0"]
+    assert origins == [f"http://{name}:5000" for name in names]

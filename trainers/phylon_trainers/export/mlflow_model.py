@@ -1,6 +1,5 @@
 """Saving a bundle as an MLflow model. As source and safetensors, it is tied to no torch version."""
 
-import logging
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +12,6 @@ def save(bundle: Bundle, folder: Path) -> None:
     with warnings.catch_warnings(action="ignore"):  # it warns of its own classes
         import mlflow.pyfunc  # late: workers import this module, and must not load MLflow
 
-    logging.getLogger("mlflow.pyfunc").setLevel(logging.ERROR)
     needs = dict.fromkeys(["torch", "safetensors", "pandas", *bundle.needs])
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         (export := Path(scratch, "export")).mkdir()

@@ -1,0 +1,44 @@
+"""SQLite's write-ahead log. Until a checkpoint, committed rows are only in the `-wal` file."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from pathlib import Path
+
+BUSY_SECONDS = 60
+POLL_SECONDS = 0.05
+
+
+def connect(file: Path) -> sqlite3.Connection:
+    return sqlite3.connect(file, timeout=BUSY_SECONDS)
+
+
+def switch_on(file: Path) -> None:
+    """Then a reader holds no writer up. Unlike the other settings, it is kept in the file."""
+    with closing(connect(file)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+
+
+def log_of(file: Path) -> Path:
+    return file.with_name(f"{file.name}-wal")
+
+
+def checkpoint(
+    file: Path, seconds: float, writer: Callable[[], AbstractContextManager[object]]
+) -> bool:
+    """Move the log's rows into the file, and say whether it has them all.
+
+    It cannot while a reader is in a transaction that began before the last commit. This waits for
+    that in short steps, between which other writers have their turn.
+    """
+    deadline, log = time.monotonic() + seconds, log_of(file)
+    while file.exists() and log.exists() and log.stat().st_size:
+        with writer(), closing(sqlite3.connect(file, timeout=0)) as connection:
+            [(_, pages, moved)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if pages == moved >= 0:
+            break
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(POLL_SECONDS)
+    return True

@@ -1,0 +1,111 @@
+"""A run's models in MLflow. Each final training gives a logged model, which is never changed.
+
+`runs:/<id>/model` loads the newest, and `mlflow.register_model` stores which one that was.
+"""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from phylon.store.store import Store
+from phylon.tracking import folders, registry
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import LoggedModel, Run
+
+log = logging.getLogger("phylon")
+
+NAME, FINAL = "model", "phylon.final_number"
+
+
+def of_run(client: "MlflowClient", run: "Run") -> list["LoggedModel"]:
+    """Newest first, with any that the user has logged to it."""
+    found: list[LoggedModel] = []
+    can_filter = not client.tracking_uri.startswith("databricks")
+    search, token = f"source_run_id = '{run.info.run_id}'" if can_filter else None, None
+    while True:
+        page = client.search_logged_models([run.info.experiment_id], search, page_token=token)
+        found += [model for model in page if model.source_run_id == run.info.run_id]
+        if not (token := page.token):
+            return found
+
+
+class LoggedModels:
+    """Each step can be cut off, and done again."""
+
+    def __init__(self, client: "MlflowClient", store: Store, run: "Run") -> None:
+        self._client, self._store, self._run = client, store, run
+        self._uri = f"runs:/{run.info.run_id}/{NAME}"
+
+    def add(self, number: int, save: Callable[[Path], None]) -> None:
+        """`number` is the final training's, and `save` writes the model's folder."""
+        info = self._run.info
+        folders.keep_here(self._client, self._store, info.experiment_id, info.artifact_uri)
+        models = self._finished()
+        if any(model.tags[FINAL] == str(number) for model in models):
+            return
+        listed = self._client.list_artifacts(info.run_id)
+        has_folder = any(each.path == NAME for each in listed)
+        unpinned = self._pin(models, number, has_folder) if models or has_folder else []
+        with TemporaryDirectory() as scratch:
+            save(folder := Path(scratch, NAME))
+            # A version that follows `runs:/<id>/model` would become this model under that name.
+            is_followed = any(version.location.startswith("runs:") for version in unpinned)
+            model = self._log(f"{NAME}_{number}" if is_followed else NAME, number, folder)
+        if unpinned:
+            log.warning(
+                "The registered model %s names %s in a way that cannot be changed from here, so "
+                "the earlier model stays there. Load and register the new one as models:/%s.",
+                unpinned[0],
+                self._uri,
+                model.model_id,
+            )
+
+    def _finished(self) -> list["LoggedModel"]:
+        own = [model for model in of_run(self._client, self._run) if FINAL in model.tags]
+        for model in own:
+            if model.status != "READY":
+                self._client.delete_logged_model(model.model_id)
+        return [model for model in own if model.status == "READY"]
+
+    def _pin(
+        self, models: list["LoggedModel"], number: int, has_folder: bool
+    ) -> list[registry.Version]:
+        """Point the versions that name the run at its present model. Returns those that remain.
+
+        Earlier releases saved the model among the run's artifacts. MLflow would register that
+        folder in place of any newer model, so it becomes a logged model too.
+        """
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        run_id, uri = self._run.info.run_id, self._client.tracking_uri
+        artifacts = get_artifact_repository(self._client.get_run(run_id).info.artifact_uri, uri)
+        versions = [each for each in registry.versions(self._client) if each.is_of(run_id, NAME)]
+        if fixed := [each for each in versions if not each.can_be_changed]:
+            return fixed
+        present = next((model for model in models if model.name == NAME), None)
+        if present is None and has_folder:
+            with TemporaryDirectory() as scratch:
+                folder = Path(artifacts.download_artifacts(NAME, scratch))
+                present = self._log(NAME, number - 1, folder)
+        if present:
+            for version in versions:
+                version.point_at(present)
+        if has_folder:
+            artifacts.delete_artifacts(NAME)
+        return []
+
+    def _log(self, name: str, number: int, folder: Path) -> "LoggedModel":
+        from mlflow.entities import LoggedModelOutput
+
+        client, info = self._client, self._run.info
+        tags = {FINAL: str(number)}
+        model = client.create_logged_model(info.experiment_id, name, info.run_id, tags)
+        # Of a run's models, MLflow registers the one with the highest step.
+        client.log_outputs(info.run_id, [LoggedModelOutput(model.model_id, max(number, 0))])
+        folders.keep_here(client, self._store, info.experiment_id, model.artifact_location)
+        client.log_model_artifacts(model.model_id, str(folder))
+        return client.finalize_logged_model(model.model_id, "READY")
