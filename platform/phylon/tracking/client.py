@@ -173,7 +173,8 @@ def _close_connections(uri: str | None = None) -> None:
         kind = getattr(sys.modules.get(f"{name}.sqlalchemy_store"), "SqlAlchemyStore", None)
         for key, engine in list(getattr(kind, "_engine_map", {}).items()):
             if uri in (None, key) and engine.url.database not in (None, "", ":memory:"):
-                engine.dispose()
+                # The engine's own `dispose` would leave open one that another thread is using.
+                engine.pool.dispose()
 
 
 before_fork(_close_connections)
