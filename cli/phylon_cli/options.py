@@ -34,7 +34,10 @@ time = click.option(
     "--time", metavar="10m", help="Active time for search and final training together."
 )
 patience = click.option(
-    "--patience", type=int, metavar="N", help="Stop after N generations without a new champion."
+    "--patience",
+    type=int,
+    metavar="N",
+    help="Stop after N generations without a new champion. Generations of trials do not count.",
 )
 evaluations = click.option(
     "--evaluations", type=int, metavar="N", help="Most distinct jobs in the search."

@@ -8,6 +8,7 @@ import click
 import phylon
 from phylon.engine.progress import clock_time
 from phylon.escaping import plain
+from phylon.store.queries import has_outdated_model
 from phylon_cli.output import Row, print_rows
 
 
@@ -45,6 +46,8 @@ def print_run(run: "phylon.Run") -> None:
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
         lines["model"] = f"individual {model['individual']}, trained for {epochs}"
+        if has_outdated_model(summary):
+            lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):
             lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
     click.echo(plain("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text)))

@@ -17,6 +17,7 @@ from phylon.engine.executor import Limits, Workers
 from phylon.engine.progress import Callback, Progress, Watcher
 from phylon.engine.run_settings import Budget
 from phylon.engine.trainer import History
+from phylon.engine.upgrades import has_other_versions
 from phylon.errors import Displaced, InputError, Trouble
 from phylon.genomes.base import digest
 from phylon.names import stem_of
@@ -31,11 +32,6 @@ from phylon.tracking.mirror import Mirror
 log = logging.getLogger("phylon")
 
 Pruner = Callable[[RunRow], bool]
-
-CHANGES = {
-    "jobs": "The trainer or torch has another version",
-    "code": "Your strategy or fitness function has other code",
-}
 
 
 class Driver:
@@ -185,9 +181,13 @@ class Driver:
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"
             ) from None
         self._refuse_changed_data(row, plan)
-        now = plan.environment()
-        for part, what in CHANGES.items():
-            if now[part] != row.environment[part]:
+        then, now = row.environment, plan.environment()
+        changes = {
+            "The trainer or torch has another version": has_other_versions(then, now),
+            "Your strategy or fitness function has other code": then["code"] != now["code"],
+        }
+        for what, is_so in changes.items():
+            if is_so:
                 log.warning(
                     "%s than when this run started. What was stored stays, but from here on the "
                     "run may differ from an unbroken one.",

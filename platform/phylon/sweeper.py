@@ -14,7 +14,6 @@ from phylon.engine.run_settings import RunSettings
 from phylon.engine.trainer import Row
 from phylon.errors import Displaced, InputError, PhylonError, Trouble
 from phylon.passwords import hidden
-from phylon.plan import Plan
 from phylon.store import queries
 from phylon.store.models import RunRow, TrialRow
 from phylon.store.sweeps import Ledger
@@ -22,6 +21,7 @@ from phylon.sweeps import studies
 from phylon.sweeps.axes import label
 from phylon.sweeps.checking import check_data
 from phylon.sweeps.definition import Definition
+from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
 from phylon.tracking.study_mirror import StudyMirror
 from phylon.tracking.sweep_mirror import SweepMirror
@@ -35,6 +35,7 @@ class Sweeper:
     def __init__(self, ledger: Ledger, space: Space, driver: Driver) -> None:
         self._ledger, self._space, self._driver = ledger, space, driver
         self._sweep, self._is_waiting = ledger.sweep(), False
+        self._planner = Planner(space, driver.workers.ask, ledger)
         self._study = StudyMirror(ledger)
         self._parent = SweepMirror(ledger, RunSettings.pick(space.definition.settings).mlflow)
 
@@ -106,7 +107,7 @@ class Sweeper:
             raise  # the machine's trouble, which would fail every point
         except Exception as error:
             if isinstance(error, InputError):  # and so would data that is gone
-                check_data(self._ledger.sweep(), self._space, self._driver.workers.ask)
+                check_data(self._ledger.sweep(), self._planner)
             reason = str(error) if isinstance(error, PhylonError) else hidden(repr(error))
             self._ledger.end_trial(trial.id, "failed", f"seed {seed}: {reason}")
             log.warning("Trial %d failed: %s", trial.number, reason)
@@ -119,7 +120,7 @@ class Sweeper:
             log.info("Validation %s: %.4g", self._sweep.metric, score["value"])
 
     def _run_seed(self, trial: TrialRow, params: Row, seed: int) -> RunRow:
-        now, store, space = self._driver.workers.now, self._ledger.store, self._space
+        now, store = self._driver.workers.now, self._ledger.store
         strands.name_this_one(run_name(self._sweep.name, trial.number, seed))
         began, runs = now(), self._ledger.runs()
         pruner = None if trial.scores else self._pruner(seed, runs)
@@ -127,10 +128,9 @@ class Sweeper:
             with store.lock(run.uid, -1):  # `phylon resume` may have it
                 self._driver.go_on(store.run(run.name), now(), pruner=pruner)
         else:
-            settings, ask = space.settings(params) | {"seed": seed}, self._driver.workers.ask
-            plan = Plan.make(space.trainer, space.definition.data, settings, ask=ask)
+            plan = self._planner.plan(params, seed=seed)
             if plan.trainer.dataset.fingerprint not in self._sweep.datasets.values():
-                check_data(self._ledger.sweep(), space, ask)
+                check_data(self._ledger.sweep(), self._planner)
             stem = run_name(self._sweep.name, trial.number, seed)
             name = None if store.has_run(stem) else stem
             run = self._driver.start(plan, name, began, stem=stem, trial_id=trial.id, pruner=pruner)

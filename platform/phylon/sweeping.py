@@ -22,6 +22,7 @@ from phylon.sweeper import Sweeper, run_name
 from phylon.sweeps import studies
 from phylon.sweeps.checking import checked, refuse_changes
 from phylon.sweeps.definition import Definition
+from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
 from phylon.workspace import Sweep
 
@@ -46,7 +47,7 @@ def sweep(
     space = _space(file, workspace)
     command = ["sweep", "FILE.toml" if isinstance(file, Mapping) else os.fspath(file)]
     with workers_of(workers, cluster) as crew:
-        new = checked(space, crew.ask)
+        new = checked(Planner(space, crew.ask, _stored_sweep(space, workspace)))
         store = Store(workspace_folder(workspace), create=True)
         ledger = _open(store, new, space, retry)
         with Driver(store, crew, progress, command) as driver:
@@ -58,17 +59,16 @@ def plan_sweep(
     file: Source, *, workspace: PathLike | None = None, cluster: Any = None
 ) -> list[Row]:
     """Check a sweep, and list its runs as far as they are known. Nothing is run."""
-    space, folder = _space(file, workspace), workspace_folder(workspace)
+    space = _space(file, workspace)
+    ledger = _stored_sweep(space, workspace)
     with workers_of(None, cluster) as crew:
-        new = checked(space, crew.ask)
+        new = checked(Planner(space, crew.ask, ledger))
     trials: list[TrialRow] = []
     params: dict[int, Row] = {}
     runs: dict[tuple[int, int], RunRow] = {}
-    if schema.upgrade(database_of(folder), may_create=False):
-        store = Store(folder, create=False)
-        store.mark_killed_runs()
-        if (ledger := Ledger.all(store).get(new.name)) and _continues(ledger, new):
-            trials, params, runs = ledger.trials(), ledger.params(), ledger.runs()
+    if ledger and _continues(ledger, new):
+        ledger.store.mark_killed_runs()
+        trials, params, runs = ledger.trials(), ledger.params(), ledger.runs()
     shown = [trial for trial in trials if space.holds(trial.choices, trial.key)]
     while point := studies.next_point(space, new.direction, trials):
         if space.definition.sampler == "tpe" and len(trials) >= studies.RANDOM_TRIALS:
@@ -90,6 +90,13 @@ def plan_sweep(
         for seed in space.definition.seeds
         if (run := runs.get((trial.number, seed))) or trial.status not in ("pruned", "failed")
     ]
+
+
+def _stored_sweep(space: Space, workspace: PathLike | None) -> Ledger | None:
+    folder = workspace_folder(workspace)
+    if not schema.upgrade(database_of(folder), may_create=False):
+        return None
+    return Ledger.all(Store(folder, create=False)).get(space.definition.name)
 
 
 def _open(store: Store, new: SweepRow, space: Space, retry: bool) -> Ledger:
@@ -119,4 +126,4 @@ def _continues(ledger: Ledger, new: SweepRow) -> bool:
 
 def _space(file: Source, workspace: PathLike | None) -> Space:
     definition = Definition.read(file, workspace_folder(workspace))
-    return Space(definition, plugins.trainer_for(definition.data))
+    return Space(definition, plugins.trainer_for(definition.data, definition.settings))

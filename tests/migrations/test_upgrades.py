@@ -13,7 +13,17 @@ from alembic.config import Config
 from sklearn.datasets import load_digits
 
 import phylon
-from helpers import ROOT, SERVED, count, kill, query, set_flags, start, wait_until
+from helpers import (
+    ROOT,
+    SERVED,
+    count,
+    kill,
+    outside_connection,
+    query,
+    set_flags,
+    start,
+    wait_until,
+)
 from phylon.store import schema
 from phylon.store.locating import database_of
 
@@ -122,16 +132,16 @@ def test_a_frozen_workspace_upgrades_answers_and_resumes(either, frozen, next_ve
 
 def test_a_sqlite_file_is_backed_up_with_its_last_commits(workspace, next_version, caplog):
     run = phylon.evolve("toy", generations=2, mlflow=False, workspace=workspace)
-    assert (workspace / "phylon.db-wal").stat().st_size  # so a copy of the file would lack them
     old = phylon.Workspace(workspace).schema
     next_version()
-    assert phylon.Workspace(workspace).schema == "9000"
+    with outside_connection(workspace) as other:
+        other.execute("UPDATE core_runs SET status = 'failed'")
+        assert (workspace / "phylon.db-wal").stat().st_size  # so a copy of the file would lack it
+        assert phylon.Workspace(workspace).schema == "9000"
 
     with closing(sqlite3.connect(workspace / f"phylon.db.schema-{old}.backup")) as backup:
         assert backup.execute("SELECT * FROM alembic_version").fetchall() == [(old,)]
-        assert backup.execute("SELECT name, status FROM runs").fetchall() == [
-            (run.name, "finished")
-        ]
+        assert backup.execute("SELECT name, status FROM runs").fetchall() == [(run.name, "failed")]
 
 
 def test_a_teams_database_is_upgraded_only_when_asked(served, next_version, command):

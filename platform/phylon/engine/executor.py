@@ -67,17 +67,3 @@ class Reporter:
         elif now - self._sent >= TICK_SECONDS:
             self.send(Advance(key, fraction))
             self._sent = now
-
-
-class InProcess:
-    """Hands the runner all its tasks at once. They must be too short to need a snapshot."""
-
-    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
-        events: list[Event] = []
-        yielded = monotonic()
-        for outcome in runner.run(tasks, lambda key, fraction, snapshot: None):
-            events.append(outcome)
-            if monotonic() - yielded >= TICK_SECONDS:
-                yield events
-                events, yielded = [], monotonic()
-        yield events

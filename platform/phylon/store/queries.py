@@ -56,6 +56,12 @@ def summary(session: Session, run: RunRow) -> Row:
     }
 
 
+def has_outdated_model(summary: Row) -> bool:
+    """Whether a reopened search has found a champion that has had no final training yet."""
+    model, champion = summary["model"], summary["champion"]
+    return bool(model and champion and model["individual"] != champion["individual"])
+
+
 def last_generation(session: Session, run_id: int) -> GenerationRow | None:
     newest_first = GenerationRow.number.desc()
     return session.scalar(

@@ -1,18 +1,16 @@
 """Checking a whole sweep, against its data and its earlier self, before anything is stored."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import uuid4
 
-from phylon import plugins
-from phylon.engine.trainer import Ask
 from phylon.errors import InputError, unknown
 from phylon.genomes.base import digest
-from phylon.plan import Plan
 from phylon.store.models import SweepRow
 from phylon.sweeps.axes import label
 from phylon.sweeps.definition import Definition
+from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
 
 log = logging.getLogger("phylon")
@@ -23,10 +21,10 @@ EQUAL_BUDGETS = ("compute", "evaluations", "time")
 HARMLESS = ("mlflow", "snapshot_seconds", "hang_seconds", "spare_weights", "preset")
 
 
-def checked(space: Space, ask: Ask) -> SweepRow:
+def checked(planner: Planner) -> SweepRow:
     """Every point's settings are checked, and the data is read once for each way to read it."""
-    datasets, objectives, held_out = {}, [], set()
-    for way, plan in _plans(space, ask):
+    space, datasets, objectives, held_out = planner.space, {}, [], set()
+    for way, plan in planner.probes():
         if plan.strategy.command != "evolve":
             raise InputError(f"{plan.settings.strategy} is no search, so it cannot be swept.")
         datasets[way] = plan.trainer.dataset.fingerprint
@@ -88,9 +86,9 @@ def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, A
     _refuse_other_data(then, now.datasets)
 
 
-def check_data(sweep: SweepRow, space: Space, ask: Ask) -> None:
+def check_data(sweep: SweepRow, planner: Planner) -> None:
     """Raises InputError if the data is gone, or is not what the sweep began with."""
-    found = {way: plan.trainer.dataset.fingerprint for way, plan in _plans(space, ask)}
+    found = {way: plan.trainer.dataset.fingerprint for way, plan in planner.probes()}
     _refuse_other_data(sweep, found)
 
 
@@ -99,17 +97,6 @@ def _refuse_other_data(sweep: SweepRow, datasets: Mapping[str, str]) -> None:
         raise InputError(
             f"The data of the sweep {sweep.name!r} has changed: {sweep.definition['data']}. {ANEW}"
         )
-
-
-def _plans(space: Space, ask: Ask) -> Iterator[tuple[str, Plan]]:
-    """One for each strategy, and each way to read the data."""
-    reading = ("valid", "test", "fitness", *plugins.trainer_named(space.trainer).reading_settings)
-    cases = {}
-    for point in space.probes():
-        way = digest({name: value for name, value in point.params.items() if name in reading})
-        cases[way, point.params.get("strategy")] = space.settings(point.params)
-    for (way, _), settings in cases.items():
-        yield way, Plan.make(space.trainer, space.definition.data, settings, ask=ask)
 
 
 def _warn_of_slips(space: Space) -> None:

@@ -239,6 +239,8 @@ def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
     for split, metrics in (("valid", result.metrics), ("test", result.test)):
         for name, value in metrics.items():
             yield f"{split}_{name}", value, final.finished_at, final.number
+    # After a reopening, the latest `champion_` metrics may be of another individual than these.
+    yield "model_individual", final.individual, final.finished_at, final.number
     for epoch in result.curve:
         for name in epoch.keys() - {"epoch"}:
             yield f"final_{final.number}/{name}", epoch[name], final.finished_at, epoch["epoch"]

@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -78,13 +77,12 @@ def days(written: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]
     text = pd.Series(written, dtype="str")
     dates = pd.to_datetime(text.str.upper(), format="ISO8601", errors="coerce", utc=True)
     rest = text[dates.isna()].map(_usual_form).astype(object)
-    with warnings.catch_warnings(action="ignore"):
-        for pattern, day_first in ((CLEAR_DATE, False), (ORDERED_DATE, order == "dmy")):
-            if len(own := rest[[bool(pattern.fullmatch(each)) for each in rest]]):
-                found = pd.to_datetime(
-                    own.str.upper(), format="mixed", dayfirst=day_first, errors="coerce", utc=True
-                )
-                dates = dates.dt.as_unit("us").fillna(found)
+    for pattern, day_first in ((CLEAR_DATE, False), (ORDERED_DATE, order == "dmy")):
+        if len(own := rest[[bool(pattern.fullmatch(each)) for each in rest]]):
+            found = pd.to_datetime(
+                own.str.upper(), format="mixed", dayfirst=day_first, errors="coerce", utc=True
+            )
+            dates = dates.dt.as_unit("us").fillna(found)
     return np.array((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), float)
 
 

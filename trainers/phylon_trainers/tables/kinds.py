@@ -90,7 +90,7 @@ class Judge:
     @cached_property
     def _plain_columns(self) -> dict[str, pd.Series]:
         """Most columns are, and many are converted in one call, since each call has its cost."""
-        rows, found = len(self.table), {}
+        rows, found = len(self.table), dict[str, pd.Series]()
         texts = [cells for _, cells in self.table.cells.items() if cells.dtype == "str"]
         for start in range(0, len(texts), step := 1 + BATCH_CELLS // rows):
             batch = texts[start : start + step]

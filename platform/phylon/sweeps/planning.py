@@ -1,0 +1,62 @@
+"""The plans of a sweep's runs, which all read the data as its first runs did."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from phylon import plugins
+from phylon.engine.trainer import Ask, History, Stored
+from phylon.errors import InputError
+from phylon.genomes.base import digest
+from phylon.plan import Plan
+from phylon.store.places import relocated
+from phylon.store.sweeps import Ledger
+from phylon.sweeps.space import Space
+
+
+@dataclass(frozen=True)
+class Planner:
+    space: Space
+    ask: Ask
+    ledger: Ledger | None  # of the sweep that this one continues
+
+    def plan(self, params: Mapping[str, Any], **more: Any) -> Plan:
+        """A later Phylon may read the same file otherwise, and its scores would not compare."""
+        space = self.space
+        arguments = (space.trainer, space.definition.data, space.settings(params) | more)
+        fingerprint, stored = self._earlier(params)
+        try:
+            plan = Plan.make(*arguments, ask=self.ask)
+            if stored is None or plan.trainer.dataset.fingerprint == fingerprint:
+                return plan
+        except InputError:
+            if stored is None:
+                raise
+        return Plan.make(*arguments, history=History(stored=stored), ask=self.ask)
+
+    def probes(self) -> Iterator[tuple[str, Plan]]:
+        """One for each strategy, and each way to read the data."""
+        points = self.space.probes()
+        cases = {(self._way(p.params), p.params.get("strategy")): p.params for p in points}
+        for (way, _), params in cases.items():
+            yield way, self.plan(params)
+
+    def _way(self, settings: Mapping[str, Any]) -> str:
+        own = plugins.trainer_named(self.space.trainer).reading_settings
+        reading = ("valid", "test", "fitness", *own)
+        return digest({name: value for name, value in settings.items() if name in reading})
+
+    def _earlier(self, params: Mapping[str, Any]) -> tuple[str | None, Stored | None]:
+        """The data's fingerprint when the sweep began, and how a run of it read that data."""
+        if self.ledger is None:
+            return None, None
+        sweep, now = self.ledger.sweep(), self.space.definition.model_dump(mode="json")
+        then = relocated(sweep.definition, sweep.home, self.ledger.store.folder)
+        if then["data"] != now["data"] or self._way(then["settings"]) != self._way(now["settings"]):
+            return None, None
+        fingerprint = sweep.datasets.get(self._way(params))
+        # Several ways that all gave the same data differ in what does not change it, such as a cap.
+        if len(sweep.datasets) > 1 and len(known := set(sweep.datasets.values())) == 1:
+            fingerprint = known.pop()
+        run = next((r for r in self.ledger.runs().values() if r.dataset == fingerprint), None)
+        return fingerprint, self.ledger.store.stored_reading(run) if run else None

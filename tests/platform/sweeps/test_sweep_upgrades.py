@@ -1,0 +1,40 @@
+"""A sweep goes on with its own split after the readers have changed."""
+
+import numpy as np
+import pytest
+
+import phylon
+from helpers import orders, query
+from phylon.engine.upgrades import has_other_versions
+from phylon.plan import Plan
+from phylon_trainers.tables import splits
+
+SETTINGS = {"target": "cost", "generations": 1, "final_epochs": 1, "mlflow": False}
+
+
+def test_new_trials_get_the_split_of_the_first_and_changed_data_is_still_refused(
+    workspace, monkeypatch
+):
+    def sweep(*sizes):
+        file = {"name": "s", "data": "orders.csv", "settings": SETTINGS}
+        return phylon.sweep(file | {"space": {"batch_size": list(sizes)}}, workspace=workspace)
+
+    orders(80).to_csv("orders.csv", index=False)
+    sweep(8)
+    monkeypatch.setattr(splits, "strata", lambda target, is_class: np.zeros(len(target), int))
+    assert len(sweep(8, 16).summary()["trials"]) == 2
+    phylon.evolve("orders.csv", workspace=workspace, **SETTINGS)
+    found = query(workspace, "SELECT count(*) FROM runs GROUP BY dataset ORDER BY 1")
+    assert found == [(1,), (2,)]
+
+    for changed in (orders(81), orders(80)[:9]):
+        changed.to_csv("orders.csv", index=False)
+        with pytest.raises(phylon.InputError, match="has changed"):
+            sweep(8, 16, 32)
+
+
+def test_a_run_without_recorded_versions_is_compared_by_its_packages():
+    now = Plan.make("graph", "iris", {}).environment()
+    then = {"jobs": "made in another way", "packages": now["packages"]}
+    assert not has_other_versions(then, now)
+    assert has_other_versions(then | {"packages": now["packages"] | {"numba": "0.1"}}, now)
