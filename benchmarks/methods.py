@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 from common import mean, show, spread
 from scipy.stats import ttest_1samp
-from tables import TABLES
 
 import phylon
+from tables import TABLES
 
 FROM_SCRATCH = ("random", "aging", "sdag", "nsga2", "autocnn", "reinforce", "pnas", "nasbot")
 IMAGES = {"compute": 100, "final_epochs": 10, "image_size": 16, "mlflow": False}

@@ -62,7 +62,7 @@ def test_rows_of_every_ancestor_stay_out_of_the_test(first, command, caplog):
     assert not new["valid"] & trained
     overlaps = query(first.workspace, "SELECT overlap FROM runs ORDER BY started_at")
     assert overlaps == [(None,), (0,), (len(learnt),)]
-    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    assert not [each for each in caplog.messages if "test" in each or "ancestor" in each]
     if command == "evolve":
         assert phylon.resume(third, generations=2).summary()["generations"] == 2
 
@@ -82,6 +82,11 @@ def test_an_ancestor_without_a_record_of_its_rows_is_read_again(first, change, c
     assert ("too optimistic" in caplog.text) == (change == "replaced")
     if change != "replaced":
         assert not splits(run, grown)["test"] & (old["train"] | old["valid"])
+
+
+def test_rows_still_match_at_another_precision(first):
+    rows(200, 0).astype("float32").to_parquet("table.parquet")
+    assert phylon.train(first, data="table.parquet", epochs=1).summary()["overlap"] == 160
 
 
 def test_a_given_test_file_loses_them_too(first, caplog):

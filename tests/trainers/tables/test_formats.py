@@ -102,6 +102,20 @@ def test_a_sheets_numbers_do_not_depend_on_the_decimal_mark_of_the_training_file
     assert schema.read("new.xlsx", labelled=False)["size"].tolist() == [1.234]
 
 
+def test_a_sheets_percentages_are_known_by_their_format():
+    save_sheet(FRAME.assign(size=np.linspace(0.8, 1.9, 60)), "table.xlsx")
+    for cell in (book := openpyxl.load_workbook("table.xlsx")).active["A"]:
+        cell.number_format = "0.0%"
+    book.save("table.xlsx")
+    later = read(None, "table.xlsx").schema.read(FRAME.assign(size="120%"), labelled=False)
+    assert set(later["size"]) == {1.2}
+
+
+def test_a_web_page_saved_as_xls_is_named():
+    with pytest.raises(InputError, match="not an Excel 97-2003 workbook"):
+        read(FRAME.to_html(), "table.xls")
+
+
 def test_a_formula_without_its_value_is_not_a_gap():
     save_sheet(FRAME.assign(rooms=[*FRAME.rooms[:59], "=1+1"]), "table.xlsx")
     save_sheet(FRAME, "table.ods")

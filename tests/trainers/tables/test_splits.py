@@ -129,15 +129,43 @@ SERIALS = {
 
 @pytest.mark.parametrize("serials", SERIALS)
 @pytest.mark.parametrize("price", [["ill"] * 90 + ["well"] * 110, np.arange(200) ** 1.5])
-def test_a_serial_number_is_left_out_whatever_it_is_called(serials, price):
+def test_a_serial_number_is_left_out_whatever_it_is_called(serials, price, caplog):
     frame = patients(200).assign(price=price, Nr=SERIALS[serials])
+    if serials in ("in tens", "like years") and isinstance(price, np.ndarray):  # it may be a series
+        assert "Nr" in read(written(frame)).schema.feature_names
+        assert "If that is wrong, use --drop Nr" in caplog.text
+        return
     assert "Nr (ids" in read(written(frame)).description
     assert "Nr (ids" in read(written(frame.loc[frame.index.repeat(3)])).description
 
 
-def test_a_serial_number_is_left_out_after_a_shuffle():
-    frame = patients(200).sort_values("price").assign(Nr=SERIALS["with gaps"])
+@pytest.mark.parametrize(
+    "serials",
+    [
+        SERIALS["with gaps"],
+        SERIALS["with wide gaps"],
+        np.arange(200) // 2 + 500,
+        np.arange(200) + 500 + (np.arange(200) % 25 == 0),
+    ],
+    ids=["with gaps", "with wide gaps", "for two rows", "mistyped"],
+)
+def test_a_serial_number_is_left_out_after_a_shuffle(serials):
+    frame = patients(200).sort_values("price").assign(Nr=serials)
     assert "Nr (ids)" in read(written(frame.sample(frac=1, random_state=0))).description
+
+
+def test_a_measurement_that_decides_the_class_of_a_sorted_file_is_kept_with_a_warning(caplog):
+    income = np.sort(np.random.default_rng(0).choice(range(20_000, 99_000), 200, replace=False))
+    frame = patients(200).assign(income=income, price=income > 60_000)
+    assert "income" in read(written(frame)).schema.feature_names
+    assert "--drop income" in caplog.text
+
+
+@pytest.mark.parametrize("flipped", [0.02, 0.15])
+def test_copies_with_a_patients_code_and_some_other_labels_stay_together(flipped):
+    frame = pd.concat([patients(200).assign(who=[f"P{n}" for n in range(200)])] * 5)
+    frame.loc[np.random.default_rng(0).random(1000) < flipped, "price"] = "ill"
+    assert shared_inputs(frame, read(written(frame.reset_index(drop=True)))) == 0
 
 
 def test_measurements_that_are_whole_and_all_different_are_kept():

@@ -75,6 +75,7 @@ def test_a_limit_among_measurements_is_read_as_its_number():
         ["0"] * 18 + ["a", "b"],
         ["0", "1", "2", "0", "1", "2", "3+"],
         ["3G", "4G", "5G", "4G", "5G", "LTE"],
+        [*(f"{n}a" for n in range(10, 32)), "10b", "11b"] * 9,
         ["02134", "90210", "10001"],
     ],
 )
@@ -122,6 +123,49 @@ def test_a_date_as_a_count_is_known_by_its_name(start, day, caplog):
     assert same(read(written(frame.rename(columns={"sold": "sold_at"}))), read())
     read(written(frame))
     assert ("If they are a spreadsheet's dates" in caplog.text) == (day == 1)
+
+
+@pytest.mark.parametrize("zone", ["CET", "GMT+0100 (Central European)", "UTC+1", "+01:00"])
+def test_a_zone_is_converted_to_utc(zone):
+    _, found = column_of(MOMENTS.strftime(f"%b %d %Y %H:%M:%S {zone}").tolist())
+    assert found == pytest.approx([each.timestamp() / 86400 - 1 / 24 for each in MOMENTS], abs=1e-6)
+
+
+def test_a_short_year_in_front_is_asked_about():
+    cells = MOMENTS.strftime("%y-%m-%d").tolist()
+    with pytest.raises(InputError, match="is the year first or last"):
+        column_of(cells)
+    assert column_of(cells, date_order="ymd")[1] == [each.timestamp() // 86400 for each in MOMENTS]
+
+
+def test_a_date_that_stands_for_never_is_a_gap(caplog):
+    column, found = column_of(["9999-12-31", *MOMENTS.strftime("%Y-%m-%d")])
+    assert (np.isnan(found[0]), column.scale < 30) == (True, True)
+    assert "9999-12-31 in 'x'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "value"),
+    [("{} inches", "1 inch", 1), ("{} lbs", "1 lb", 1), ("${}", "$ -", 0), ("{}", "n.d.", np.nan)],
+)
+def test_other_ways_to_write_one_zero_and_nothing(usual, odd, value):
+    found = column_of([odd] * 15 + list(map(usual.format, AMOUNTS)))[1]
+    np.testing.assert_equal(found, [value] * 15 + AMOUNTS)
+
+
+def test_short_codes_keep_their_case():
+    assert column_of(["AA", "Aa", "aa"])[0].levels == ("AA", "Aa", "aa")
+
+
+def test_class_labels_are_never_extreme():
+    frame = FRAME.assign(price=[0, 1, 2, 9999] * 15)
+    assert read(written(frame), task="classification").schema.classes == (0, 1, 2, 9999)
+
+
+@pytest.mark.parametrize("far", [[9999] * 4, [-8888] * 4, [1e9, 2e9, 3e9, 4e9]])
+def test_several_far_targets_are_asked_about(far):
+    with pytest.raises(InputError, match="far from its other values"):
+        read(written(FRAME.assign(price=[*far, *np.linspace(-100, 1500, 56)])))
 
 
 def test_a_time_of_day_has_its_cycle_and_a_duration_has_none():

@@ -17,6 +17,7 @@ Kind = Literal["number", "boolean", "date", "time", "category", "label"]
 
 MAX_OWN_LEVELS = 100
 FEWEST_OWN_ROWS = 100  # among more levels than that, for one to have a feature of its own
+LARGEST = 1e150  # whose square is still a float
 CYCLE_DAYS = {"year": 365.2425, "day": 1.0, "half day": 0.5}
 WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from 1 January 1970
 READ_AS_GAPS = {"na", "n/a"}  # by pandas
@@ -31,6 +32,8 @@ class Column(BaseModel, frozen=True):
     # How its cells are read.
     date_order: DateOrder | None = None
     is_counted: bool = False  # a date may be a spreadsheet's day number, or Unix time
+    reads_zones: bool = False  # by their names, and as in `GMT+1`
+    keeps_case: bool = False
     unit: str = ""
     is_fraction: bool = False  # 12% is 0.12, and not 12
     has_limits: bool = False  # `<100` is read as 100
@@ -70,8 +73,10 @@ class Column(BaseModel, frozen=True):
             return self._with_levels(parsed)
         found = parsed.to_numpy()
         known = _known(found)
-        if is_input and self.kind == "number":
+        if is_input and self.kind in ("number", "date"):
             known = known[~outliers.are_extreme(known)]
+        if np.abs(known).max() > LARGEST:
+            raise InputError(f"Column {self.name!r} has numbers over {LARGEST:g}. Rescale them.")
         centre, scale = known.mean(), known.std()
         if scaling == "unit":
             centre, scale = known.min(), np.ptp(known)

@@ -18,15 +18,18 @@ from phylon.engine.trainer import Seen
 Hashes = NDArray[np.uint64]
 
 FEW_COMBINATIONS, FEW_VALUES, LOOKUP_COMBINATIONS = 12, 20, 64
+SHOP_ROWS = 8  # for each value of a category; fewer may be a patient's records
 TARGET_BITS = np.uint64(16)
 
 
-def hashes(parsed: pd.DataFrame, targets: Sequence[str]) -> Hashes:
-    """For each row, a hash of its inputs above a short one of its targets."""
-    # The sum turns -0.0 into 0.0, and the order of the columns does not count.
+def hashes(parsed: pd.DataFrame, targets: Sequence[str], precision: type = np.float32) -> Hashes:
+    """For each row, a hash of its inputs above a short one of its targets.
+
+    At single precision, a row still matches after a spreadsheet or another format has rounded it.
+    """
     columns = dict(parsed.items())
     inputs, wanted = (
-        _hashed(columns[name] for name in sorted(names))
+        _hashed((columns[name] for name in sorted(names)), precision)
         for names in (set(parsed) - set(targets), targets)
     )
     return np.asarray(inputs >> TARGET_BITS << TARGET_BITS | wanted >> (64 - TARGET_BITS))
@@ -34,23 +37,22 @@ def hashes(parsed: pd.DataFrame, targets: Sequence[str]) -> Hashes:
 
 @dataclass(frozen=True)
 class Copies:
-    rows: Hashes  # from `hashes`
     units: NDArray[np.intp]  # equal for copies
     is_by_chance: bool
 
     @classmethod
     def among(cls, parsed: pd.DataFrame, targets: Sequence[str]) -> Self:
-        rows = hashes(parsed, targets)
+        rows = hashes(parsed, targets, np.float64)
         combinations, whole = pd.factorize(rows >> TARGET_BITS)[0], pd.factorize(rows)[0]
         count, different = combinations.max() + 1, whole.max() + 1
-        # A minority of repeats can stay together at no cost, whatever its cause.
-        if count > len(rows) / 2 or not _are_by_chance(
-            parsed.drop(columns=targets), count, different
-        ):
-            return cls(rows, combinations, False)
+        if count > len(rows) / 2:  # a minority of repeats can stay together at no cost
+            return cls(combinations, False)
+        agree = _agree(combinations, whole, pd.factorize(parsed[targets[0]])[0])
+        if not _are_by_chance(parsed.drop(columns=targets), count, agree):
+            return cls(combinations, False)
         # A measured target seldom repeats by chance, so whole rows can still be copies.
         is_measured = different > 2 * count and parsed[targets[0]].nunique() > different / 2
-        return cls(rows, whole if is_measured else np.arange(len(rows)), True)
+        return cls(whole if is_measured else np.arange(len(rows)), True)
 
     @property
     def count(self) -> int:
@@ -75,27 +77,35 @@ def as_seen(train: Hashes, valid: Hashes) -> Seen:
     return Seen(*(np.sort(each).astype("<u8").tobytes() for each in (train, valid)))
 
 
-def _hashed(columns: Iterable[pd.Series]) -> Hashes:
+def _hashed(columns: Iterable[pd.Series], precision: type) -> Hashes:
     found = np.zeros(1, np.uint64)
-    for cells in columns:
-        own = cells.to_numpy() + 0.0 if cells.dtype == float else cells.array
-        found = found * np.uint64(1_000_003) + pd.util.hash_array(own)
+    with np.errstate(over="ignore"):
+        for cells in columns:
+            # The sum turns -0.0 into 0.0.
+            own = cells.to_numpy().astype(precision) + 0 if cells.dtype == float else cells.array
+            found = found * np.uint64(1_000_003) + pd.util.hash_array(own)
     return np.asarray(pd.util.hash_array(found))
 
 
-def _are_by_chance(inputs: pd.DataFrame, count: int, different_rows: int) -> bool:
+def _agree(inputs: NDArray[np.intp], whole: NDArray[np.intp], targets: NDArray[np.intp]) -> bool:
+    """Whether rows with equal inputs differ in their targets far more seldom than any two rows."""
+    same_inputs, same_rows, same_targets = (
+        (np.bincount(codes) ** 2.0).sum() - len(codes) for codes in (inputs, whole, targets)
+    )
+    pairs = len(inputs) * (len(inputs) - 1.0)
+    return bool(1 - same_rows / same_inputs < (1 - same_targets / pairs) / 4)
+
+
+def _are_by_chance(inputs: pd.DataFrame, count: int, targets_agree: bool) -> bool:
     """`count` is that of the different combinations of the inputs."""
     if count <= FEW_COMBINATIONS:
         return True
     columns = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in inputs.items()]
     sizes = [codes.max() + 1 for codes in columns]
-    if different_rows < 1.05 * count:  # equal inputs have equal targets, as copies do
-        if count > LOOKUP_COMBINATIONS or max(sizes) > FEW_VALUES:
-            return False
-    elif any(
-        size == count and kind == "category"
-        for size, kind in zip(sizes, inputs.dtypes, strict=True)
-    ):
+    if targets_agree and (count > LOOKUP_COMBINATIONS or max(sizes) > FEW_VALUES):
+        return False
+    is_deciding = (np.array(sizes) == count) & (inputs.dtypes == "category")
+    if not targets_agree and is_deciding.any() and len(inputs) >= SHOP_ROWS * count:
         return True  # one category, such as a shop, and columns that describe it
     # With each column shuffled by itself, no row is a copy, and any repeat is by chance.
     rng, shuffled = np.random.default_rng(0), np.zeros(len(inputs), np.int64)

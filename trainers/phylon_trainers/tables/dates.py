@@ -14,7 +14,7 @@ from phylon.errors import InputError
 
 log = logging.getLogger("phylon")
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 _TIME = r"(([t ,]+|,? at )(\d{1,2}:\d{2}.*|\d{1,2} ?[ap]m))?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -36,6 +36,15 @@ REWRITTEN_DATES = [
 ]
 QUARTER = re.compile(r"(?P<year>\d{4})[- ]?q(?P<n>[1-4])|q(?P<m>[1-4])[- ](?P<late>\d{4})")
 SHORT_YEAR = re.compile(r"^(\d{1,2}(?:[-/. ]+\w+\.?[-/., ]+|[a-z]{3}))(\d\d)($|[t ,].*)")
+YEAR_FIRST = re.compile(r"^\d\d(?=[-/.]\d\d?[-/.]\d\d?($|\D))")
+ZONE_HOURS = {
+    **{"wet": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9, "aest": 10},
+    **{"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8},
+}
+ZONE = re.compile(
+    rf" ?((gmt|utc) ?(?P<hours>[+-]\d\d??):?(?P<minutes>\d\d)?|(?P<name>{'|'.join(ZONE_HOURS)}))"
+    r"( \(.*\))?$"
+)
 CLOCK = re.compile(
     r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<hours>\d{1,4})"
     r"(?::(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
@@ -56,6 +65,13 @@ def is_date(name: str) -> bool:
 def date_order(written: Sequence[str], column: str, usual: DateOrder | None) -> DateOrder | None:
     """The order that a column proves, or else the usual one; None if it needs none."""
     found = [each for name in written if (each := ORDERED_DATE.fullmatch(WEEKDAY.sub("", name)))]
+    if usual == "ymd":
+        return usual
+    if usual is None and found and _may_start_with_the_year(found):
+        raise InputError(
+            f"Column {column!r}: is the year first or last in {found[0][0]!r}? Say which with "
+            "--set date_order=ymd, dmy or mdy."
+        )
     day_first, month_first = (any(int(each[part]) > 12 for each in found) for part in (1, 2))
     if day_first != month_first:
         proved: DateOrder = "dmy" if day_first else "mdy"
@@ -74,6 +90,8 @@ def date_order(written: Sequence[str], column: str, usual: DateOrder | None) -> 
 
 def days(written: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
     """Days since 1970, in UTC if a zone is given. What is not a date gives NaN."""
+    if order == "ymd":
+        written = [YEAR_FIRST.sub(lambda year: _long_year(year[0]), name) for name in written]
     text = pd.Series(written, dtype="str")
     dates = pd.to_datetime(text.str.upper(), format="ISO8601", errors="coerce", utc=True)
     rest = text[dates.isna()].map(_usual_form).astype(object)
@@ -83,7 +101,20 @@ def days(written: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]
                 own.str.upper(), format="mixed", dayfirst=day_first, errors="coerce", utc=True
             )
             dates = dates.dt.as_unit("us").fillna(found)
-    return np.array((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), float)
+    # Nanoseconds reach from 1677 to 2262, and 9999-12-31 is a usual way to say "never".
+    is_near, start = dates.dt.year.between(1700, 2250), pd.Timestamp(0, tz="UTC")
+    near = (dates.where(is_near) - start) / pd.Timedelta(days=1)
+    far = (dates.dt.as_unit("s") - start.as_unit("s")).to_numpy() / np.timedelta64(1, "D")
+    return np.asarray(np.where(is_near, near, far))
+
+
+def with_offset(name: str) -> str:
+    """With its zone as `+01:00`. The parser knows no names, and reads `GMT+1` as an hour behind."""
+    found = ZONE.search(name) if ":" in name else None
+    if not found:
+        return name
+    hours = ZONE_HOURS[found["name"]] if found["name"] else int(found["hours"])
+    return f"{name[: found.start()]} {hours:+03}:{found['minutes'] or '00'}"
 
 
 def counted_days(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -115,5 +146,18 @@ def _usual_form(name: str) -> str:
         text = pattern.sub(replacement, text)
     # Left to the parser, the century of a short year would move with today's date.
     if short := SHORT_YEAR.match(text):
-        return f"{short[1]}{19 if int(short[2]) >= 69 else 20}{short[2]}{short[3]}"
+        return f"{short[1]}{_long_year(short[2])}{short[3]}"
     return text.strip()
+
+
+def _long_year(short: str) -> str:
+    return f"{19 if int(short) >= 69 else 20}{short}"
+
+
+def _may_start_with_the_year(found: Sequence[re.Match[str]]) -> bool:
+    """Whether the last part varies as a day does, and the first as a year."""
+    first, middle, last = ({int(each[part]) for each in found} for part in (1, 2, 3))
+    has_two_digits = all(len(each[1]) == 2 for each in found)
+    return (
+        has_two_digits and max(middle) <= 12 and max(last) <= 31 and len(last) > max(len(first), 9)
+    )

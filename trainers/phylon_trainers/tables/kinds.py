@@ -23,7 +23,10 @@ log = logging.getLogger("phylon")
 
 FEW = 20  # so few different values may well be categories
 MOST = 0.8  # the other cells are slips, which `parse` names
-DATE_NAME = re.compile(r"(?i)date|datum|fecha|time|epoch|(^|[\W_])(at|ts|day)$")
+DATE_NAME = re.compile(
+    r"(?i:(^|[\W_])(date|datum|fecha|time|epoch|(date)?time(stamp)?)($|[\W_])|[\W_](at|ts|day)$)"
+    r"|[a-z](Date|Time|Timestamp|At)$|^ts$"
+)
 USUAL_GAPS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "?"], "large_utf8")
 BATCH_CELLS = 1_000_000
 PADDED_CODE = r"^\s*0\d{2,}\s*$"
@@ -44,6 +47,8 @@ class Judge:
 
     def column(self, name: str) -> Column:
         cells, column = self.cells(name), self.category(name)
+        if name in self.table.percentages:
+            return column.updated(kind="number", codes=self.codes, unit="%", is_fraction=True)
         if values.is_numeric(cells):
             return self._plain(column, cells.to_numpy())
         codes, texts = values.distinct(cells)
@@ -70,13 +75,21 @@ class Judge:
         return self._text(self.category(name))
 
     def has_padded_codes(self, name: str) -> bool:
-        """Whether it has numbers such as `007`."""
+        """Whether it has postcodes such as `02134`, or a few codes such as `007`."""
         cells = self.cells(name)
         if values.is_numeric(cells):
             return False
         texts = values.distinct(cells)[1]
+        pattern = PADDED_CODE if len(texts) <= FEW else r"^\s*0\d{4,}\s*$"
         is_repeated = len(texts) <= len(cells) / 2
-        return is_repeated and pc.any(pc.match_substring_regex(texts, PADDED_CODE)).as_py()
+        return is_repeated and pc.any(pc.match_substring_regex(texts, pattern)).as_py()
+
+    def has_cased_codes(self, name: str) -> bool:
+        """Whether common codes of one or two letters differ only in case, as `AA` and `Aa` do."""
+        codes, texts = values.distinct(self.table.cells[name])
+        common = texts.filter(np.bincount(codes) > len(codes) / 20).to_pylist()
+        short = {text.strip() for text in common if len(text.strip()) <= 2}
+        return len({text.lower() for text in short}) < len(short)
 
     @cached_property
     def missing(self) -> tuple[str, ...]:
@@ -142,10 +155,13 @@ class Judge:
         is_few = len(written) + np.isfinite(plain).sum() <= FEW
         if not bare and written.keys() <= values.BOOLEANS.keys():
             return column.updated(kind="boolean")
-        if sum(count for text, count in written.items() if dates.is_date(text)) > MOST * total:
+        if (
+            sum(n for text, n in written.items() if dates.is_date(dates.with_offset(text)))
+            > MOST * total
+        ):
             texts = values.distinct(self.table.cells[column.name])[1].to_pylist()
             order = dates.date_order(values.names(texts), column.name, self.settings.date_order)
-            return column.updated(kind="date", date_order=order)
+            return column.updated(kind="date", date_order=order, reads_zones=True)
         times = [text for text in written if math.isfinite(dates.clock_days(text))]
         share = sum(written[text] for text in times) / total
         if (share == 1 or (share > MOST and not is_few)) and not all(
@@ -153,34 +169,48 @@ class Judge:
             for text in times  # those are numbers with a unit
         ):
             return column.updated(kind="time")
+        return self._number(column, written, plain, bare, is_few) or self._text(column)
 
-        found = {text: numerals.numeral(text) for text in written}
-        units = Counter({"": bare})
-        for text, each in found.items():
-            if each and not (each.is_limit and is_few):  # `<5` and `>5` are categories
-                units[each.unit] += written[text]
+    def _number(
+        self, column: Column, written: Counter[str], plain: Floats, bare: int, is_few: bool
+    ) -> Column | None:
+        total, units, words, has_limits = written.total() + bare, Counter({"": bare}), [], False
+        for text, count in written.items():
+            each = numerals.numeral(text)
+            if not each or (each.is_limit and is_few):  # `<5` and `>5` are categories
+                words.append(text)
+            else:
+                units[each.unit] += count
+                has_limits |= each.is_limit
+        if sum(len(each) == 1 and each.isalpha() for each in units) > 1:
+            return None  # flats or seats, such as 3A and 3B
         unit = max(units, key=lambda each: (each != "", units[each]))
         unit = unit if unit in SIGNS or units[unit] >= units.total() / 2 else ""
         fitting = sum(count for each, count in units.items() if each in {"", unit, *SIGNS})
-        # Among few values, text that recurs is a category of its own, as `3+` beside 0, 1 and 2.
-        recurs = any(written[t] >= 3 for t, each in found.items() if not each or each.unit != unit)
-        are_slips = not is_few or (not recurs and unit in {"", *SIGNS})
-        if fitting == total or (fitting >= MOST * total and are_slips):
-            return column.updated(
-                kind="number",
-                codes=self.codes,
-                unit=unit,
-                has_limits=not is_few and any(each and each.is_limit for each in found.values()),
-                is_fraction=unit == "%" or (not unit and self._plain(column, plain).is_fraction),
-            )
-        if units.total() > MOST * total and 1 < len(+units) <= 4 and not is_few:
+        number = column.updated(
+            kind="number",
+            codes=self.codes,
+            unit=unit,
+            has_limits=has_limits,
+            is_fraction=unit == "%" or (not unit and self._plain(column, plain).is_fraction),
+        )
+        if fitting == total:
+            return number
+        if is_few:  # text that recurs is then a category of its own, as `3+` beside 0, 1 and 2
+            recurs = any(written[text] >= 3 for text in words) or units.total() - fitting >= 3
+            return number if fitting >= MOST * total and not recurs and not unit.isalpha() else None
+        if fitting >= MOST * total:
+            return number
+        if len(words) == 1 and fitting == units.total():
+            return number.updated(missing=(*column.missing, *words))
+        if units.total() > MOST * total and 1 < len(+units) <= 4:
             log.warning(
                 "Column %r has numbers in several units (%s), so it is read as text. To use them "
                 "as numbers, convert them to one unit.",
                 column.name,
                 ", ".join(each or "none" for each in +units),
             )
-        return self._text(column)
+        return None
 
 
 def _are_compact_dates(known: Floats) -> bool:

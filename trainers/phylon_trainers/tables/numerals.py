@@ -37,6 +37,7 @@ NUMERAL = re.compile(
     r"(?P<digits>[+-]?[\d.,]+([ '\u2019]\d[\d.,]*)*(e[+-]?\d+)?)(?P<minus>-)? ?"
     r"(?P<after>([^\W\d_]|[$€£¥₹%‰°\"])[^ ()]{0,11}( [^\W\d_]{1,6}\.?)?)?(?(open)\))"
 )
+ACCOUNTING_ZERO = re.compile(r"^(?!-$)([$€£¥₹]?) ?- ?([$€£¥₹]?)$")
 _WITHOUT_GROUPS = {
     "point": str.maketrans("", "", ", '\u2019"),
     "comma": str.maketrans(",", ".", ". '\u2019"),
@@ -58,7 +59,12 @@ class Numeral(NamedTuple):
 
 def numeral(name: str) -> Numeral | None:
     """The parts of a cell that is a number with one decimal mark or the other."""
-    found = NUMERAL.fullmatch(name.replace("\u2212", "-")) if len(name) <= 100 else None
+    text = (
+        ACCOUNTING_ZERO.sub(r"\g<1>0\2", name.replace("\u2212", "-"))
+        if "-" in name or "\u2212" in name
+        else name
+    )
+    found = NUMERAL.fullmatch(text) if len(text) <= 100 else None
     if not found:
         return None
     sign = "-" if found["open"] or found["minus"] else ""
@@ -66,7 +72,9 @@ def numeral(name: str) -> Numeral | None:
     if not (DIGITS["point"].fullmatch(digits) or DIGITS["comma"].fullmatch(digits)):
         return None
     unit = (found["before"] or "") + (found["after"] or "").removesuffix(".")
-    return Numeral(digits, unit.removesuffix("s") if unit[3:] else unit, bool(found["limit"]))
+    if unit[2:] and unit.isalpha():  # `1 inch` beside `2 inches`
+        unit = unit[:-2] if unit.endswith("ches") else unit.removesuffix("s")
+    return Numeral(digits, unit, bool(found["limit"]))
 
 
 def plain_numbers(texts: pa.Array, decimal: Decimal) -> NDArray[np.float64]:

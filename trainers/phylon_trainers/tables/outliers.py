@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-USUAL_CODE = re.compile(r"-?9{2,}(\.9+)?|-999\.25|-32768")
+USUAL_CODE = re.compile(r"-?(9{2,}(\.9+)?|7{4,}|8{4,})|-777|-888|-999\.25|-32768")
 # How many times the range of the other values away. A few values show their range only roughly.
-FAR, FAR_FROM_FEW, FEW = 10, 1000, 20
+FAR, VERY_FAR, FEW = 10, 1000, 20
 
 
 def are_extreme(known: Floats) -> NDArray[np.bool_]:
@@ -37,9 +37,15 @@ def shown(value: float) -> str:
 
 
 def _last_usual(distinct: Floats) -> float:
-    most = max(2, len(distinct) // 100)
-    low = min(most, (len(distinct) - 1) // 3)
-    top = distinct[max(len(distinct) - most, low + 2) - 1 :]
-    far = FAR if len(distinct) >= FEW else FAR_FROM_FEW
-    leaps = np.flatnonzero((top[1:] - top[:-1]) / far > top[:-1] - distinct[low : low + 1])
-    return float(top[leaps[0]]) if len(leaps) else np.inf
+    """A leap must be among the outermost 1% of the values or, if it is very far, 10%."""
+    count = len(distinct)
+    outermost, outer = max(2, count // 100), max(2, count // 10)
+    low = min(outer, (count - 1) // 3)
+    top = distinct[max(count - outer, low + 2) - 1 :]
+    if len(top) < 2:
+        return np.inf
+    steps = top[1:] - top[:-1]
+    is_leap = steps / VERY_FAR > top[:-1] - distinct[low]
+    if count >= FEW:
+        is_leap[-outermost:] |= (steps / FAR > top[:-1] - distinct[outermost])[-outermost:]
+    return float(top[is_leap.argmax()]) if is_leap.any() else np.inf

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from phylon_trainers.tables.dates import clock_days, counted_days, date_order, days
+from phylon_trainers.tables.dates import clock_days, counted_days, date_order, days, with_offset
 from phylon_trainers.tables.numerals import SIGNS, Decimal, numeral, plain_numbers
 from phylon_trainers.tables.values import (
     BOOLEANS,
@@ -26,6 +26,7 @@ from phylon_trainers.tables.values import (
     is_numeric,
     names,
     positions,
+    spelled,
 )
 
 log = logging.getLogger("phylon")
@@ -86,7 +87,7 @@ def warn_of_unseen(parsed: pd.Series, column: Mapping[str, Any]) -> None:
                 "model reads it as if it lay from %s to %s, so do not rely on those predictions.",
                 column["name"],
                 some_rows(parsed.index[is_far]),
-                *(_shown(value, column["kind"]) for value in (found[is_far][0], *bounds)),
+                *(shown(value, column["kind"]) for value in (found[is_far][0], *bounds)),
             )
 
 
@@ -95,8 +96,8 @@ def some_rows(rows: Sequence[Any]) -> str:
     return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:10]))}{more}"
 
 
-def _shown(value: float, kind: str) -> str:
-    return str(np.datetime64(int(value), "D")) if kind == "date" else f"{value:.7g}"
+def shown(value: float, kind: str) -> str:
+    return str(np.datetime64(int(value), "D")) if kind == "date" else f"{value:.10g}"
 
 
 def _gaps_and_errors(written: Sequence[str], column: Mapping[str, Any]) -> tuple[Flags, Flags]:
@@ -121,6 +122,8 @@ def _categories(cells: pd.Series, column: Mapping[str, Any]) -> tuple[pd.Series,
     is_gap, is_error = _gaps_and_errors(written, column)
     if column["kind"] == "label":
         kept = [text.strip() for text in raw]
+    elif column.get("keeps_case"):
+        kept = [spelled(text) for text in raw]
     else:  # pandas writes the code 10 as 10.0 where a column has gaps
         kept = [name[:-2] if re.fullmatch(r"-?\d+\.0", name) else name for name in written]
     known = [None if gap else name for name, gap in zip(kept, is_gap, strict=True)]
@@ -149,6 +152,7 @@ def _floats(
             is_bare[rest[has_unit]] = False
             is_bad |= is_bare & (np.abs(found) > SCALES[column["unit"]])
     elif kind == "date":
+        written = list(map(with_offset, written)) if column.get("reads_zones") else written
         found[rest] = days(written, date_order(written, column["name"], column.get("date_order")))
     elif kind == "time":
         found[rest] = [clock_days(name) for name in written]

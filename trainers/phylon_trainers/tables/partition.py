@@ -43,8 +43,9 @@ def drawn(
     settings, seen = judge.settings, given.history.seen
     groups, found = _groups(parsed, judge), Copies.among(parsed, targets)
     order = splits.order(parsed, groups, settings.split_seed)
-    trained = found.known([each.train for each in seen], found.rows, order)
-    learnt = found.known([each.train + each.valid for each in seen], found.rows, order)
+    hashes = copies.hashes(parsed, targets) if seen else order
+    trained = found.known([each.train for each in seen], hashes, order)
+    learnt = found.known([each.train + each.valid for each in seen], hashes, order)
     time = _times(parsed, judge)
     splitter = splits.Splitter(
         order,

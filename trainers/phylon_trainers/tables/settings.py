@@ -63,8 +63,8 @@ class TableSettings(FileSettings):
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark. Unset: judged, and asked for if it cannot be."
     )
-    date_order: Literal["dmy", "mdy"] | None = Field(
-        None, description="Whether 01/02/2024 has the day or the month first. Unset: likewise."
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="Whether 01/02/03 has the day, month or year first. Unset: likewise."
     )
     scaling: Literal["standard", "unit"] = Field(
         "standard", description="Scale numbers to mean 0 and deviation 1, or to run from 0 to 1."

@@ -32,6 +32,10 @@ def is_table(source: str) -> bool:
     path = Path(source)
     if source in BUILT_IN or (path.is_dir() and parquet.is_folder(path)):
         return True
+    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.lower().endswith(text.SUFFIXES) for name in archive.namelist()[:1]):
+                return True
     if path.suffix.lower() in text.COMPRESSIONS:
         return path.is_file() and Path(path.stem).suffix.lower() in text.SUFFIXES
     return path.is_file() and path.suffix.lower() in SUFFIXES

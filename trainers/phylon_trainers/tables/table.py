@@ -21,6 +21,7 @@ class Table:
     separator: str | None = None
     declared: frozenset[str] = frozenset()  # the columns whose type in the source is a category
     from_index: int = 0  # so many of the first columns were a DataFrame's index
+    percentages: frozenset[str] = frozenset()  # the columns that a sheet shows as such
 
     def __len__(self) -> int:
         return len(self.cells)

@@ -41,10 +41,15 @@ def extreme_rows(
 ) -> pd.Index:
     """A few rows whose target would outweigh all others. If there are more, it stops and asks."""
     rows, kept = parsed.index[:0], table.columns(settings.keep)
+    if settings.task == "classification":
+        return rows
     for name in (t.name for t in targets if t.kind == "number" and t.name not in kept):
         own = parsed[name]
         far = own[outliers.are_extreme(own.to_numpy())]
-        codes = outliers.usual_codes(own.to_numpy(), outliers.FAR)
+        far = far[far != 0] if (far == 0).sum() > 2 else far  # many sales or claims are nothing
+        # Among a few prices, 99 is one more.
+        distance = 2 if own.nunique() > outliers.FEW else outliers.FAR
+        codes = outliers.usual_codes(own.to_numpy(), distance)
         real = f"--set keep={shlex.quote(name)}"
         if codes or len(far) > max(2, len(own) / 100):
             code = outliers.shown((codes or far.tolist())[0])
@@ -129,9 +134,14 @@ def _judged(judge: Judge, name: str, is_alone: bool) -> Column:
     if name in judge.table.columns(judge.settings.categorical):
         return exact
     column, cells = judge.column(name), judge.table.cells[name]
-    if column.kind == "time" or column.has_limits:
-        return judge.as_text(name)
     texts = values.distinct(cells)[1]
+    if column.kind == "time" and len(texts) > CODED_CLASSES and not judge.settings.task:
+        raise InputError(
+            f"The target {name!r} holds times or durations. Write them as numbers, such as "
+            "minutes, for a regression, or use --task classification."
+        )
+    if column.kind == "time" or column.has_limits or column.missing != judge.missing:
+        return judge.as_text(name)
     are_digits = all(text.isdigit() for text in texts[:20].to_pylist() if text)
     if column.is_counted or (column.kind == "date" and are_digits):
         return column.updated(kind="number", is_counted=False, codes=judge.codes)

@@ -19,7 +19,10 @@ from numpy.typing import NDArray
 MAYBE_MISSING = frozenset(["-", "--", "\u2014", "na", "n/a", "n.a.", "nat"])
 MISSING = MAYBE_MISSING | {"", "?", "nan", "null", "<na>"}
 NO_VALUE = "#FORMULA!"  # stands for a formula whose result was not saved with the sheet
-SHEET_ERROR = re.compile(r"#\xa1?[a-z/0]{3,9}[!?]|#n/a|#nv|#{3,}|err:\d{3}")
+SHEET_ERROR = re.compile(  # in English, German, French and Spanish
+    r"#[\xa1\xbf]?(div/0|ref|value|name|num|null|nul|spill|calc|field|error|formula|wert|bezug"
+    r"|zahl|valeur|nom|nombre|valor)[!?]|#n/[ad]|#nv|#{5,}|err:\d{3}"
+)
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 

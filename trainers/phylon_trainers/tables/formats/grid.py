@@ -34,6 +34,7 @@ class Grid:
     separator: str | None = None
     # For each column of a sheet, the last line on which it holds anything but a number.
     last_text: Sequence[int] = ()
+    has_percentages: Sequence[bool] = ()
 
 
 def gather(
@@ -73,13 +74,15 @@ def table_in(grid: Grid, header: bool | None) -> Table:
         columns = [own[1:] if is_body[1:].all() else own.filter(mask) for own in columns]
     if not len(lines):
         raise InputError(f"{where}: expected rows of data, found none.")
-    cells = {}
+    cells, percentages = {}, set()
     for name, at, own in zip(headings, used, columns, strict=True):
         if grid.last_text and grid.last_text[at] < lines[0]:
             cells[name] = pc.if_else(pc.equal(own, ""), None, own).cast("float64").to_numpy()
+            percentages |= {name} if grid.has_percentages[at] else set()
         else:
             cells[name] = pd.StringDtype(na_value=np.nan).__from_arrow__(own)
-    return Table(where, pd.DataFrame(cells, lines, copy=False), has_header, grid.separator)
+    frame = pd.DataFrame(cells, lines, copy=False)
+    return Table(where, frame, has_header, grid.separator, percentages=frozenset(percentages))
 
 
 def _row(columns: Sequence[pa.ChunkedArray], at: int) -> list[str]:

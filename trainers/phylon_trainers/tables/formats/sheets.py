@@ -31,11 +31,15 @@ MAX_TEXT = 2**29
 MAX_ODS_BYTES = 2**26  # its whole document is parsed at once, into many times as much memory
 
 
+class Percentage(float):
+    """A number that the sheet shows as one: 0.5 as 50%."""
+
+
 def read(path: Path, settings: FileSettings, is_later: bool) -> Grid:
     where, reader = str(path), READERS[path.suffix.lower()]
     rows: dict[int, dict[int, str]] = defaultdict(dict)
     last_text: dict[int, int] = {}
-    size = 0
+    size, percentages = 0, set()
     cells = reader(path, lambda sheets: _chosen(where, sheets, settings.sheet, is_later))
     for line, column, value in progress.shown(cells, where, "cells"):
         if not (text := _as_text(value)).strip():
@@ -44,15 +48,16 @@ def read(path: Path, settings: FileSettings, is_later: bool) -> Grid:
             limits.check_size(where, len(rows), len(last_text))
         limits.check_bytes(where, size := size + len(text), MAX_TEXT)
         rows[line][column] = text
+        if isinstance(value, Percentage):
+            percentages.add(column)
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         last_text[column] = max(last_text.get(column, 0), 0 if is_number else line)
     is_placed = settings.header is False  # then an empty column keeps its position
     used = range(max(last_text, default=-1) + 1) if is_placed else sorted(last_text)
     filled = ((line, [rows[line].get(at, "") for at in used]) for line in sorted(rows))
     limits.check_size(where, len(rows), len(used))
-    return Grid(
-        where, *gather(where, filled, len(used)), None, [last_text.get(at, 0) for at in used]
-    )
+    types = [last_text.get(at, 0) for at in used], [at in percentages for at in used]
+    return Grid(where, *gather(where, filled, len(used)), None, *types)
 
 
 def _chosen(where: str, sheets: Sequence[str], asked: str | None, is_later: bool) -> int:
@@ -73,6 +78,11 @@ def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value)
+
+
+def _formatted(value: Any, format: str | None) -> Any:
+    is_percentage = type(value) in (int, float) and (format or "").endswith("0%")
+    return Percentage(value) if is_percentage else value
 
 
 def _check_unpacked(path: Path, limit: int) -> None:
@@ -102,7 +112,7 @@ def _xlsx(path: Path, choose: Chooser) -> Cells:
         number = choose([sheet.title for sheet in book.worksheets])
         for cell in cells(book, number):
             if cell.value is not None:
-                yield cell.row, cell.column - 1, cell.value
+                yield cell.row, cell.column - 1, _formatted(cell.value, cell.number_format)
             elif cell.data_type == "n":  # and not a formula whose result is empty text
                 blank.add((cell.row, cell.column))
     if blank:
@@ -115,11 +125,21 @@ def _xlsx(path: Path, choose: Chooser) -> Cells:
 def _xls(path: Path, choose: Chooser) -> Cells:
     import xlrd
 
-    with xlrd.open_workbook(path, StringIO(), on_demand=True, ragged_rows=True) as book:
+    try:
+        book = xlrd.open_workbook(
+            path, StringIO(), formatting_info=True, on_demand=True, ragged_rows=True
+        )
+    except (xlrd.XLRDError, xlrd.compdoc.CompDocError) as error:
+        raise InputError(
+            f"{path} is not an Excel 97-2003 workbook ({error}). Open it in a spreadsheet program, "
+            "and save it as .xlsx or .csv."
+        ) from None
+    with book:
         sheet = book.sheet_by_index(choose(book.sheet_names()))
         for line, row in enumerate(sheet.get_rows(), 1):
             for column, cell in enumerate(row):
-                value = cell.value
+                format = book.format_map.get(book.xf_list[cell.xf_index].format_key)
+                value = _formatted(cell.value, format and format.format_str)
                 if cell.ctype == xlrd.XL_CELL_DATE:
                     moment = xlrd.xldate_as_datetime(value, book.datemode)
                     value = moment if value >= 2 else timedelta(seconds=round(value * 86400))
@@ -157,7 +177,7 @@ def _ods_value(cell: Any, about: dict[str, str]) -> Any:
     if about.get("value-type") == "error":
         return text
     if "value" in about:
-        return float(about["value"])
+        return (Percentage if about.get("value-type") == "percentage" else float)(about["value"])
     if "time-value" in about:
         return pd.Timedelta(about["time-value"])
     if "boolean-value" in about:
