@@ -205,7 +205,7 @@ class Driver:
                 f"The data of run {row.name!r} has changed: the {', '.join(changed)} split of "
                 f"{' and '.join(places)}. Expected {then.description}. Found {now.description}"
                 f"{', with other contents' if now.description == then.description else ''}. "
-                "Put it back as it was, or start a new run."
+                "Put it back as it was, in the same order, or start a new run."
             )
 
 

@@ -55,12 +55,12 @@ def write_report(
     stamp = b"<!-- phylon: of %s, sha256 %s -->" % (subject, _hash(page).encode())
 
     def is_outdated(old: bytes) -> bool:
-        if found := STAMP.search(old):
-            is_unedited = _hash(old.replace(found[0], b"", 1)).encode() == found[2]
-            # A default name is for whichever run now has that name, or for the latest comparison.
-            return is_unedited and (found[1] == subject or not output)
-        # MLflow's copy of a report has no stamp.
-        return TITLE.findall(old)[:1] == TITLE.findall(page)[:1] and old.endswith(b"</html>")
+        found = STAMP.search(old)
+        if not found or _hash(old.replace(found[0], b"", 1)).encode() != found[2]:
+            return False
+        # A default name is for whichever run now has that name, or for the latest comparison.
+        is_namesake = name == "comparison" or TITLE.findall(old)[:1] == TITLE.findall(page)[:1]
+        return found[1] == subject or (not output and is_namesake)
 
     files = {_report_path(output, name): b"\n".join([doctype, stamp, rest])}
     return _write(files, force, is_outdated)[0]

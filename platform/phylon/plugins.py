@@ -64,7 +64,7 @@ def trainer_for(source: str, given: Mapping[str, Any] | None = None) -> str:
     for point in sorted(points, key=lambda p: (p.module.startswith("phylon_trainers."), p.name)):
         trainer = trainer_named(point.name)
         rule_out = getattr(trainer.settings_type, "rule_out", None)
-        if trainer.accepts(source) and not (given and rule_out and rule_out(source, given)):
+        if not (given and rule_out and rule_out(source, given)) and trainer.accepts(source):
             return point.name
         reads.append(trainer.reads)
     found = "a file of another kind" if Path(source).exists() else "no such file, folder or name"

@@ -1,4 +1,4 @@
-"""Standard output and error that never raise, for the processes that are Phylon's own."""
+"""Standard output and error that survive a closed pipe, for the processes that are Phylon's own."""
 
 import codecs
 import errno
@@ -6,6 +6,8 @@ import io
 import os
 import sys
 from typing import Any
+
+from phylon.errors import Trouble
 
 # Windows reports a closed pipe as an invalid argument.
 CLOSED = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
@@ -21,10 +23,10 @@ class _Output(io.FileIO):
         try:
             return super().write(content)
         except OSError as error:
-            if error.errno not in CLOSED:
-                raise
             self.has_reader = False
             point_at_null(self.fileno())
+            if error.errno not in CLOSED and self.fileno() == 1:
+                raise Trouble(f"The output cannot be written: {error.strerror}.") from None
             return len(content)
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from phylon import plugins
@@ -44,10 +45,10 @@ def sweep(
 
     `retry` gives its failed trials another try.
     """
-    space = _space(file, workspace)
+    space, earlier = _space(file, workspace)
     command = ["sweep", "FILE.toml" if isinstance(file, Mapping) else os.fspath(file)]
     with workers_of(workers, cluster) as crew:
-        new = checked(Planner(space, crew.ask, _stored_sweep(space, workspace)))
+        new = _checked(Planner(space, crew.ask, earlier))
         store = Store(workspace_folder(workspace), create=True)
         ledger = _open(store, new, space, retry)
         with Driver(store, crew, progress, command) as driver:
@@ -59,10 +60,9 @@ def plan_sweep(
     file: Source, *, workspace: PathLike | None = None, cluster: Any = None
 ) -> list[Row]:
     """Check a sweep, and list its runs as far as they are known. Nothing is run."""
-    space = _space(file, workspace)
-    ledger = _stored_sweep(space, workspace)
+    space, ledger = _space(file, workspace)
     with workers_of(None, cluster) as crew:
-        new = checked(Planner(space, crew.ask, ledger))
+        new = _checked(Planner(space, crew.ask, ledger))
     trials: list[TrialRow] = []
     params: dict[int, Row] = {}
     runs: dict[tuple[int, int], RunRow] = {}
@@ -92,11 +92,12 @@ def plan_sweep(
     ]
 
 
-def _stored_sweep(space: Space, workspace: PathLike | None) -> Ledger | None:
-    folder = workspace_folder(workspace)
-    if not schema.upgrade(database_of(folder), may_create=False):
-        return None
-    return Ledger.all(Store(folder, create=False)).get(space.definition.name)
+def _checked(planner: Planner) -> SweepRow:
+    """A sweep that starts over reads its data anew, and not as its earlier runs did."""
+    new = checked(planner)
+    if planner.ledger and planner.ledger.runs() and not _continues(planner.ledger, new):
+        return checked(replace(planner, ledger=None))
+    return new
 
 
 def _open(store: Store, new: SweepRow, space: Space, retry: bool) -> Ledger:
@@ -115,6 +116,10 @@ def _continues(ledger: Ledger, new: SweepRow) -> bool:
     """False if the sweep can start over with its changed file. Raises if it cannot."""
     params, old = ledger.params(), ledger.sweep()
     old.definition = relocated(old.definition, old.home, ledger.store.folder)
+    # If what was run still has its data, a way to read it that no run has used yet may change.
+    used = {run.dataset for run in ledger.runs().values()}
+    if used & set(new.datasets.values()):
+        old.datasets = {way: found for way, found in old.datasets.items() if found in used}
     try:
         refuse_changes(old, new, [params[t.number] for t in ledger.trials()] or [{}])
     except InputError:
@@ -124,6 +129,14 @@ def _continues(ledger: Ledger, new: SweepRow) -> bool:
     return True
 
 
-def _space(file: Source, workspace: PathLike | None) -> Space:
-    definition = Definition.read(file, workspace_folder(workspace))
-    return Space(definition, plugins.trainer_for(definition.data, definition.settings))
+def _space(file: Source, workspace: PathLike | None) -> tuple[Space, Ledger | None]:
+    """With the stored sweep of that name, which keeps the trainer that it began with."""
+    folder, ledger = workspace_folder(workspace), None
+    definition = Definition.read(file, folder)
+    if schema.upgrade(database_of(folder), may_create=False):
+        ledger = Ledger.all(Store(folder, create=False)).get(definition.name)
+    if ledger and not ledger.is_blank():
+        trainer = ledger.sweep().trainer
+        if plugins.trainer_named(trainer).accepts(definition.data):
+            return Space(definition, trainer), ledger
+    return Space(definition, plugins.trainer_for(definition.data, definition.settings)), ledger

@@ -105,3 +105,13 @@ def test_output_under_cp1252_is_readable_and_predictions_are_exact(tmp_path):
     assert printed("lineage", "猫").splitlines()[2].startswith(b"* ")
     assert rb"\u732b" in printed("runs")
     assert "猫" in printed("predict", "猫", "pets.csv").decode("utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+def test_a_full_disk_under_the_output_is_an_error_without_a_traceback(workspace):
+    phylon.Workspace(workspace, create=True)
+    arguments = [sys.executable, "-m", "phylon_cli", "sql", "SELECT 1", "--workspace", workspace]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr == "Error: The output cannot be written: No space left on device.\n"

@@ -51,12 +51,14 @@ def test_a_report_follows_its_run_until_it_is_edited(opened):
         opened.report("c")
 
 
-def test_a_page_without_a_stamp_is_known_by_its_title(opened):
+def test_a_page_without_a_stamp_or_of_another_run_is_kept_under_the_default_name(opened):
     page = opened.report("a")
     page.write_bytes(re.sub(rb"<!-- phylon.*\n", b"", page.read_bytes(), count=1))
     with pytest.raises(phylon.InputError, match="--force"):
-        opened.report("b", output=page)
-    assert opened.report("a") == page
+        opened.report("a")
+    opened.report("b", output=page, force=True)
+    with pytest.raises(phylon.InputError, match="--force"):
+        opened.report("a")
 
 
 def test_comparisons_share_their_default_name_and_no_other(opened):

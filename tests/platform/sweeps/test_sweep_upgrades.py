@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import phylon
-from helpers import orders, query
+from helpers import count, orders, query
 from phylon.engine.upgrades import has_other_versions
 from phylon.plan import Plan
 from phylon_trainers.tables import splits
@@ -31,6 +31,40 @@ def test_new_trials_get_the_split_of_the_first_and_changed_data_is_still_refused
         changed.to_csv("orders.csv", index=False)
         with pytest.raises(phylon.InputError, match="has changed"):
             sweep(8, 16, 32)
+
+
+def interrupted(file, workspace, after):
+    def stop(progress):
+        if count(workspace, "runs") > after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        phylon.sweep(file, workspace=workspace, progress=stop)
+
+
+def test_a_way_to_read_the_data_that_had_no_run_yet_is_read_anew(workspace, monkeypatch):
+    orders(80).to_csv("orders.csv", index=False)
+    file = {"name": "s", "data": "orders.csv", "settings": SETTINGS}
+    file["space"] = {"valid_fraction": [0.1, 0.2, 0.3]}
+    interrupted(file, workspace, after=1)
+    monkeypatch.setattr(splits, "strata", lambda target, is_class: np.zeros(len(target), int))
+    trials = phylon.sweep(file, workspace=workspace).summary()["trials"]
+    assert [trial["status"] for trial in trials] == ["complete"] * 3
+
+
+def test_a_sweep_without_a_score_starts_over_on_changed_data(workspace):
+    file = {"name": "s", "data": "orders.csv", "settings": SETTINGS, "space": {"batch_size": [8]}}
+    orders(80).to_csv("orders.csv", index=False)
+    interrupted(file, workspace, after=0)
+    orders(90).to_csv("orders.csv", index=False)
+    assert phylon.sweep(file, workspace=workspace).summary()["best"]
+
+
+def test_a_run_resumes_on_a_file_that_was_only_sorted(workspace):
+    orders(80).to_csv("orders.csv", index=False)
+    run = phylon.evolve("orders.csv", workspace=workspace, **SETTINGS)
+    orders(80).sort_values("cost").to_csv("orders.csv", index=False)
+    assert phylon.resume(run, generations=2).summary()["generations"] == 2
 
 
 def test_a_run_without_recorded_versions_is_compared_by_its_packages():

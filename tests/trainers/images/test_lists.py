@@ -37,6 +37,7 @@ def csv(rows, name="data/labels.csv", **options):
         lambda name: ".\\" + name.replace("/", "\\"),
         lambda name: str(Path("data", name).resolve()),
         lambda name: f"../data/{name} ",
+        lambda name: name.removeprefix("images/"),
         lambda name: name.replace("é", "e\u0301"),
     ],
 )
@@ -95,6 +96,12 @@ def test_a_table_is_a_list_only_if_its_files_exist_and_are_not_dropped(rows):
     assert plugins.trainer_for(csv(rows, "elsewhere.csv")) == "graph"
     assert plugins.trainer_for(csv(rows), {"drop": "age"}) == "cnn"
     assert plugins.trainer_for(csv(rows), {"drop": ["age,Image"]}) == "graph"
+
+
+def test_a_table_says_that_it_does_not_use_images_that_were_not_found(rows, caplog):
+    name = csv(rows.assign(image="elsewhere/" + rows.image))
+    assert phylon.plan.Plan.make(plugins.trainer_for(name), name, {"target": "label"})
+    assert "Column 'image' names image files" in caplog.text
 
 
 def test_a_large_table_is_not_read_to_choose_the_trainer(rows, monkeypatch):

@@ -1,6 +1,5 @@
 """The jobs on node graphs: what all share, the final training, and its pace."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from phylon_trainers.graph.fitting import RATE_CUT, Fitting, Recipe, draw, pack,
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import ALL, GraphModel, Rows
 from phylon_trainers.objective import Judge
+from phylon_trainers.tables.dataset import fingerprint
 from phylon_trainers.tables.schema import Schema
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
@@ -54,7 +54,9 @@ class GraphRunner(Runner):
             "versions": {"trainer": VERSION, "numba": numba.__version__, "numpy": np.__version__},
             "settings": self.settings,
             "schema": digest(self.schema.model_dump(mode="json")),
-            "data": {split: fingerprint(examples) for split, examples in self.data.items()},
+            "data": {
+                split: fingerprint(own.features, own.targets) for split, own in self.data.items()
+            },
         }
 
     def _wiring(self, task: Task) -> Wiring:
@@ -181,10 +183,3 @@ class PaceRunner(GraphRunner):
 def genome_of(task: Task) -> NodeGraph:
     assert isinstance(task.job.genome, NodeGraph)
     return task.job.genome
-
-
-def fingerprint(examples: Examples) -> str:
-    hashed = hashlib.sha256(str(examples.features.shape).encode())
-    hashed.update(examples.features.data)
-    hashed.update(examples.targets.data)
-    return hashed.hexdigest()[:32]

@@ -10,7 +10,7 @@ from phylon.genomes.node_space import NodeChoices, NodeSpace
 from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
-from phylon_trainers.graph.runners import FinalRunner, PaceRunner, fingerprint
+from phylon_trainers.graph.runners import FinalRunner, PaceRunner
 from phylon_trainers.graph.searching import SearchRunner
 from phylon_trainers.objective import Judge, Objective
 from phylon_trainers.tables import basis, dataset, sources
@@ -101,7 +101,7 @@ class GraphTrainer(Trainer):
             data[split] = Examples(features, wanted, READINGS[output])
             if (shares := judge.weights(labels_of(wanted)) if schema.classes else None) is not None:
                 data[split] = data[split]._replace(shares=shares)
-        fingerprints = {split: fingerprint(examples) for split, examples in data.items()}
+        fingerprints = {split: dataset.fingerprint(*pair) for split, pair in table.splits.items()}
         names = schema.classes or [target.name for target in schema.targets]
         terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
         self.dataset = Dataset(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("phylon")
 
-SAMPLE_ROWS, SMALL_BYTES = 500, 2**20
+SAMPLE_ROWS, SAMPLE_NAMES, SMALL_BYTES = 500, 40, 2**20
 SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(EXTENSIONS)))})(?![a-z])", re.IGNORECASE)
 CELL_END = re.compile(r"[\t;|,\"<>\r\n]")
 
@@ -54,7 +54,7 @@ def is_list(source: str, drop: Sequence[str] = ()) -> bool:
         table = _table(source)
     except InputError:
         return False  # the trainer for tables says what is wrong with it
-    return bool(_path_columns(table, path.parent, table.columns(drop)))
+    return bool(_path_columns(table, _folder_of(source), table.columns(drop)))
 
 
 def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
@@ -98,25 +98,40 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
 def _table(source: Any, encoding: str | None = None) -> "Table":
     from phylon_trainers.tables import sources
 
+    folder = _folder_of(source)
     for header in (None, False):
         table = sources.read(source, FileSettings.pick({"header": header, "encoding": encoding}))
         # Without numbers below it, a first row can be taken for names though it lists an image.
-        if not any(_is_image_file(name, _folder_of(source)) for name in table.cells.columns):
+        if not any(_is_image_file(name, folder) for name in table.cells.columns):
             break
     return table
 
 
 def _folder_of(source: Any) -> Path:
-    return Path(source).parent if isinstance(source, str) else Path.cwd()
+    """The list's folder or, as in `train.csv` with `train/`, the subfolder that has its files."""
+    if not isinstance(source, str):
+        return Path.cwd()
+    path = Path(source)
+    names = _first_names(path)[:SAMPLE_NAMES]
+    if not names or any(_is_image_file(name, path.parent) for name in names):
+        return path.parent
+    folders = (each for each in path.parent.iterdir() if each.is_dir())
+    found = [each for each in folders if any(_is_image_file(name, each) for name in names)]
+    found = [each for each in found if each.name == path.name.partition(".")[0]] or found
+    return found[0] if len(found) == 1 else path.parent
+
+
+def _first_names(path: Path) -> list[str]:
+    cells = [cell for cell in CELL_END.split(first_text(path)) if SUFFIX.search(cell)]
+    return [part for cell in cells[:SAMPLE_ROWS] for part in (cell.strip(), *cell.split())]
 
 
 def _may_list_images(path: Path) -> bool:
     text = first_text(path)
     if not SUFFIX.search(text) or path.stat().st_size <= SMALL_BYTES:
         return bool(SUFFIX.search(text))
-    cells = [cell for cell in CELL_END.split(text) if SUFFIX.search(cell)][:SAMPLE_ROWS]
-    parts = (part for cell in cells for part in (cell.strip(), *cell.split()))
-    return any(_is_image_file(part, path.parent) for part in parts)
+    folder = _folder_of(str(path))
+    return any(_is_image_file(name, folder) for name in _first_names(path))
 
 
 def _path_columns(table: "Table", folder: Path, dropped: Sequence[str]) -> list[str]:

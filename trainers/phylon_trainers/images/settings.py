@@ -40,7 +40,9 @@ class ImageSettings(Settings):
 
     @classmethod
     def rule_out(cls, source: str, given: Mapping[str, Any]) -> bool:
-        """A list whose paths are dropped is a table."""
+        """A list whose paths are dropped is a table, and so is a workbook with a chosen sheet."""
+        if given.get("sheet") is not None:
+            return lists.is_table_file(source)
         if not given.get("drop") or not lists.is_table_file(source):
             return False
         return not lists.is_list(source, cls.pick({"drop": given["drop"]}).drop)

@@ -1,6 +1,8 @@
 """A run's table: its target and task, the columns that are used, and three splits."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,11 +57,19 @@ class Reading:
 def read(given: Sources, settings: TableSettings) -> TableData:
     table = sources.read(given.data, settings)
     if given.history.stored:
-        found = _as_stored(table, given.history.stored, given)
-    elif given.history.basis:
-        found = _as_the_ancestor(table, given, settings)
-    else:
-        found = _anew(table, given, settings)
+        return _as_stored(table, given.history.stored, given, settings)
+    reading = _as_the_ancestor if given.history.basis else _anew
+    return _encoded(table, reading(table, given, settings), given, settings)
+
+
+def fingerprint(features: NDArray[np.float32], wanted: NDArray[np.float32]) -> str:
+    hashed = hashlib.sha256(str(features.shape).encode())
+    hashed.update(features.data)
+    hashed.update(wanted.data)
+    return hashed.hexdigest()[:32]
+
+
+def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettings) -> TableData:
     schema, parsed = found.schema, found.parsed
     _check_size(schema, len(parsed), table.where)
 
@@ -151,12 +161,28 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
     return Reading(schema, parsed, lines, dict.fromkeys(schema.unused, "as in the first run"))
 
 
-def _as_stored(table: Table, stored: Stored, given: Sources) -> Reading:
+def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSettings) -> TableData:
+    """By the stored lines or else, since the rows may have been sorted, as they are drawn again.
+
+    If neither gives the stored fingerprints, the data has changed, and the caller refuses it.
+    """
     assert stored.basis
     schema = Schema.model_validate(stored.basis["schema"])
     parsed = schema.parse(schema.aligned(table), labelled=True)
-    lines = partition.restored(parsed, stored, given)
-    return Reading(schema, parsed, lines, dict.fromkeys(schema.unused, "as at the start"))
+    left_out = dict.fromkeys(schema.unused, "as at the start")
+
+    def encoded(lines: Partition) -> TableData:
+        return _encoded(table, Reading(schema, parsed, lines, left_out), given, settings)
+
+    def is_same(data: TableData) -> bool:
+        return {s: fingerprint(*pair) for s, pair in data.splits.items()} == stored.fingerprints
+
+    if not is_same(data := encoded(partition.restored(parsed, stored, given))):
+        with suppress(InputError):
+            judge = Judge(table, settings, schema.decimal)
+            again = encoded(_drawn(parsed, schema.target_names, bool(schema.classes), given, judge))
+            return again if is_same(again) else data
+    return data
 
 
 def _drawn(

@@ -1,6 +1,7 @@
 """The columns to predict from, and why each other one is left out."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from phylon_trainers.tables.table import listed
 
 log = logging.getLogger("phylon")
 
+IMAGE_FILE = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp)$")
 MOST_CODES = 20
 
 
@@ -46,6 +48,12 @@ def read(judge: Judge, targets: Mapping[str, pd.Series]) -> Inputs:
         )
         if is_bad.any() and not (is_text and reason == "ids or free text"):
             column.parse(table.cells[name], judge.decimal, table.where)
+        if is_text and any(map(IMAGE_FILE.search, parsed.cat.categories[:3])):
+            log.warning(
+                "Column %r names image files, which this model does not look at. To learn from "
+                "them, give their paths from the table's folder, in a CSV file or a first sheet.",
+                name,
+            )
         if reason:
             found.left_out[name] = reason
             continue
