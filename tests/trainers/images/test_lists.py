@@ -93,7 +93,7 @@ def test_a_list_that_cannot_be_used_gets_its_cause(rows, change, settings, messa
 
 def test_a_table_is_a_list_only_if_its_files_exist_and_are_not_dropped(rows):
     assert plugins.trainer_for(csv(rows)) == "cnn"
-    assert plugins.trainer_for(csv(rows, "elsewhere.csv")) == "graph"
+    assert plugins.trainer_for(csv(rows, "data/images/007/elsewhere.csv")) == "graph"
     assert plugins.trainer_for(csv(rows), {"drop": "age"}) == "cnn"
     assert plugins.trainer_for(csv(rows), {"drop": ["age,Image"]}) == "graph"
 
@@ -109,7 +109,7 @@ def test_a_large_table_is_not_read_to_choose_the_trainer(rows, monkeypatch):
     assert plugins.trainer_for(csv(many)) == "cnn"
     monkeypatch.delattr(sources, "read")
     many.drop(columns="image").to_parquet("data/plain.parquet")
-    for source in (csv(many, "elsewhere.csv"), "data/plain.parquet"):
+    for source in (csv(many, "data/images/007/elsewhere.csv"), "data/plain.parquet"):
         assert plugins.trainer_for(source) == "graph"
 
 
