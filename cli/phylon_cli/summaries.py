@@ -8,7 +8,6 @@ import click
 import phylon
 from phylon.engine.progress import clock_time
 from phylon.escaping import plain
-from phylon.store.queries import has_outdated_model
 from phylon_cli.output import Row, print_rows
 
 
@@ -46,7 +45,7 @@ def print_run(run: "phylon.Run") -> None:
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
         lines["model"] = f"individual {model['individual']}, trained for {epochs}"
-        if has_outdated_model(summary):
+        if summary["model_is_outdated"]:
             lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):
             lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())

@@ -78,7 +78,7 @@ class Workspace:
             | {
                 "fitness": (summary["champion"] or {}).get("fitness"),
                 "params": (summary["champion"] or {}).get("params"),
-                "test": None if queries.has_outdated_model(summary) else summary["test"],
+                "test": None if summary["model_is_outdated"] else summary["test"],
                 "started_at": summary["started_at"],
             }
             for summary in summaries

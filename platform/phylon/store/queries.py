@@ -48,18 +48,14 @@ def summary(session: Session, run: RunRow) -> Row:
         "error": run.error,
         "champion": champion(session, last),
         "model": final and {"individual": final.individual, "epochs": final.epochs},
+        # A reopened search may have found a champion that has had no final training yet.
+        "model_is_outdated": bool(final and last and final.individual != last.champion),
         "valid": result and result.metrics,
         "test": result and result.test,
         "mlflow_run_id": run.mlflow_run_id,
         "started_at": run.started_at.isoformat(" ", "seconds"),
         "settings": run.settings,
     }
-
-
-def has_outdated_model(summary: Row) -> bool:
-    """Whether a reopened search has found a champion that has had no final training yet."""
-    model, champion = summary["model"], summary["champion"]
-    return bool(model and champion and model["individual"] != champion["individual"])
 
 
 def last_generation(session: Session, run_id: int) -> GenerationRow | None:

@@ -160,6 +160,7 @@ def test_a_reopened_run_does_not_give_its_new_champion_the_old_scores(browse, wo
     with pytest.raises(KeyboardInterrupt):
         phylon.resume(run, generations=50, progress=interrupt)
     new = run.summary()["champion"]
+    assert phylon.Workspace(workspace).runs()[0]["test"] is None
     with browse(run.report()) as page:
         expect(page.locator(".facts")).to_contain_text(f"#{new['individual']}")
         assert "rmse" not in page.locator(".facts").inner_text()

@@ -180,7 +180,8 @@ def test_the_thesis_preset_gives_its_sizes():
     candidates, values = plan.trainer.candidates, plan.values()
     assert (values["population"], values["generations"], values["elitism"]) == (100, 100, 0.1)
     assert candidates.recipe == Recipe(epochs=1, batch_size=50, learning_rate=0.001)
-    assert np.bincount(candidates.data["train"].labels).tolist() == [450] * 10
+    # Two of the images are copies, and go to validation together.
+    assert sorted(np.bincount(candidates.data["train"].labels)) == [449] + [450] * 9
     assert len(candidates.data["valid"]) == 500
 
 

@@ -174,5 +174,6 @@ def _cycles(known: NDArray[np.float64], kind: str) -> dict[str, Any]:
     dates = np.unique(np.floor(known))
     # Midnight in a zone with summer time falls on two hours of UTC.
     has_times = len(np.unique(np.round(known % 1 * 1440))) > 2
-    is_daily = len(dates) >= 7 and np.median(np.diff(dates)) < 7
+    # Seven more features are too many for a few scattered dates.
+    is_daily = len(dates) >= 7 and np.median(np.diff(dates)) < (7 if len(known) >= 200 else 3)
     return {"cycles": ("year", *(daily * has_times)), "marks_weekdays": bool(is_daily)}

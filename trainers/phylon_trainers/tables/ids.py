@@ -3,8 +3,7 @@
 import logging
 import re
 import shlex
-from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,22 +17,23 @@ NAME = re.compile(r"(?i:(^|[\W_])(id|index|uuid)$|^(id[\W_]|unnamed))|[a-z](Id|I
 FEWEST = 20
 
 
-@dataclass(frozen=True)
 class Cells:
     """The cells of a column that have a value."""
 
-    rows: NDArray[np.intp]  # in the order of their values
-    distinct: NDArray[np.float64]
-    starts: NDArray[np.intp]  # of each distinct value in `rows`
+    def __init__(self, found: NDArray[np.float64]) -> None:
+        self._found, known = found, np.sort(found[~np.isnan(found)])
+        self.count = len(known)
+        self.starts = np.flatnonzero(np.diff(known, prepend=np.nan))  # of each value in `rows`
+        self.distinct = known[self.starts]
 
-    @classmethod
-    def of(cls, found: NDArray[np.float64]) -> Self:
-        rows = np.argsort(found, kind="stable")[: np.count_nonzero(~np.isnan(found))]
-        return cls(rows, *np.unique(found[rows], return_index=True))
+    @cached_property
+    def rows(self) -> NDArray[np.intp]:
+        """In the order of their values."""
+        return np.argsort(self._found, kind="stable")[: self.count]
 
     def repeat_only_in_copies(self, table: Table) -> bool:
         """A copy of a row has a copy of its id, but may have another index."""
-        pairs = np.setdiff1d(np.arange(1, len(self.rows)), self.starts, assume_unique=True)
+        pairs = np.setdiff1d(np.arange(1, self.count), self.starts, assume_unique=True)
         pairs = pairs[:: 1 + len(pairs) // 1000]
         for name, cells in table.cells.items():
             ones, others = cells.array[self.rows[pairs]], cells.array[self.rows[pairs - 1]]
@@ -44,7 +44,7 @@ class Cells:
 
 def are_ids(cells: Cells, name: str, table: Table, target: pd.Series) -> bool:
     """Where they could be either, and it matters, a warning says which they were taken for."""
-    distinct, count = cells.distinct, len(cells.rows)
+    distinct, count = cells.distinct, cells.count
     if (distinct % 1).any():
         return False
     if len(distinct) > count / 2 and NAME.search(name):

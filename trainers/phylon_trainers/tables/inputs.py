@@ -125,10 +125,10 @@ def _reason_to_leave_out(
 ) -> str | None:
     is_text = column.kind == "category"
     found = np.where(parsed.array.codes < 0, np.nan, parsed.array.codes) if is_text else parsed
-    cells = ids.Cells.of(np.asarray(found))
-    if len(cells.distinct) + (len(cells.rows) < len(parsed)) <= 1:
+    cells = ids.Cells(np.asarray(found))
+    if len(cells.distinct) + (cells.count < len(parsed)) <= 1:
         return "constant" if len(cells.distinct) else "empty"
-    if is_text and len(cells.distinct) > max(ids.FEWEST, len(cells.rows) / 2):
+    if is_text and len(cells.distinct) > max(ids.FEWEST, cells.count / 2):
         return "ids or free text"
     if is_alone:
         return None

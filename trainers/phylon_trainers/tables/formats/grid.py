@@ -20,7 +20,7 @@ from phylon_trainers.tables.values import MISSING, names
 
 log = logging.getLogger("phylon")
 
-CHUNK_CELLS, HEAD_ROWS = 1_000_000, 200
+CHUNK_ROWS, HEAD_ROWS = 2000, 200
 TOTALS = ("total", "totals", "sum", "grand total")
 
 
@@ -44,7 +44,7 @@ def gather(
     limits.check_size(where, 0, width)
     rows, lines = iter(rows), list[int]()
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    while chunk := dict(islice(rows, CHUNK_CELLS // max(width, 20))):
+    while chunk := dict(islice(rows, CHUNK_ROWS)):
         lines += chunk
         limits.check_size(where, len(lines), width)
         for own, cells in zip(chunks, zip(*chunk.values(), strict=True), strict=True):
