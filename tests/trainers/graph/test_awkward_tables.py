@@ -69,7 +69,7 @@ def test_a_code_for_a_gap_is_asked_about_in_the_target_and_found_in_an_input(evo
 
 
 def test_a_constant_with_gaps_has_no_weight_in_a_prediction(evolve):
-    frame = line().assign(dose=np.where(np.arange(400) % 7, 0.1, np.nan))
+    frame = line().assign(dose=np.where(np.arange(400) % 3, 0.1, np.nan))
     found = predictions(evolve(frame), pd.DataFrame({"a": 40, "b": 20, "dose": [0.1, 0.11, 5]}))
     assert found == pytest.approx(100, abs=1)
 
