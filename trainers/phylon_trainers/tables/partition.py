@@ -17,6 +17,12 @@ log = logging.getLogger("phylon")
 
 HELD_OUT = ("test", "valid")
 UNUSED, UNUSED_TEST = "unused", "unused_test"  # the second are lines of a given test file
+NOTHING_NEW = {
+    "test": "An ancestor has learned from every row that could be held out, so this run has no "
+    "test split. Add new rows, or name some with --test.",
+    "valid": "An ancestor has trained on every row that is left, so this run validates on its "
+    "training rows. Add new rows, or name some with --valid.",
+}
 
 Parts = dict[str, pd.DataFrame]
 
@@ -73,14 +79,6 @@ def drawn(
     )
 
 
-NOTHING_NEW = {
-    "test": "An ancestor has learned from every row that could be held out, so this run has no "
-    "test split. Add new rows, or name some with --test.",
-    "valid": "An ancestor has trained on every row that is left, so this run validates on its "
-    "training rows. Add new rows, or name some with --valid.",
-}
-
-
 def placed(parsed: pd.DataFrame, partition: Partition, judge: Judge) -> Parts:
     """Each split's rows, in an order that their values decide."""
     order = splits.order(parsed, _groups(parsed, judge), judge.settings.split_seed)
@@ -125,13 +123,11 @@ def _note(found: Copies, unused: int) -> str:
             "the inputs have few different values, so equal rows are taken for separate cases, "
             "and may lie in different splits"
         )
-    notes = [f"{found.count:,} repeat the inputs of another, and share its split"] * bool(
-        found.count
-    )
-    notes += [f"{unused:,} held-out rows that the network would know are in no split"] * bool(
-        unused
-    )
-    return "; ".join(notes)
+    notes = {
+        f"copies share a split ({found.count:,} with the same inputs as another)": found.count,
+        f"{unused:,} held-out rows that the network would know are in no split": unused,
+    }
+    return "; ".join(note for note, count in notes.items() if count)
 
 
 def _groups(parsed: pd.DataFrame, judge: Judge) -> pd.Series | None:
