@@ -13,7 +13,7 @@ import phylon
 import postgres
 from helpers import SERVED, STARTED, TINY, stripes
 from phylon.store.sqlite import Sqlite
-from phylon.tracking import client
+from phylon.tracking import client, scope
 from phylon_cli.main import cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,7 +28,7 @@ for name in (
     "MLFLOW_TRACKING_URI",
 ):
     os.environ.pop(name, None)
-os.environ.update(client.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
+os.environ.update(scope.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
 # Tests run side by side and start many processes. None may spin, or compile Phylon anew.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from phylon import plugins
+from phylon.driver import stored_plan
 from phylon.engine.trainer import Ask, History, Row, Seen
 from phylon.errors import InputError
 from phylon.plan import Plan, on_disk
@@ -115,14 +116,11 @@ class Origin:
         with self.store.database.read() as session:
             if recorded := datasets.seen(session, run):
                 return recorded, True
-        values, stored = self.store.inputs_of(run), self.store.stored_reading(run)
-        self.store.fetch_data(values)
         try:
-            again = Plan.make(
-                run.trainer, values.pop("data"), {}, values, History(stored=stored), ask
-            ).trainer.dataset
+            again = stored_plan(self.store, run, ask).trainer.dataset
         except InputError:
             return None, False
+        stored = self.store.dataset(run)
         is_same = again.fingerprints == stored.fingerprints
         test = stored.fingerprints.get("test")
         has_its_test = test is not None and again.fingerprints.get("test") == test

@@ -16,7 +16,7 @@ from phylon.engine.evaluator import Evaluator
 from phylon.engine.executor import Limits, Workers
 from phylon.engine.progress import Callback, Progress, Watcher
 from phylon.engine.run_settings import Budget
-from phylon.engine.trainer import History
+from phylon.engine.trainer import Ask, History
 from phylon.engine.upgrades import has_other_versions
 from phylon.errors import Displaced, InputError, Trouble
 from phylon.genomes.base import digest
@@ -171,11 +171,8 @@ class Driver:
             mirror.close()
 
     def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
-        values = self._store.inputs_of(row) | dict(limits)
-        history = History(stored=self._store.stored_reading(row))
-        self._store.fetch_data(values)
         try:
-            plan = Plan.make(row.trainer, values.pop("data"), {}, values, history, self.workers.ask)
+            plan = stored_plan(self._store, row, self.workers.ask, **limits)
         except InputError as error:
             raise InputError(
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"
@@ -207,6 +204,13 @@ class Driver:
                 f"{', with other contents' if now.description == then.description else ''}. "
                 "Put it back as it was, in the same order, or start a new run."
             )
+
+
+def stored_plan(store: Store, run: RunRow, ask: Ask, **changes: Any) -> Plan:
+    """With the run's own settings, and its data read and split as it stored them."""
+    values, history = store.inputs_of(run) | changes, History(stored=store.stored_reading(run))
+    store.fetch_data(values)
+    return Plan.make(run.trainer, values.pop("data"), {}, values, history, ask)
 
 
 def checked_callbacks(given: Callback | Sequence[Callback]) -> list[Callback]:

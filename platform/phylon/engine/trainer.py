@@ -16,6 +16,8 @@ from phylon.settings import Settings
 T = TypeVar("T")
 Row = dict[str, Any]
 
+# Where `Dataset.split` lists the examples that are in no split: of the data, and of a given test.
+UNUSED = {"train": "unused", "test": "unused_test"}
 LOWER_IS_BETTER = ("rmse", "mae", "loss", "weighted_loss")
 
 
@@ -30,7 +32,7 @@ def ask_here(function: Callable[..., T], *arguments: Any) -> T:
 
 @dataclass(frozen=True)
 class Seen:
-    """The examples that a run trained and validated on, as 64-bit hashes that its trainer makes."""
+    """The examples that a run trained and validated on, in a form that its trainer chooses."""
 
     train: bytes
     valid: bytes

@@ -47,9 +47,8 @@ def page(session: Session, run: RunRow) -> Page:
 
 def _earlier_model(summary: Row) -> str | None:
     """A reopened run keeps its model until the new champion has been trained."""
-    model = summary["model"]
-    if model and model["individual"] != summary["champion"]["individual"]:
-        return f"the earlier model, #{model['individual']}"
+    if summary["model_is_outdated"]:
+        return f"the earlier model, #{summary['model']['individual']}"
     return None
 
 
@@ -79,7 +78,7 @@ def _facts(summary: Row, is_over: bool) -> dict[str, str]:
     facts = {
         f"{answers.SPLITS[split]} {name}": f"{value:.1%}" if "accuracy" in name else shown(value)
         for name, value in scores[:5]
-        if name != "loss" and not _earlier_model(summary)
+        if name != "loss" and not summary["model_is_outdated"]
     }
     if champion := summary["champion"]:
         facts |= {"champion": f"#{champion['individual']}", "parameters": shown(champion["params"])}

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from phylon import plugins
-from phylon.engine.trainer import Ask, History, Stored
+from phylon.engine.trainer import Ask, History
 from phylon.errors import InputError
 from phylon.genomes.base import digest
 from phylon.plan import Plan
+from phylon.store.models import RunRow
 from phylon.store.places import relocated
 from phylon.store.sweeps import Ledger
 from phylon.sweeps.space import Space
@@ -24,14 +25,16 @@ class Planner:
         """A later Phylon may read the same file otherwise, and its scores would not compare."""
         space = self.space
         arguments = (space.trainer, space.definition.data, space.settings(params) | more)
-        fingerprint, stored = self._earlier(params)
+        run = self._earlier_run(params)
         try:
             plan = Plan.make(*arguments, ask=self.ask)
-            if stored is None or plan.trainer.dataset.fingerprint == fingerprint:
+            if run is None or plan.trainer.dataset.fingerprint == run.dataset:
                 return plan
         except InputError:
-            if stored is None:
+            if run is None:
                 raise
+        assert self.ledger
+        stored = self.ledger.store.stored_reading(run)
         return Plan.make(*arguments, history=History(stored=stored), ask=self.ask)
 
     def probes(self) -> Iterator[tuple[str, Plan]]:
@@ -46,17 +49,16 @@ class Planner:
         reading = ("valid", "test", "fitness", *own)
         return digest({name: value for name, value in settings.items() if name in reading})
 
-    def _earlier(self, params: Mapping[str, Any]) -> tuple[str | None, Stored | None]:
-        """The data's fingerprint when the sweep began, and how a run of it read that data."""
+    def _earlier_run(self, params: Mapping[str, Any]) -> RunRow | None:
+        """One of the sweep that has read the data as this point should."""
         if self.ledger is None:
-            return None, None
+            return None
         sweep, now = self.ledger.sweep(), self.space.definition.model_dump(mode="json")
         then = relocated(sweep.definition, sweep.home, self.ledger.store.folder)
         if then["data"] != now["data"] or self._way(then["settings"]) != self._way(now["settings"]):
-            return None, None
+            return None
         fingerprint = sweep.datasets.get(self._way(params))
         # Several ways that all gave the same data differ in what does not change it, such as a cap.
         if len(sweep.datasets) > 1 and len(known := set(sweep.datasets.values())) == 1:
             fingerprint = known.pop()
-        run = next((r for r in self.ledger.runs().values() if r.dataset == fingerprint), None)
-        return fingerprint, self.ledger.store.stored_reading(run) if run else None
+        return next((r for r in self.ledger.runs().values() if r.dataset == fingerprint), None)

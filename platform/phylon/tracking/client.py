@@ -18,7 +18,6 @@ from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.tracking import folders
 from phylon.tracking.folders import EXPERIMENT, EXPERIMENT_TAGS, artifact_root, is_server
-from phylon.tracking.scope import DEFAULTS as DEFAULTS
 from phylon.tracking.scope import own_calls
 
 if TYPE_CHECKING:

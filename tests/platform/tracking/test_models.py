@@ -12,7 +12,7 @@ import pytest
 
 import phylon
 from helpers import query
-from phylon.tracking.client import DEFAULTS
+from phylon.tracking.scope import DEFAULTS
 from sweep_files import toy_sweep
 
 TOY = {"population": 4, "generations": 1, "final_epochs": 1}

@@ -17,7 +17,7 @@ from helpers import stripes
 from phylon import InputError
 from phylon.engine.trainer import Sources
 from phylon_trainers.images import dataset
-from phylon_trainers.images.dataset import ImageSettings
+from phylon_trainers.images.settings import ImageSettings
 
 
 @pytest.fixture

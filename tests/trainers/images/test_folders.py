@@ -9,7 +9,7 @@ from helpers import stripes
 from phylon import InputError
 from phylon.engine.trainer import Sources
 from phylon_trainers.images import dataset, pixels, sources
-from phylon_trainers.images.dataset import ImageSettings
+from phylon_trainers.images.settings import ImageSettings
 
 UPRIGHT = np.arange(72, dtype=np.uint8).reshape(4, 6, 3) * 3
 

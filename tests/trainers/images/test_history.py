@@ -116,10 +116,11 @@ RELEASED = {
 def test_the_first_versions_runs_resume_and_hand_on_weights(make):
     from phylon.engine.trainer import History, Sources, Stored
     from phylon_trainers.images import dataset
+    from phylon_trainers.images.settings import ImageSettings
 
     def read(**history):
         given = Sources("data", history=History(**history))
-        return dataset.read(given, dataset.ImageSettings()).summary()
+        return dataset.read(given, ImageSettings()).summary()
 
     make()
     released = dict(zip(("train", "valid", "test"), RELEASED[make].split(), strict=True))
@@ -144,3 +145,11 @@ def test_a_run_resumes_after_its_files_are_renamed():
         path.rename(path.with_stem(f"new {path.stem}"))
     with pytest.raises(KeyboardInterrupt):
         phylon.resume(progress=interrupt, workers=1)
+
+
+def test_plain_images_have_the_inputs_that_are_in_released_job_keys():
+    from phylon.plan import Plan
+
+    plan = Plan.make("cnn", "digits", {}, {})
+    inputs = plan.trainer.runner_for(plan.strategy).identity()["inputs"]
+    assert set(inputs) == {"channels", "height", "width", "classes", "mean", "std", "brightest"}

@@ -4,7 +4,7 @@ from typing import Any
 
 from phylon.genomes.block_operators import BlockChoices
 from phylon_trainers.cnn.settings import CnnSettings
-from phylon_trainers.images.dataset import ImageSettings
+from phylon_trainers.images.settings import ImageSettings
 
 # These act through what a key has anyway.
 INDIRECT = {

@@ -4,7 +4,6 @@ On small images that is faster than sharing every operation between threads. The
 for any number of lanes, and so are the results.
 """
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from functools import cache
 from typing import TypeVar
 
 import torch
+
+from phylon.forking import after_fork
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,11 +41,10 @@ def _pool(count: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, initializer=prepare_thread, initargs=(threads,))
 
 
-def _after_fork() -> None:
+def _forget_threads() -> None:
     """A forked process has none of its parent's threads, and torch would wait for them for ever."""
     torch.set_num_threads(1)
     _pool.cache_clear()
 
 
-if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_forget_threads)

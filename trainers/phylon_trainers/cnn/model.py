@@ -6,7 +6,7 @@ It is stored as one safetensors file, whose header holds the genome and `Inputs`
 import logging
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,13 +47,18 @@ class Inputs:
     mean: Sequence[float]
     std: Sequence[float]
     brightest: int
+    reading: Mapping[str, Any] = field(default_factory=dict)  # of deep or listed images
 
     @property
     def shape(self) -> Shape:
         return Shape(self.channels, self.height, self.width)
 
-    @staticmethod
-    def fit(train: ImageSet) -> "Inputs":
+    def spec(self) -> dict[str, Any]:
+        """Without an empty `reading`, which would change stored runs' job keys and model files."""
+        return {name: value for name, value in asdict(self).items() if value != {}}
+
+    @classmethod
+    def fit(cls, train: ImageSet) -> Self:
         _, height, width, channels = train.images.shape
         sums, squares = np.zeros((2, channels))
         # Chunks need no copy of all the images, and whole numbers add up alike on every machine.
@@ -65,19 +70,8 @@ class Inputs:
         total = len(train) * height * width
         mean = sums / total
         std = np.sqrt((squares / total - mean**2).clip(1e-2))
-        brightest = int(train.images.max())
-        usual = (channels, height, width, train.classes, mean.tolist(), std.tolist(), brightest)
-        return SpecialInputs(*usual, train.reading) if train.reading else Inputs(*usual)
-
-
-@dataclass(frozen=True)
-class SpecialInputs(Inputs):
-    """Those of deep or listed images.
-
-    A field more in `Inputs` would change the keys of stored runs' jobs, and lose their snapshots.
-    """
-
-    reading: Mapping[str, Any]
+        statistics = mean.tolist(), std.tolist(), int(train.images.max())
+        return cls(channels, height, width, train.classes, *statistics, train.reading)
 
 
 @dataclass(frozen=True)
@@ -88,14 +82,13 @@ class CnnModel:
     trained_on: str  # the fingerprint of its training images
 
     def to_bytes(self) -> bytes:
-        header = {"genome": self.genome.spec(), "inputs": asdict(self.inputs)}
+        header = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
         return weights_file.save(self._arrays(), header | {"trained_on": self.trained_on})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays, header = weights_file.load(content)
-        kind = SpecialInputs if "reading" in header["inputs"] else Inputs
-        genome, inputs = BlockDag.from_spec(header["genome"]), kind(**header["inputs"])
+        genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return cls(genome, inputs, network.eval(), header["trained_on"])
@@ -133,13 +126,9 @@ class CnnModel:
         return self.inputs.height, self.inputs.width
 
     @property
-    def _reading(self) -> Mapping[str, Any]:
-        return self.inputs.reading if isinstance(self.inputs, SpecialInputs) else {}
-
-    @property
     def _scale(self) -> Mapping[str, float] | None:
         """Only a model of deep images has one."""
-        return self._reading.get("scale")
+        return self.inputs.reading.get("scale")
 
     @property
     def _about(self) -> dict[str, Any]:
@@ -161,7 +150,7 @@ class CnnModel:
         )
 
     def _find(self, source: Any, *, labelled: bool) -> Pictures:
-        columns = Columns(trained=self._reading.get("columns"), classes=self.inputs.classes)
+        columns = Columns(trained=self.inputs.reading.get("columns"), classes=self.inputs.classes)
         if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
             return lists.read(source, columns, labelled=labelled)
         if not isinstance(source, str):

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +58,7 @@ class CnnRunner(Runner):
             },
             "settings": self.settings,
             "hardware": self.hardware.identity(),
-            "inputs": asdict(self.inputs),
+            "inputs": self.inputs.spec(),
             "data": self._fingerprints,
         }
 

@@ -17,6 +17,7 @@ from phylon_trainers.cnn import keys
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.images import dataset, memory, sources
 from phylon_trainers.images.pictures import ImageSet
+from phylon_trainers.images.settings import ImageSettings
 from phylon_trainers.objective import Judge
 
 # Each worker holds a context on its card, and a few are enough to keep it fed.
@@ -28,7 +29,7 @@ class CnnTrainer(Trainer):
     settings_type = CnnSettings
     default_strategy = "greedy"
     reads = sources.READS
-    reading_settings = (*dataset.ImageSettings.model_fields, "device", "precision", "class_weight")
+    reading_settings = (*ImageSettings.model_fields, "device", "precision", "class_weight")
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
         from phylon_trainers.cnn import hardware, runners

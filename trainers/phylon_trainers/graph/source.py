@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phylon.genomes.node_graph import Wiring
-from phylon_trainers.tables.columns import CYCLE_DAYS, Column
+from phylon_trainers.tables.columns import CYCLE_DAYS
 from phylon_trainers.tables.schema import Schema
 
 Arrays = dict[str, NDArray[Any]]
@@ -97,7 +97,7 @@ ANSWERS = {
 
 def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
     """The source, and the weights that it loads."""
-    steps, buffers, order = _encoding(schema.inputs)
+    steps, buffers, order = _encoding(schema)
     if not schema.classes:
         buffers["target_centre"] = np.array([target.centre for target in schema.targets])
         buffers["target_scale"] = np.array([target.scale for target in schema.targets])
@@ -121,9 +121,9 @@ def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
     return source, buffers | layers
 
 
-def _encoding(columns: Sequence[Column]) -> tuple[list[str], Arrays, list[int]]:
+def _encoding(schema: Schema) -> tuple[list[str], Arrays, list[int]]:
     """The source's steps, their buffers, and each feature's number in training."""
-    starts = [0, *accumulate(len(column.feature_names) for column in columns)]
+    columns, starts = schema.inputs, schema.feature_starts
     numbers = [at for at, column in enumerate(columns) if column.kind != "category"]
     cycles = [(at, n, cycle) for at in numbers for n, cycle in enumerate(columns[at].waves)]
     weekdays = [(at, day) for at in numbers if columns[at].marks_weekdays for day in range(7)]

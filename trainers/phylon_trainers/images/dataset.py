@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from phylon.engine.trainer import Dataset, Seen, Sources, Stored
+from phylon.engine.trainer import UNUSED, Dataset, Seen, Sources, Stored
 from phylon.errors import InputError
 from phylon.genomes.block_size import Shape
 from phylon_trainers.images import drawing, first_version, loading, scaling, splitting
@@ -19,12 +19,7 @@ from phylon_trainers.images.pictures import ImageSet, Pictures, some
 from phylon_trainers.images.settings import ImageSettings
 from phylon_trainers.images.splitting import Choice
 
-__all__ = ["ImageData", "ImageSettings", "fingerprint", "read"]
-
 log = logging.getLogger("phylon")
-
-# In a stored split, the images that are in no split: those of the pool, and of a given test.
-UNUSED = {"train": "unused", "test": "unused_test"}
 
 
 @dataclass(frozen=True)

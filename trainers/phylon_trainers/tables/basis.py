@@ -8,7 +8,7 @@ import pandas as pd
 from phylon.errors import InputError
 from phylon_trainers.tables import values
 from phylon_trainers.tables.columns import Column
-from phylon_trainers.tables.kinds import Judge
+from phylon_trainers.tables.kinds import Kinds
 from phylon_trainers.tables.schema import Schema
 from phylon_trainers.tables.settings import FileSettings, TableSettings
 from phylon_trainers.tables.table import Table
@@ -23,13 +23,13 @@ def adopt(
 ) -> tuple[Schema, pd.DataFrame]:
     """The earlier columns, scales, categories and classes, and the table parsed by them."""
     schema = Schema.model_validate(basis["schema"])
-    judge = Judge(table, settings, settings.decimal or schema.decimal)
+    kinds = Kinds(table, settings, settings.decimal or schema.decimal)
     inputs, targets = (
-        tuple(_with_gaps(column, judge) for column in own)
+        tuple(_with_gaps(column, kinds) for column in own)
         for own in (schema.inputs, schema.targets)
     )
     schema = schema.model_copy(
-        update={"decimal": judge.decimal, "inputs": inputs, "targets": targets}
+        update={"decimal": kinds.decimal, "inputs": inputs, "targets": targets}
     )
     try:
         table = schema.aligned(table)
@@ -50,11 +50,11 @@ def adopt(
     return schema.model_copy(update=layout), parsed
 
 
-def _with_gaps(column: Column, judge: Judge) -> Column:
+def _with_gaps(column: Column, kinds: Kinds) -> Column:
     """With this run's codes for a missing value too."""
-    codes = judge.codes if column.kind == "number" else ()
+    codes = kinds.codes if column.kind == "number" else ()
     return column.updated(
-        missing=tuple(dict.fromkeys((*column.missing, *judge.missing))),
+        missing=tuple(dict.fromkeys((*column.missing, *kinds.missing))),
         codes=tuple(dict.fromkeys((*column.codes, *codes))),
     )
 

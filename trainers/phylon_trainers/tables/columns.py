@@ -60,10 +60,13 @@ class Column(BaseModel, frozen=True):
         """Floats, or for a category its names. A gap is NaN."""
         found, is_bad = parsing.parse(cells, vars(self), decimal)
         if is_bad.any():
-            at = is_bad.argmax()
-            complaint = parsing.complaint(cells.iloc[at], vars(self))
-            raise InputError(f"{where}, row {cells.index[at]}: {complaint}")
+            raise self.unreadable(cells[is_bad], where)
         return found
+
+    def unreadable(self, cells: pd.Series, where: str) -> InputError:
+        """The error for the first of these cells."""
+        complaint = parsing.complaint(cells.iloc[0], vars(self))
+        return InputError(f"{where}, row {cells.index[0]}: {complaint}")
 
     def updated(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)

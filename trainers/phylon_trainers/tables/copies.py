@@ -111,9 +111,8 @@ def _are_by_chance(inputs: pd.DataFrame, count: int, targets_agree: bool) -> boo
     rng, shuffled = np.random.default_rng(0), np.zeros(len(inputs), np.int64)
     for codes, size in zip(columns, sizes, strict=True):
         counts = np.sort(np.bincount(codes))
-        shuffled = pd.factorize(shuffled * size + rng.permutation(np.repeat(range(size), counts)))[
-            0
-        ]
+        column = rng.permutation(np.repeat(range(size), counts))
+        shuffled = pd.factorize(shuffled * size + column)[0]
         if shuffled.max() >= len(inputs) - 1:
             break
     repeats, by_chance = len(inputs) - count, len(inputs) - shuffled.max() - 1

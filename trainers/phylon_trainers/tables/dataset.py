@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phylon.engine.trainer import Seen, Sources, Stored
+from phylon.engine.trainer import UNUSED, Seen, Sources, Stored
 from phylon.errors import InputError
 from phylon_trainers.tables import (
     basis,
@@ -24,7 +24,7 @@ from phylon_trainers.tables import (
     targets,
 )
 from phylon_trainers.tables.formats.frames import CURVES
-from phylon_trainers.tables.kinds import Judge
+from phylon_trainers.tables.kinds import Kinds
 from phylon_trainers.tables.limits import MAX_CELLS
 from phylon_trainers.tables.partition import Partition, Parts
 from phylon_trainers.tables.schema import Schema, with_targets
@@ -73,13 +73,13 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     schema, parsed = found.schema, found.parsed
     _check_size(schema, len(parsed), table.where)
 
-    parts = partition.placed(parsed, found.partition, Judge(table, settings, schema.decimal))
+    parts = partition.placed(parsed, found.partition, Kinds(table, settings, schema.decimal))
     unused = parsed.index.difference(np.concatenate([rows.index for rows in parts.values()]))
     if given.data in CURVES:
         parts = dict.fromkeys(("train", "valid", "test"), parsed)
     parts, unused_test = _with_given_files(parts, schema, given)
     held_out = {s: sorted(parts[s].index.tolist()) for s in sorted(parts) if s != "train"}
-    others = {partition.UNUSED: unused, partition.UNUSED_TEST: unused_test}
+    others = {UNUSED["train"]: unused, UNUSED["test"]: unused_test}
     held_out |= {name: list(map(int, lines)) for name, lines in others.items() if len(lines)}
 
     encoded = {s: (_features(schema, s, rows), schema.wanted(rows)) for s, rows in parts.items()}
@@ -114,15 +114,15 @@ def _features(schema: Schema, split: str, rows: pd.DataFrame) -> NDArray[np.floa
 def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
     cells = [own for _, own in table.cells.drop(columns=table.columns(settings.drop)).items()]
     decimal = settings.decimal or numerals.decimal_mark(cells, table.where, None, table.separator)
-    judge = Judge(table, settings, decimal)
-    wanted, columns = targets.read(judge)
-    found = inputs.read(judge, columns)
+    kinds = Kinds(table, settings, decimal)
+    wanted, columns = targets.read(kinds)
+    found = inputs.read(kinds, columns)
     parsed = with_targets(pd.DataFrame(columns | found.parsed), wanted, table.where)
     usable = parsed.drop(targets.extreme_rows(parsed, wanted, table, settings))
     is_class = targets.is_classification(usable, wanted, table, settings)
-    lines = _drawn(usable, list(columns), is_class, given, judge)
+    lines = _drawn(usable, list(columns), is_class, given, kinds)
 
-    train = partition.placed(parsed, lines, judge)["train"]
+    train = partition.placed(parsed, lines, kinds)["train"]
     classes = targets.classes(table, wanted[0], usable[wanted[0].name]) if is_class else {}
     if not is_class:
         wanted = tuple(t.fitted(train[t.name], settings.scaling, is_input=False) for t in wanted)
@@ -151,11 +151,11 @@ def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
 def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> Reading:
     assert given.history.basis
     schema, parsed = basis.adopt(given.history.basis, table, settings)
-    judge = Judge(table, settings, schema.decimal)
+    kinds = Kinds(table, settings, schema.decimal)
     numbers = () if schema.classes else schema.targets
     usable = parsed.drop(targets.extreme_rows(parsed, numbers, table, settings))
-    lines = _drawn(usable, schema.target_names, bool(schema.classes), given, judge)
-    train = partition.placed(parsed, lines, judge)["train"]
+    lines = _drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
+    train = partition.placed(parsed, lines, kinds)["train"]
     schema = level_means.fitted(schema.extended(train), train)
     schema.warn_of_unseen(train, table.where)
     return Reading(schema, parsed, lines, dict.fromkeys(schema.unused, "as in the first run"))
@@ -179,18 +179,18 @@ def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSett
 
     if not is_same(data := encoded(partition.restored(parsed, stored, given))):
         with suppress(InputError):
-            judge = Judge(table, settings, schema.decimal)
-            again = encoded(_drawn(parsed, schema.target_names, bool(schema.classes), given, judge))
+            kinds = Kinds(table, settings, schema.decimal)
+            again = encoded(_drawn(parsed, schema.target_names, bool(schema.classes), given, kinds))
             return again if is_same(again) else data
     return data
 
 
 def _drawn(
-    parsed: pd.DataFrame, names: Sequence[str], is_class: bool, given: Sources, judge: Judge
+    parsed: pd.DataFrame, names: Sequence[str], is_class: bool, given: Sources, kinds: Kinds
 ) -> Partition:
     if given.data in CURVES:
         return Partition({"train": parsed.index})
-    return partition.drawn(parsed, names, is_class, given, judge)
+    return partition.drawn(parsed, names, is_class, given, kinds)
 
 
 def _check_size(schema: Schema, rows: int, where: str) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 from phylon.errors import InputError
 from phylon_trainers.tables import dates, ids, outliers, parsing
 from phylon_trainers.tables.columns import Column
-from phylon_trainers.tables.kinds import Judge
+from phylon_trainers.tables.kinds import Kinds
 from phylon_trainers.tables.table import listed
 
 log = logging.getLogger("phylon")
@@ -27,8 +27,8 @@ class Inputs:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
-def read(judge: Judge, targets: Mapping[str, pd.Series]) -> Inputs:
-    table, settings = judge.table, judge.settings
+def read(kinds: Kinds, targets: Mapping[str, pd.Series]) -> Inputs:
+    table, settings = kinds.table, kinds.settings
     found = Inputs(left_out=dict.fromkeys(table.columns(settings.drop), "dropped"))
     if by := settings.group_by or settings.time_by:
         found.left_out[table.column(by)] = "splits the rows"
@@ -36,18 +36,18 @@ def read(judge: Judge, targets: Mapping[str, pd.Series]) -> Inputs:
     names = [name for name in table.cells if name not in found.left_out and name not in targets]
     target, notes = next(iter(targets.values())), []
     for name in names:
-        column = judge.as_text(name) if name in codes else _judged(judge, name)
-        # A spreadsheet's error does no harm in a column of text that is left out.
+        column = kinds.as_text(name) if name in codes else _judged(kinds, name)
         is_text = column.kind == "category"
-        cells = table.cells[name] if is_text else judge.cells(name)
-        parsed, is_bad = parsing.parse(cells, vars(column), judge.decimal)
+        cells = table.cells[name] if is_text else kinds.cells(name)
+        parsed, is_bad = parsing.parse(cells, vars(column), kinds.decimal)
         reason = (
             None
             if name in kept
-            else _reason_to_leave_out(judge, column, parsed, target, len(names) == 1)
+            else _reason_to_leave_out(kinds, column, parsed, target, len(names) == 1)
         )
+        # A spreadsheet's error does no harm in a column of text that is left out.
         if is_bad.any() and not (is_text and reason == "ids or free text"):
-            column.parse(table.cells[name], judge.decimal, table.where)
+            raise column.unreadable(table.cells[name][is_bad], table.where)
         if is_text and any(map(IMAGE_FILE.search, parsed.cat.categories[:3])):
             log.warning(
                 "Column %r names image files, which this model does not look at. To learn from "
@@ -76,16 +76,16 @@ def read(judge: Judge, targets: Mapping[str, pd.Series]) -> Inputs:
     return found
 
 
-def _judged(judge: Judge, name: str) -> Column:
-    if name in judge.table.declared:
-        return judge.as_text(name)
-    column = judge.column(name)
-    if added := set(column.missing) - set(judge.missing):
+def _judged(kinds: Kinds, name: str) -> Column:
+    if name in kinds.table.declared:
+        return kinds.as_text(name)
+    column = kinds.column(name)
+    if added := set(column.missing) - set(kinds.missing):
         log.warning("Took %r among the numbers of column %r for a missing value.", *added, name)
-    if column.kind == "category" and judge.has_cased_codes(name):
+    if column.kind == "category" and kinds.has_cased_codes(name):
         return column.updated(keeps_case=True)
-    is_code = column.kind == "number" and judge.has_padded_codes(name)
-    return judge.as_text(name) if is_code else column
+    is_code = column.kind == "number" and kinds.has_padded_codes(name)
+    return kinds.as_text(name) if is_code else column
 
 
 def _without_far_values(column: Column, parsed: pd.Series) -> tuple[Column, pd.Series, str | None]:
@@ -121,7 +121,7 @@ def _twins(levels: list[str]) -> tuple[str, str] | None:
 
 
 def _reason_to_leave_out(
-    judge: Judge, column: Column, parsed: pd.Series, target: pd.Series, is_alone: bool
+    kinds: Kinds, column: Column, parsed: pd.Series, target: pd.Series, is_alone: bool
 ) -> str | None:
     is_text = column.kind == "category"
     found = np.where(parsed.array.codes < 0, np.nan, parsed.array.codes) if is_text else parsed
@@ -133,7 +133,7 @@ def _reason_to_leave_out(
     if is_alone:
         return None
     if is_text:
-        is_id = len(cells.distinct) > ids.FEWEST and cells.repeat_only_in_copies(judge.table)
+        is_id = len(cells.distinct) > ids.FEWEST and cells.repeat_only_in_copies(kinds.table)
     else:
-        is_id = column.kind == "number" and ids.are_ids(cells, column.name, judge.table, target)
+        is_id = column.kind == "number" and ids.are_ids(cells, column.name, kinds.table, target)
     return "ids" if is_id else None

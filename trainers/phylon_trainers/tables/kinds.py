@@ -33,8 +33,8 @@ PADDED_CODE = r"^\s*0\d{2,}\s*$"
 
 
 @dataclass(frozen=True)
-class Judge:
-    """All that is known of a table before its columns are."""
+class Kinds:
+    """Finds the kinds of one table's columns."""
 
     table: Table
     settings: TableSettings
@@ -155,19 +155,15 @@ class Judge:
         is_few = len(written) + np.isfinite(plain).sum() <= FEW
         if not bare and written.keys() <= values.BOOLEANS.keys():
             return column.updated(kind="boolean")
-        if (
-            sum(n for text, n in written.items() if dates.is_date(dates.with_offset(text)))
-            > MOST * total
-        ):
+        dated = sum(n for text, n in written.items() if dates.is_date(dates.with_offset(text)))
+        if dated > MOST * total:
             texts = values.distinct(self.table.cells[column.name])[1].to_pylist()
             order = dates.date_order(values.names(texts), column.name, self.settings.date_order)
             return column.updated(kind="date", date_order=order, reads_zones=True)
         times = [text for text in written if math.isfinite(dates.clock_days(text))]
         share = sum(written[text] for text in times) / total
-        if (share == 1 or (share > MOST and not is_few)) and not all(
-            text.endswith(("day", "days"))
-            for text in times  # those are numbers with a unit
-        ):
+        are_days = all(text.endswith(("day", "days")) for text in times)  # numbers with a unit
+        if not are_days and (share == 1 or (share > MOST and not is_few)):
             return column.updated(kind="time")
         return self._number(column, written, plain, bare, is_few) or self._text(column)
 

@@ -1,8 +1,5 @@
 """A column with many categories enters the network as each category's mean effect on the target."""
 
-from collections.abc import Sequence
-from itertools import accumulate
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -33,8 +30,8 @@ def training_features(schema: Schema, train: pd.DataFrame) -> NDArray[np.float32
     if not (wide := _wide(schema)):
         return features
     rest = _unexplained(schema, train)
-    ends = list(accumulate(len(column.feature_names) for column in schema.inputs))
-    folds = _folds(train, [target.name for target in schema.targets])
+    ends, units = schema.feature_starts[1:], copies.Copies.among(train, schema.target_names).units
+    folds = pd.util.hash_array(units) % np.uint64(FOLDS)  # so copies share one
     for at in wide:
         column = schema.inputs[at]
         places = column.positions(train[column.name])
@@ -48,12 +45,6 @@ def training_features(schema: Schema, train: pd.DataFrame) -> NDArray[np.float32
 
 def _wide(schema: Schema) -> list[int]:
     return [at for at, column in enumerate(schema.inputs) if column.own_levels is not None]
-
-
-def _folds(train: pd.DataFrame, targets: Sequence[str]) -> NDArray[np.uint64]:
-    """Copies share a fold."""
-    found = copies.Copies.among(train, targets)
-    return np.asarray(pd.util.hash_array(found.units) % np.uint64(FOLDS))
 
 
 def _unexplained(schema: Schema, train: pd.DataFrame) -> Floats:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from phylon_trainers.tables.dates import clock_days, counted_days, date_order, days, with_offset
-from phylon_trainers.tables.numerals import SIGNS, Decimal, numeral, plain_numbers
+from phylon_trainers.tables.numerals import NO_NUMBER, SIGNS, Decimal, numeral, plain_numbers
 from phylon_trainers.tables.values import (
     BOOLEANS,
     MISSING,
@@ -102,17 +102,14 @@ def shown(value: float, kind: str) -> str:
 
 def _gaps_and_errors(written: Sequence[str], column: Mapping[str, Any]) -> tuple[Flags, Flags]:
     """Models from before `refuses_errors` were trained with a spreadsheet's errors as gaps."""
-    usual = {""} if column["kind"] == "label" else MISSING - set(column.get("not_missing", ()))
-    gaps = (
-        usual | set(column.get("missing", ())) | ({"none"} if column["kind"] == "number" else usual)
-    )
+    usual = {"label": {""}, "number": NO_NUMBER}.get(column["kind"], MISSING)
+    gaps = {*usual}.difference(column.get("not_missing", ())).union(column.get("missing", ()))
     is_gap = np.array([name in gaps for name in written], bool)
     is_error = ~is_gap & np.array([bool(SHEET_ERROR.fullmatch(name)) for name in written], bool)
     if column.get("refuses_errors"):
         return is_gap | is_error, is_error
-    is_level = (
-        np.isin(np.array(written, object), column.get("levels", ())) if any(is_error) else is_error
-    )
+    levels = set(column.get("levels", ()))
+    is_level = np.array([name in levels for name in written], bool)
     return is_gap | (is_error & ~is_level), np.zeros_like(is_error)
 
 

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from phylon.engine.trainer import Sources, Stored
+from phylon.engine.trainer import UNUSED, Sources, Stored
 from phylon.errors import InputError
 from phylon_trainers.tables import copies, splits, values
 from phylon_trainers.tables.copies import Copies
-from phylon_trainers.tables.kinds import Judge
+from phylon_trainers.tables.kinds import Kinds
 
 log = logging.getLogger("phylon")
 
 HELD_OUT = ("test", "valid")
-UNUSED, UNUSED_TEST = "unused", "unused_test"  # the second are lines of a given test file
 NOTHING_NEW = {
     "test": "An ancestor has learned from every row that could be held out, so this run has no "
     "test split. Add new rows, or name some with --test.",
@@ -37,22 +36,23 @@ class Partition:
 
 
 def restored(parsed: pd.DataFrame, stored: Stored, given: Sources) -> Partition:
-    own = [s for s in (*HELD_OUT, UNUSED) if s in stored.split and not getattr(given, s, None)]
+    listed = [split for split in (*HELD_OUT, UNUSED["train"]) if split in stored.split]
+    own = [split for split in listed if not getattr(given, split, None)]
     lines = {split: parsed.index.intersection(stored.split[split]) for split in own}
     rest = parsed.index.difference([line for split in own for line in stored.split[split]])
     return Partition({"train": rest, **{s: lines[s] for s in HELD_OUT if s in lines}})
 
 
 def drawn(
-    parsed: pd.DataFrame, targets: Sequence[str], is_class: bool, given: Sources, judge: Judge
+    parsed: pd.DataFrame, targets: Sequence[str], is_class: bool, given: Sources, kinds: Kinds
 ) -> Partition:
-    settings, seen = judge.settings, given.history.seen
-    groups, found = _groups(parsed, judge), Copies.among(parsed, targets)
+    settings, seen = kinds.settings, given.history.seen
+    groups, found = _groups(parsed, kinds), Copies.among(parsed, targets)
     order = splits.order(parsed, groups, settings.split_seed)
     hashes = copies.hashes(parsed, targets) if seen else order
     trained = found.known([each.train for each in seen], hashes, order)
     learnt = found.known([each.train + each.valid for each in seen], hashes, order)
-    time = _times(parsed, judge)
+    time = _times(parsed, kinds)
     splitter = splits.Splitter(
         order,
         found.units if groups is None else splits.joined(pd.factorize(groups)[0], found.units),
@@ -70,7 +70,7 @@ def drawn(
         if not splitter.barred[split].any():
             by = settings.group_by or settings.time_by
             what = f"values of {by!r}" if by else "different rows for each class or in all"
-            raise InputError(f"{judge.table.where}: too few {what} to split off a {split} set.")
+            raise InputError(f"{kinds.table.where}: too few {what} to split off a {split} set.")
         log.warning(NOTHING_NEW[split])
         del parts[split]
     lines = {split: parsed.index[rows] for split, rows in parts.items()}
@@ -79,9 +79,9 @@ def drawn(
     )
 
 
-def placed(parsed: pd.DataFrame, partition: Partition, judge: Judge) -> Parts:
+def placed(parsed: pd.DataFrame, partition: Partition, kinds: Kinds) -> Parts:
     """Each split's rows, in an order that their values decide."""
-    order = splits.order(parsed, _groups(parsed, judge), judge.settings.split_seed)
+    order = splits.order(parsed, _groups(parsed, kinds), kinds.settings.split_seed)
     lines = parsed.index[np.argsort(order, kind="stable")]
     return {split: parsed.loc[lines[lines.isin(own)]] for split, own in partition.lines.items()}
 
@@ -91,7 +91,7 @@ def without_learnt(
 ) -> pd.DataFrame:
     """A test file of the user's, less the rows that an ancestor has learned from."""
     if stored := given.history.stored:
-        return test[~test.index.isin(stored.split.get(UNUSED_TEST, ()))]
+        return test[~test.index.isin(stored.split.get(UNUSED["test"], ()))]
     seen = [each.train + each.valid for each in given.history.seen]
     if not seen or (found := Copies.among(train, targets)).is_by_chance:
         return test
@@ -130,24 +130,24 @@ def _note(found: Copies, unused: int) -> str:
     return "; ".join(note for note, count in notes.items() if count)
 
 
-def _groups(parsed: pd.DataFrame, judge: Judge) -> pd.Series | None:
-    if not judge.settings.group_by:
+def _groups(parsed: pd.DataFrame, kinds: Kinds) -> pd.Series | None:
+    if not kinds.settings.group_by:
         return None
-    name = judge.table.column(judge.settings.group_by)
-    column = judge.category(name).updated(not_missing=tuple(values.MAYBE_MISSING))
+    name = kinds.table.column(kinds.settings.group_by)
+    column = kinds.category(name).updated(not_missing=tuple(values.MAYBE_MISSING))
     return _complete(
-        column.parse(judge.table.cells[name][parsed.index], judge.decimal, judge.table.where), name
+        column.parse(kinds.table.cells[name][parsed.index], kinds.decimal, kinds.table.where), name
     )
 
 
-def _times(parsed: pd.DataFrame, judge: Judge) -> np.ndarray | None:
-    if not judge.settings.time_by:
-        return np.arange(len(parsed), dtype=float) if judge.settings.split_by_order else None
-    column = judge.column(name := judge.table.column(judge.settings.time_by))
+def _times(parsed: pd.DataFrame, kinds: Kinds) -> np.ndarray | None:
+    if not kinds.settings.time_by:
+        return np.arange(len(parsed), dtype=float) if kinds.settings.split_by_order else None
+    column = kinds.column(name := kinds.table.column(kinds.settings.time_by))
     if column.kind == "category":
         raise InputError(f"time_by: expected dates or numbers in {name!r}, found text.")
-    cells = judge.table.cells[name][parsed.index]
-    return np.asarray(_complete(column.parse(cells, judge.decimal, judge.table.where), name))
+    cells = kinds.table.cells[name][parsed.index]
+    return np.asarray(_complete(column.parse(cells, kinds.decimal, kinds.table.where), name))
 
 
 def _complete(by: pd.Series, name: str) -> pd.Series:

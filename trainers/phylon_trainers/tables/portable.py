@@ -30,8 +30,9 @@ def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
     for at, (name, (_, cells)) in enumerate(
         zip(headings, frame.reset_index(drop=True).items(), strict=True)
     ):
-        present[f"unnamed {at}" if key(name) in ("", f"unnamed: {at}") else key(name)] = cells
         present[key(name)] = cells
+        if key(name) in ("", f"unnamed: {at}"):  # the second is pandas' name for it
+            present[f"unnamed {at}"] = cells
     if missing := [c["name"] for c in about["columns"] if key(c["name"]) not in present]:
         raise InputError(f"Expected the column {missing[0]!r}. Found: {', '.join(headings)}.")
     columns = [(column, typed(present[key(column["name"])])) for column in about["columns"]]

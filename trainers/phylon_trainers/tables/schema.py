@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +38,11 @@ class Schema(BaseModel, frozen=True):
     @property
     def feature_names(self) -> list[str]:
         return [name for column in self.inputs for name in column.feature_names]
+
+    @property
+    def feature_starts(self) -> list[int]:
+        """Where each input's features begin, and after them where the last one's end."""
+        return [0, *accumulate(len(column.feature_names) for column in self.inputs)]
 
     @property
     def target_names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Choosing among more columns than the rows can support: a network would learn their noise."""
 
 from collections.abc import Container, Iterator
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -33,10 +33,9 @@ def needless(schema: Schema, train: pd.DataFrame, kept: Container[str]) -> list[
     if few.min() > GAIN * every.min():
         return []
     *_, chosen = _selections(*_centred(features, wanted, units >= 0), int(few.argmin()) + 1)
-    starts = [0, *accumulate(len(column.feature_names) for column in schema.inputs)]
     return [
         name
-        for name, (start, end) in zip(names, pairwise(starts), strict=True)
+        for name, (start, end) in zip(names, pairwise(schema.feature_starts), strict=True)
         if name not in kept and not any(start <= feature < end for feature in chosen)
     ]
 

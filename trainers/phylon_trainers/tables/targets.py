@@ -13,7 +13,7 @@ import pandas as pd
 from phylon.errors import InputError
 from phylon_trainers.tables import numerals, outliers, parsing, values
 from phylon_trainers.tables.columns import Column
-from phylon_trainers.tables.kinds import Judge
+from phylon_trainers.tables.kinds import Kinds
 from phylon_trainers.tables.settings import TableSettings
 from phylon_trainers.tables.table import Table
 
@@ -22,14 +22,14 @@ log = logging.getLogger("phylon")
 MAX_CLASSES, CODED_CLASSES = 100, 20
 
 
-def read(judge: Judge) -> tuple[tuple[Column, ...], dict[str, pd.Series]]:
-    table, settings = judge.table, judge.settings
+def read(kinds: Kinds) -> tuple[tuple[Column, ...], dict[str, pd.Series]]:
+    table, settings = kinds.table, kinds.settings
     usual = [name for name in table.cells if re.fullmatch(r"target(_\d+)?", name)]
     names = table.columns(settings.target) or (["target"] if "target" in usual else usual)
     if not names:
         raise InputError(f"Name the column to predict with --target. {table.listing()}")
-    targets = tuple(_judged(judge, name, is_alone=len(names) == 1) for name in names)
-    parsed = {t.name: t.parse(table.cells[t.name], judge.decimal, table.where) for t in targets}
+    targets = tuple(_judged(kinds, name, is_alone=len(names) == 1) for name in names)
+    parsed = {t.name: t.parse(table.cells[t.name], kinds.decimal, table.where) for t in targets}
     for target in targets:
         if target.kind == "category":
             _check_labels(table.cells[target.name], parsed[target.name])
@@ -129,30 +129,28 @@ def classes(table: Table, target: Column, parsed: pd.Series) -> dict[Any, Any]:
     return {0.0: False, 1.0: True} if is_python else found
 
 
-def _judged(judge: Judge, name: str, is_alone: bool) -> Column:
-    exact = judge.category(name).updated(kind="label")
-    if name in judge.table.columns(judge.settings.categorical):
-        return exact
-    column, cells = judge.column(name), judge.table.cells[name]
+def _judged(kinds: Kinds, name: str, is_alone: bool) -> Column:
+    if name in kinds.table.columns(kinds.settings.categorical):
+        return kinds.category(name).updated(kind="label")
+    column, cells = kinds.column(name), kinds.table.cells[name]
     texts = values.distinct(cells)[1]
-    if column.kind == "time" and len(texts) > CODED_CLASSES and not judge.settings.task:
+    if column.kind == "time" and len(texts) > CODED_CLASSES and not kinds.settings.task:
         raise InputError(
             f"The target {name!r} holds times or durations. Write them as numbers, such as "
             "minutes, for a regression, or use --task classification."
         )
-    if column.kind == "time" or column.has_limits or column.missing != judge.missing:
-        return judge.as_text(name)
+    if column.kind == "time" or column.has_limits or column.missing != kinds.missing:
+        return kinds.as_text(name)
     are_digits = all(text.isdigit() for text in texts[:20].to_pylist() if text)
     if column.is_counted or (column.kind == "date" and are_digits):
-        return column.updated(kind="number", is_counted=False, codes=judge.codes)
-    may_be_classes = judge.settings.task == "classification" or (
-        judge.settings.task is None and is_alone and len(texts) <= CODED_CLASSES
+        return column.updated(kind="number", is_counted=False, codes=kinds.codes)
+    may_be_classes = kinds.settings.task == "classification" or (
+        kinds.settings.task is None and is_alone and len(texts) <= CODED_CLASSES
     )
     if column.kind == "number" and may_be_classes:
-        if column.unit not in {"", *numerals.SIGNS}:
-            return judge.as_text(name)
-        if any(re.fullmatch(r"0\d+", text.strip()) for text in texts.to_pylist()):
-            return judge.as_text(name)
+        is_padded = any(re.fullmatch(r"0\d+", text.strip()) for text in texts.to_pylist())
+        if is_padded or column.unit not in {"", *numerals.SIGNS}:
+            return kinds.as_text(name)
     return column
 
 
