@@ -22,10 +22,10 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional
 
-from phylon.engine.pool import WORKER_DEFAULTS
-from phylon.genomes.block_dag import IMAGE, BlockDag
-from phylon.genomes.block_operators import random_genome
-from phylon.genomes.block_size import Shape, envelope, margins, measure, pool_window
+from phylon.executors.pool import WORKER_DEFAULTS
+from phylon.genomes.blocks.genome import IMAGE, BlockDag
+from phylon.genomes.blocks.operators import random_genome
+from phylon.genomes.blocks.size import Shape, envelope, margins, measure, pool_window
 from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe

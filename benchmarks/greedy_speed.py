@@ -20,22 +20,22 @@ from common import show
 from greedy_thesis import CURVES
 
 import phylon
-from phylon.plan import Plan
+from phylon.config.plan import Plan
+from phylon_trainers.data.tables import sources
 from phylon_trainers.graph.fitting import Fitting, Recipe, pack
 from phylon_trainers.graph.module import GraphModule
-from phylon_trainers.tables import sources
 
 MOMENTS = (0.1, 0.3, 1, 3, 10)
 
 
 def kernel() -> None:
     """One generation of 51 networks with 9 hidden nodes: 6 epochs on 100 points, then the loss."""
-    trainer = Plan.make("graph", "sine-cosine", {}).trainer
-    data, rng, wirings = trainer.candidates.data["train"], Random(0), []
+    family = Plan.make("graph", "sine-cosine", {}).family
+    data, rng, wirings = family.candidates.data["train"], Random(0), []
     for _ in range(51):
-        wiring = trainer.space.perceptron(rng)
+        wiring = family.space.perceptron(rng)
         for _ in range(9):
-            wiring, _ = trainer.space.grow(wiring, rng)
+            wiring, _ = family.space.grow(wiring, rng)
         wirings.append(wiring)
     features, targets = torch.tensor(data.features), torch.tensor(data.targets)
 

@@ -110,12 +110,12 @@ if __name__ == "__main__":
     # Processes fork from one that has the imports done, so that few kills are spent on those.
     processes = multiprocessing.get_context("forkserver")
     preloaded = [
-        "phylon.evolution",
-        "phylon.workspace",
+        "phylon.api.evolve",
+        "phylon.api.workspace",
         "phylon.store.postgres",
         "sklearn.datasets",
     ]
-    preloaded += ["phylon_trainers.cnn.runners", "phylon_trainers.graph.trainer", "common"]
+    preloaded += ["phylon_trainers.cnn.runners", "phylon_trainers.graph.family", "common"]
     processes.set_forkserver_preload(preloaded)
     chosen = [case for case in CASES if case.endswith("".join(sys.argv[1:]))]
     with postgres.Server() as server, ThreadPoolExecutor(2) as side_by_side:

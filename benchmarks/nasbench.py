@@ -16,7 +16,7 @@ from typing import NamedTuple
 from common import on_every_core, show, spread
 
 import phylon
-from phylon.genomes.cell import CellSpace
+from phylon.genomes.cells.space import CellSpace
 from phylon_trainers.lookup import table
 
 SEEDS, BUDGETS = range(100), (100, 200)

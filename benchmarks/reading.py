@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 from common import show
 
 from phylon import InputError
-from phylon.engine.trainer import Sources
-from phylon_trainers.tables import dataset
-from phylon_trainers.tables.settings import TableSettings
+from phylon.interfaces.data_source import Sources
+from phylon_trainers.data.tables import dataset
+from phylon_trainers.data.tables.settings import TableSettings
 
 
 def numbers(rows: int, columns: int) -> pd.DataFrame:

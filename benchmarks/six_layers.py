@@ -4,7 +4,7 @@ python benchmarks/images.py DATA -- --time 10m --strategy benchmarks/six_layers.
 """
 
 from phylon.extending import Generation, Search, Strategy, scored
-from phylon.genomes.block_dag import Block, BlockDag
+from phylon.genomes.blocks.genome import Block, BlockDag
 
 POOL = 0
 DEPTHS = (32, POOL, 32, 64, POOL, 64, 128, POOL, 128)

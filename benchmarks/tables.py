@@ -14,9 +14,9 @@ import numpy as np
 from common import evolve, fit_quietly, mlp_params, on_every_core, show
 from sklearn import ensemble, linear_model, neural_network
 
-from phylon.engine.trainer import Sources
-from phylon_trainers.tables import dataset
-from phylon_trainers.tables.settings import TableSettings
+from phylon.interfaces.data_source import Sources
+from phylon_trainers.data.tables import dataset
+from phylon_trainers.data.tables.settings import TableSettings
 
 TABLES = {
     "abalone.data": "last",

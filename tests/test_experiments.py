@@ -6,7 +6,7 @@ import pytest
 
 import phylon
 from helpers import ROOT, query
-from phylon.plan import check
+from phylon.config.plan import check
 
 RUNNER = runpy.run_path(str(ROOT / "experiments" / "run.py"))
 load = RUNNER["load"]

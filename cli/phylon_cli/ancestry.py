@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from phylon.escaping import plain
+from phylon.utils.escaping import plain
 from phylon_cli.output import Row
 
 Key = tuple[str, int]

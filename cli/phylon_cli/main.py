@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import phylon
-from phylon import streams
-from phylon_cli import evolving, keeping, reading, studying
+from phylon.utils import streams
+from phylon_cli.commands import evolution, experiments, inspection, maintenance
 from phylon_cli.output import say, show_log
 
 
@@ -36,12 +36,17 @@ def cli(workspace: str | None) -> None:
     streams.escape_unknown_characters()
 
 
-for command in (*evolving.COMMANDS, *studying.COMMANDS, *reading.COMMANDS, *keeping.COMMANDS):
+for command in (
+    *evolution.COMMANDS,
+    *experiments.COMMANDS,
+    *inspection.COMMANDS,
+    *maintenance.COMMANDS,
+):
     cli.add_command(command)
 
 
 def main() -> None:
-    streams.outlive_readers()
+    streams.ignore_closed_pipes()
     # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting

@@ -16,10 +16,10 @@ from typing import Any
 
 import click
 
-from phylon import streams
-from phylon.engine.progress import Progress, best_in_words, clock_time
-from phylon.escaping import inert, plain
-from phylon.passwords import hidden
+from phylon.errors import hide_passwords
+from phylon.interfaces.progress import Progress, best_in_words, clock_time
+from phylon.utils import streams
+from phylon.utils.escaping import inert, plain
 
 Row = Mapping[str, Any]
 
@@ -30,7 +30,7 @@ BATCH_ROWS, BATCH_CHARACTERS, BATCH_SECONDS = 1000, 2**22, 0.25
 
 
 def say(message: str) -> None:
-    print(plain(hidden(message)), file=sys.stderr, flush=True)
+    print(plain(hide_passwords(message)), file=sys.stderr, flush=True)
 
 
 class _Say(logging.Handler):

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import phylon
-from phylon.engine.progress import clock_time
-from phylon.escaping import plain
+from phylon.interfaces.progress import clock_time
+from phylon.utils.escaping import plain
 from phylon_cli.output import Row, print_rows
 
 

@@ -3,7 +3,7 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from phylon.store.locating import database_of, workspace_folder
+from phylon.store.location import database_of, workspace_folder
 from phylon.store.models import Base
 
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from phylon.errors import InputError, PhylonError
 
 if TYPE_CHECKING:
-    from phylon.engine.progress import Progress
+    from phylon.api.evolve import evolve, resume
+    from phylon.api.run import Run
+    from phylon.api.sweep import plan_sweep, sweep
+    from phylon.api.train import train
+    from phylon.api.workspace import Sweep, Workspace
+    from phylon.config.reference import describe_settings
     from phylon.estimators import PhylonClassifier, PhylonRegressor
-    from phylon.evolution import evolve, resume
-    from phylon.reference import describe_settings
-    from phylon.retraining import train
-    from phylon.run import Run
-    from phylon.sweeping import plan_sweep, sweep
-    from phylon.workspace import Sweep, Workspace
+    from phylon.interfaces.progress import Progress
 
 __all__ = [
     "InputError",
@@ -39,16 +39,16 @@ __all__ = [
 _HOMES = {
     "PhylonClassifier": "phylon.estimators",
     "PhylonRegressor": "phylon.estimators",
-    "Progress": "phylon.engine.progress",
-    "Run": "phylon.run",
-    "Sweep": "phylon.workspace",
-    "Workspace": "phylon.workspace",
-    "describe_settings": "phylon.reference",
-    "evolve": "phylon.evolution",
-    "plan_sweep": "phylon.sweeping",
-    "resume": "phylon.evolution",
-    "sweep": "phylon.sweeping",
-    "train": "phylon.retraining",
+    "Progress": "phylon.interfaces.progress",
+    "Run": "phylon.api.run",
+    "Sweep": "phylon.api.workspace",
+    "Workspace": "phylon.api.workspace",
+    "describe_settings": "phylon.config.reference",
+    "evolve": "phylon.api.evolve",
+    "plan_sweep": "phylon.api.sweep",
+    "resume": "phylon.api.evolve",
+    "sweep": "phylon.api.sweep",
+    "train": "phylon.api.train",
 }
 
 

@@ -1,31 +1,34 @@
-"""The errors that Phylon raises on purpose."""
+"""The errors that Phylon raises on purpose. Their messages never show a URL's password."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
-from phylon.passwords import hidden
+# Up to the last @, since people type passwords with one of their own, or with a slash.
+_AFTER_USER = re.compile(r"(://[^\s/:]*:)\S*@")
+_IN_QUERY = re.compile(r"(?i)([?&][\w.-]*(?:password|pwd|secret|token|sig|signature|key)=)[^&\s]+")
 
 
 class PhylonError(Exception):
     """Something went wrong, and the message says all that there is to say."""
 
     def __init__(self, message: object = "") -> None:
-        super().__init__(hidden(str(message)))
+        super().__init__(hide_passwords(str(message)))
 
 
 class InputError(PhylonError, ValueError):
     """The data, a setting or an argument cannot be used. The message gives the fix."""
 
 
-class Trouble(PhylonError):
+class InfrastructureError(PhylonError):
     """A disk, a server or a cluster failed. That is no verdict on a candidate or a trial."""
 
 
-class Outage(Trouble):
+class OutageError(InfrastructureError):
     """The database's server cannot be reached, and may come back."""
 
 
-class Displaced(PhylonError):
+class LockLostError(PhylonError):
     """Another process has taken the run over, and this one may write no more of it."""
 
 
@@ -43,4 +46,13 @@ def unknown(what: str, name: str, known: Iterable[str], listing: bool = True) ->
 
 
 def first_line(error: BaseException) -> str:
-    return hidden(str(error).partition("\n")[0]).rstrip(".") or type(error).__name__
+    return hide_passwords(str(error).partition("\n")[0]).rstrip(".") or type(error).__name__
+
+
+def hide_url_password(url: str) -> str:
+    """Where the text is known to be one URL, its password may even hold a space."""
+    return hide_passwords(re.sub(r"(?s)(://[^/:]*:).*@", r"\1***@", url))
+
+
+def hide_passwords(text: str) -> str:
+    return _IN_QUERY.sub(r"\1***", _AFTER_USER.sub(r"\1***@", text))

@@ -14,10 +14,10 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from phylon import plugins
+from phylon.api.evolve import evolve
+from phylon.config import plugins
+from phylon.config.plan import PathLike
 from phylon.errors import InputError
-from phylon.evolution import evolve
-from phylon.plan import PathLike
 
 SETTINGS = ("strategy", "population", "generations", "time", "fitness", "max_params", "max_madds")
 FEWEST_TO_SPLIT = 30  # a smaller table validates on its training rows
@@ -101,8 +101,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        X, (trainer, artifact) = self._checked(X, reset=False), self._model
-        model = plugins.trainer_named(trainer).load_model(artifact)
+        X, (family, artifact) = self._checked(X, reset=False), self._model
+        model = plugins.family_named(family).load_model(artifact)
         return model.outputs(X if X.ndim > 2 else _frame(X))
 
 

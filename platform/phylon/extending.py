@@ -1,15 +1,8 @@
 """The public names for writing a strategy or a fitness function of your own."""
 
-from phylon.engine.candidate import Candidate
-from phylon.engine.protocols import (
-    Generation,
-    Individual,
-    Member,
-    Search,
-    Strategy,
-    founders,
-    scored,
-)
+from phylon.interfaces.candidate import Candidate
+from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
+from phylon.strategies.common import founders, scored
 
 __all__ = [
     "Candidate",

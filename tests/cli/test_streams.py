@@ -14,7 +14,7 @@ import pytest
 
 import phylon
 from helpers import PATIENCE_SECONDS, environment, query, start
-from phylon.engine import worker
+from phylon.executors import worker
 
 TOY = {"population": 5, "generations": 3, "mlflow": False}
 NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n{}) SELECT i FROM n"

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 from helpers import orders
-from phylon.engine.trainer import History, Sources, Stored
-from phylon_trainers.tables import dataset
-from phylon_trainers.tables.settings import TableSettings
+from phylon.interfaces.data_source import History, Sources, Stored
+from phylon_trainers.data.tables import dataset
+from phylon_trainers.data.tables.settings import TableSettings
 
 STORED = json.loads(Path(__file__).with_name("read_by_0001.json").read_text())
 

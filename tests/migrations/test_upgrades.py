@@ -25,7 +25,7 @@ from helpers import (
     wait_until,
 )
 from phylon.store import schema
-from phylon.store.locating import database_of
+from phylon.store.location import database_of
 
 FROZEN = sorted((Path(__file__).parent / "frozen").iterdir())
 NEXT = """

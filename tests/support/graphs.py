@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from phylon.genomes import node_operators as operators
+from phylon.genomes.nodes import operators as operators
 
 ACTIVATIONS = {
     "relu": lambda x: x.clip(0),

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from phylon import plugins
-from phylon.plan import Plan, on_disk
+from phylon.config import plugins
+from phylon.config.plan import Plan, on_disk
 
 QUICK = {"device": "cpu", "precision": "float32", "final_flip": False}
 
@@ -35,8 +35,8 @@ def seeds_of(names):
 
 def trainer_of(data, **settings):
     source = on_disk(data, Path.cwd())
-    assert plugins.trainer_for(source) == "cnn"
-    return Plan.make("cnn", source, QUICK | settings).trainer
+    assert plugins.family_for(source) == "cnn"
+    return Plan.make("cnn", source, QUICK | settings).family
 
 
 def splits_of(data, **settings):

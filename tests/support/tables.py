@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phylon.engine.trainer import Sources
-from phylon_trainers.tables import dataset
-from phylon_trainers.tables.settings import TableSettings
+from phylon.interfaces.data_source import Sources
+from phylon_trainers.data.tables import dataset
+from phylon_trainers.data.tables.settings import TableSettings
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

@@ -15,12 +15,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from phylon.engine.protocols import Failure, Generation, Strategy, founders, scored
-from phylon.engine.trainer import Dataset, Outcome, Runner, Trainer
-from phylon.engine.worker import worker_slot
-from phylon.genomes.block_operators import BlockChoices
-from phylon.genomes.block_size import Shape, Size
-from phylon.genomes.block_space import BlockSpace
+from phylon.executors.worker import worker_slot
+from phylon.genomes.blocks.operators import BlockChoices
+from phylon.genomes.blocks.size import Shape, Size
+from phylon.genomes.blocks.space import BlockSpace
+from phylon.interfaces.data_source import Dataset
+from phylon.interfaces.family import Family
+from phylon.interfaces.jobs import Failure, Outcome, Runner
+from phylon.interfaces.strategy import Generation, Strategy
+from phylon.strategies.common import founders, scored
 
 
 class ToySettings(BlockChoices):
@@ -133,7 +136,7 @@ class ToyModel:
         (folder / "toy").write_bytes(self.content)
 
 
-class ToyTrainer(Trainer):
+class ToyFamily(Family):
     settings_type = ToySettings
     default_strategy = "sdag"
     reads = "toy"
@@ -167,7 +170,7 @@ class FreeRunner(ToyRunner):
             yield Outcome(task.key, 0.0, -loss, size, {"loss": loss, "loss_std": loss / 2})
 
 
-class FreeToyTrainer(ToyTrainer):
+class FreeToyFamily(ToyFamily):
     reads = "free-toy"
 
     def __init__(self, sources, settings):
@@ -175,7 +178,7 @@ class FreeToyTrainer(ToyTrainer):
         self.candidates = FreeRunner("free", settings, self.space, in_process=True)
 
 
-class PooledToyTrainer(ToyTrainer):
+class PooledToyFamily(ToyFamily):
     reads = "pooled-toy"
 
 

@@ -15,12 +15,12 @@ import pytest
 
 import phylon
 from helpers import TINY, history, query, stripes
-from phylon import plugins
-from phylon.engine.protocols import Job
-from phylon.engine.trainer import Sources, Task
-from phylon.genomes.base import digest
-from phylon.genomes.cell import OPS, Cell
-from phylon.plan import Plan
+from phylon.config import plugins
+from phylon.config.plan import Plan
+from phylon.genomes.cells.genome import OPS, Cell
+from phylon.interfaces.data_source import Sources
+from phylon.interfaces.jobs import Job, Task
+from phylon.utils.hashing import digest
 from phylon_trainers.lookup import table
 
 # Small numbers come first, so that a cap is reached.
@@ -33,7 +33,7 @@ USUAL = {
     "cnn": TINY | {"final_threads": 1, "candidate_epochs": 1, "candidate_images": 40},
     "graph": {"strategy": "sdag", "learning_rounds": 6, "sample_rows": 50, "target": "label"},
 }
-TRAINERS = [name for name, kind in plugins.trainers().items() if kind.__module__ != "toy"]
+FAMILIES = [name for name, kind in plugins.families().items() if kind.__module__ != "toy"]
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +60,8 @@ def literals(annotation):
 
 def variants(name, data):
     """The usual trainer, and for each setting a value and a trainer that differs in that."""
-    kind, found = plugins.trainer_named(name), {}
-    usual = Plan.make(name, str(data), USUAL[name]).trainer
+    kind, found = plugins.family_named(name), {}
+    usual = Plan.make(name, str(data), USUAL[name]).family
     for setting, field in kind.settings_type.model_fields.items():
         for value in [*literals(field.annotation), *VALUES]:
             with suppress(phylon.InputError):
@@ -75,7 +75,7 @@ def variants(name, data):
     return usual, found
 
 
-@pytest.mark.parametrize("name", TRAINERS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_equal_keys_mean_equal_results_for_every_setting(name, data):
     """Runs share nothing but results by key, so then a shared workspace equals a fresh one."""
     usual, others = variants(name, data[name])
@@ -92,8 +92,8 @@ def test_equal_keys_mean_equal_results_for_every_setting(name, data):
         own = getattr(usual, role)
         expected = result(own, job)
         assert expected.fitness is not None
-        for setting, (value, trainer) in others.items():
-            runner = getattr(trainer, role)
+        for setting, (value, family) in others.items():
+            runner = getattr(family, role)
             if digest(runner.identity()) == digest(own.identity()):
                 assert result(runner, job) == expected, (role, setting, value)
             elif setting.startswith("final_"):

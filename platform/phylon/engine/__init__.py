@@ -1,1 +1,1 @@
-"""The generation loop, its jobs and budgets, and the executors that run the jobs."""
+"""The search loop, the final training, and the time budget that they share."""

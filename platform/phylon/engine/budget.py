@@ -4,12 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from phylon.engine.run_settings import (
-    DEFAULT_FINAL_EPOCHS,
-    MOST_FINAL_EPOCHS,
-    Budget,
-    RunSettings,
-)
+from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, MOST_FINAL_EPOCHS, Budget, RunSettings
 
 CONVERGENCE, PRUNING = "convergence", "pruning"  # the reasons to stop that no budget undoes
 CALLBACK = "callback"

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from phylon.config.run_settings import Budget, RunSettings
 from phylon.engine import cautions
 from phylon.engine.budget import (
     CALLBACK,
@@ -29,16 +30,18 @@ from phylon.engine.budget import (
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.meter import Meter, cost_reached, is_nearest_end
 from phylon.engine.pace import Pace
-from phylon.engine.progress import Callback, Phase, Progress, best_in_words, clock_time
-from phylon.engine.protocols import Evaluation, FromScratch, Job, Strategy
-from phylon.engine.run_settings import Budget, RunSettings
 from phylon.engine.step import Step
-from phylon.engine.trainer import Runner, Trainer
 from phylon.engine.upgrades import EarlierResults
 from phylon.errors import PhylonError
+from phylon.interfaces.family import Family
+from phylon.interfaces.jobs import Evaluation, Job, Runner
+from phylon.interfaces.progress import Callback, Phase, Progress, best_in_words, clock_time
+from phylon.interfaces.strategy import Strategy
+from phylon.reports.answers import never_predicted
 from phylon.store import recall
 from phylon.store.checkpoints import Checkpoints
-from phylon.store.journal import Journal
+from phylon.store.run_store import RunStore
+from phylon.strategies.common import FromScratch
 
 log = logging.getLogger("phylon")
 
@@ -50,7 +53,7 @@ LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 BARREN_GENERATIONS = 10
 
 
-class OverBudget(Exception):
+class OverBudgetError(Exception):
     """The generation in hand would pass a limit. Its finished jobs are cached."""
 
     def __init__(self, limit: str) -> None:
@@ -60,52 +63,59 @@ class OverBudget(Exception):
 class Coordinator:
     def __init__(
         self,
-        journal: Journal,
+        run_store: RunStore,
         evaluator: Evaluator,
         settings: RunSettings,
         strategy: Strategy[Any],
-        trainer: Trainer,
+        family: Family,
         clock: Clock,
         watch: Callable[[Progress], None],
         is_hopeless: Callable[[], bool] | None = None,
         callbacks: Sequence[Callback] = (),
     ) -> None:
         self._is_hopeless, self._callbacks = is_hopeless, callbacks
-        self._journal, self._evaluator, self._clock, self._watch = journal, evaluator, clock, watch
-        self._settings, self._strategy, self._trainer = settings, strategy, trainer
-        self._checkpoints = Checkpoints(journal, settings.spare_weights * 1e6)
-        self._last = self._checkpoints.latest(trainer.space)
-        self._ancestors = self._checkpoints.ancestors(trainer.space)
-        self._earlier = EarlierResults(evaluator, self._checkpoints, trainer.runner_for(strategy))
+        self._run_store, self._evaluator, self._clock, self._watch = (
+            run_store,
+            evaluator,
+            clock,
+            watch,
+        )
+        self._settings, self._strategy, self._family = settings, strategy, family
+        self._checkpoints = Checkpoints(run_store, settings.spare_weights * 1e6)
+        self._last = self._checkpoints.latest(family.space)
+        self._ancestors = self._checkpoints.ancestors(family.space)
+        self._earlier = EarlierResults(evaluator, self._checkpoints, family.runner_for(strategy))
         # The generations that could give a champion.
         self._judged = [
             number
-            for number, phase in enumerate(recall.phases(journal))
+            for number, phase in enumerate(recall.phases(run_store))
             if phase not in strategy.trial_phases
         ]
-        self._pace = Pace(evaluator, trainer.pace)
+        self._pace = Pace(evaluator, family.pace)
         closing = SCORING_SECONDS + MIRROR_SECONDS * settings.mlflow
         # A short budget is better a little late than spent on nothing but the export.
         closing = min(closing, (settings.time or math.inf) / 3)
-        self._schedule = Schedule(settings, closing, *journal.earlier_finals(), self._epoch_seconds)
+        self._schedule = Schedule(
+            settings, closing, *run_store.earlier_finals(), self._epoch_seconds
+        )
         self._step_seconds: float | None = None
         self._step_cost, self._cost = 0.0, 0.0  # of the last generation's jobs, and of this one's
         self._beat, self._logged = monotonic(), -math.inf
 
     def run(self) -> None:
-        if self._journal.is_searching():
+        if self._run_store.is_searching():
             self._stop(self._search())
-        if (epochs := self._journal.pending_final_epochs()) is not None:
+        if (epochs := self._run_store.pending_final_epochs()) is not None:
             assert self._last.champion
             scored = self._last.champion.evaluation
             result = scored if scored.has_model else self._train(epochs)
-            self._journal.finish_final(result, self._clock.seconds)
-            classes = self._trainer.dataset.terminals.get("outputs", ())
-            if text := cautions.never_predicted(recall.answers(self._journal, result.id), classes):
+            self._run_store.finish_final(result, self._clock.seconds)
+            classes = self._family.dataset.terminals.get("outputs", ())
+            if text := never_predicted(recall.answers(self._run_store, result.id), classes):
                 log.warning("%s", text)
 
     def replace_model(self, epochs: float) -> None:
-        self._journal.replace_model(self._train(epochs), self._clock.seconds)
+        self._run_store.replace_model(self._train(epochs), self._clock.seconds)
 
     def _search(self) -> str:
         for module in self._strategy.slow_imports:
@@ -116,14 +126,14 @@ class Coordinator:
             step = Step(
                 self._last,
                 self._settings.seed,
-                self._trainer.space,
+                self._family.space,
                 self._ancestors,
                 partial(self._evaluate, meter),
-                partial(self._checkpoints.history, self._trainer.space),
+                partial(self._checkpoints.history, self._family.space),
             )
             try:
                 checkpoint = meter.charged(step.take(self._strategy))
-            except OverBudget as over:
+            except OverBudgetError as over:
                 return over.limit
             predictions = list(step.predictions.values())
             self._checkpoints.commit(checkpoint, step.births, predictions, self._clock.seconds)
@@ -173,20 +183,20 @@ class Coordinator:
         return self._schedule.search_deadline() if self._last.champion else math.inf
 
     def _evaluate(self, meter: Meter, jobs: Sequence[Job], final: bool) -> list[Evaluation]:
-        runner = self._trainer.final if final else self._trainer.runner_for(self._strategy)
+        runner = self._family.final if final else self._family.runner_for(self._strategy)
         with meter.paused():
             known = self._earlier.find(runner, jobs)
             rest = [job for job, result in zip(jobs, known, strict=True) if result is None]
             most = self._last.champion and self._settings.evaluations
             if most and meter.count(self._evaluator.cached(runner, rest)) > most:
-                raise OverBudget("evaluations")
+                raise OverBudgetError("evaluations")
             deadline = self._deadline()
             self._check_cost(runner, jobs, deadline)
 
             def on_tick(fraction: float) -> None:
                 self._tick("search", fraction, self._search_seconds_left(fraction))
                 if fraction < 1 and self._clock.seconds > deadline:
-                    raise OverBudget("time")
+                    raise OverBudgetError("time")
 
             every = self._settings.snapshot_seconds
             results = iter(self._evaluator.evaluate(runner, rest, on_tick, every))
@@ -198,9 +208,9 @@ class Coordinator:
             self._cost += cost
             growth = cost / self._step_cost if self._step_cost else 0.0
             if self._clock.seconds + growth * self._usual_seconds() > deadline:
-                raise OverBudget("time")
+                raise OverBudgetError("time")
             if self._last.champion and is_nearest_end(self._settings, self._last, growth):
-                raise OverBudget("compute")
+                raise OverBudgetError("compute")
 
     def _stop(self, reason: str) -> None:
         champion = self._last.champion
@@ -213,13 +223,13 @@ class Coordinator:
         if reason != PRUNING and self._settings.time and self._settings.final_epochs is None:
             self._pace.measure(self._champion_job(), self._settings.time - self._clock.seconds)
         epochs = 0 if reason == PRUNING else self._schedule.final_epochs(self._clock)
-        self._journal.stop_search(reason, champion.individual.number, epochs, self._clock.seconds)
+        self._run_store.stop_search(reason, champion.individual.number, epochs, self._clock.seconds)
         if self._strategy.command == "evolve":
             log.info(
                 "Search stopped by %s after generation %d.", reason, self._last.generations - 1
             )
             if reason in Budget.model_fields and not self._judged_after(0):
-                log.warning("%s", cautions.no_child_judged(reason, self._journal.name))
+                log.warning("%s", cautions.no_child_judged(reason, self._run_store.name))
         if end := self._schedule.overrun(epochs, self._clock):
             log.warning(
                 "The time is too short for the final training (epochs: %g). Unless that is in the "
@@ -245,7 +255,7 @@ class Coordinator:
             self._tick("final", fraction, left)
 
         job, every = self._champion_job(epochs=epochs), self._settings.snapshot_seconds
-        [evaluation] = self._evaluator.evaluate(self._trainer.final, [job], on_tick, every)
+        [evaluation] = self._evaluator.evaluate(self._family.final, [job], on_tick, every)
         if evaluation.error:
             raise PhylonError(
                 f"The final training failed: {evaluation.error}. `phylon train` tries the champion "
@@ -273,7 +283,7 @@ class Coordinator:
     def _tick(self, phase: Phase, fraction: float, left: float | None) -> None:
         now = self._clock.seconds
         if monotonic() - self._beat >= HEARTBEAT_SECONDS:  # also while the run's clock stands
-            self._journal.record("running", now)
+            self._run_store.record("running", now)
             self._beat = monotonic()
         if self._settings.time is not None and phase == "search":
             budget_left = max(0.0, self._settings.time - now)
@@ -283,7 +293,7 @@ class Coordinator:
     def _progress(self, phase: Phase, fraction: float, left: float | None) -> Progress:
         best = self._last.champion
         return Progress(
-            run=self._journal.name,
+            run=self._run_store.name,
             phase=phase,
             generation=self._last.generations,
             fraction=fraction,

@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from phylon.engine import in_process
-from phylon.engine.executor import Event, Executor
-from phylon.engine.in_process import OnEvents
-from phylon.engine.protocols import Evaluation, Failure, Job
-from phylon.engine.trainer import Advance, Outcome, Runner, Task
-from phylon.genomes.base import digest
+from phylon.executors import in_process
+from phylon.executors.in_process import OnEvents
+from phylon.interfaces.executor import Event, RunExecutor
+from phylon.interfaces.jobs import Advance, Evaluation, Failure, Job, Outcome, Runner, Task
 from phylon.store.artifacts import Snapshots
 from phylon.store.evaluations import EvaluationLog
+from phylon.utils.hashing import digest
 
 ATTEMPTS = 3
 
@@ -22,7 +21,7 @@ OnTick = Callable[[float], None]
 
 class Evaluator:
     def __init__(
-        self, log: EvaluationLog, snapshots: Snapshots, executor: Executor, scope: str
+        self, log: EvaluationLog, snapshots: Snapshots, executor: RunExecutor, scope: str
     ) -> None:
         self._log, self._snapshots, self._executor = log, snapshots, executor
         self._scope = scope  # within which a private runner's results are reused

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import monotonic
 
+from phylon.config.run_settings import Budget
 from phylon.engine.budget import CONVERGENCE
-from phylon.engine.protocols import Evaluation
-from phylon.engine.run_settings import Budget
+from phylon.interfaces.jobs import Evaluation
 from phylon.store.checkpoints import Checkpoint, Checkpoints
 
 # A search that only repeats itself would never spend a budget of evaluations.

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 
 from phylon.engine.evaluator import Evaluator
-from phylon.engine.protocols import Job
-from phylon.engine.trainer import Runner
 from phylon.errors import PhylonError
+from phylon.interfaces.jobs import Job, Runner
 
 # A machine's speed wanders, so a long training is sized from a long reading.
 TIMED_SHARE, FEWEST_SECONDS, MOST_SECONDS = 0.015, 0.5, 30.0

@@ -8,18 +8,10 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
-from phylon.engine.protocols import (
-    Birth,
-    Evaluation,
-    Generation,
-    Individual,
-    Job,
-    Member,
-    Prediction,
-    Strategy,
-)
 from phylon.errors import PhylonError, first_line
-from phylon.genomes.base import Change, Genome, Loader, Space
+from phylon.interfaces.genome import Change, Genome, Loader, Space
+from phylon.interfaces.jobs import Evaluation, Job
+from phylon.interfaces.strategy import Birth, Generation, Individual, Member, Prediction, Strategy
 from phylon.store.checkpoints import Checkpoint
 
 

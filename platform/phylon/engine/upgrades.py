@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from phylon.engine.evaluator import Evaluator
-from phylon.engine.protocols import Evaluation, Job
-from phylon.engine.trainer import Runner
-from phylon.genomes.base import digest
+from phylon.interfaces.jobs import Evaluation, Job, Runner
 from phylon.store import recall
 from phylon.store.checkpoints import Checkpoints
+from phylon.utils.hashing import digest
 
 UNRECORDED_VERSION = 2  # of the trainers, in the runs that did not record it
 
@@ -27,7 +26,7 @@ class EarlierResults:
     runner: Runner  # of the search
 
     def __post_init__(self) -> None:
-        self._identity = recall.first_identity(self.checkpoints.journal)
+        self._identity = recall.first_identity(self.checkpoints.run_store)
         self._has_changed = self._identity != digest(self.runner.identity())
 
     def find(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation | None]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Row
-from phylon.reports import figures, race
+from phylon.interfaces.family import Row
+from phylon.reports import figures, score_by_cost
 from phylon.reports.figures import BLUE, GREY, ORANGE, Sized, figure, text, thinned, trace
 from phylon.reports.page import Page, Panel, shown
 from phylon.store import queries
 from phylon.store.models import RunRow
-from phylon.store.sweeps import Ledger
+from phylon.store.sweep_store import SweepStore
 
 MOST_TRIALS = 40
 COUNTS = ("params", "evaluations", "compute", "seconds")
@@ -50,7 +50,7 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
     note = "With the settings that differ. Choose by validation, so that a test score stays honest."
     panels = [
         Panel("runs", "Runs", note, table=table, is_wide=True),
-        *race.panels(session, {run.name: [run] for run in runs}, metric),
+        *score_by_cost.panels(session, {run.name: [run] for run in runs}, metric),
         *_size(points, metric, None),
     ]
     return Page(f"{len(runs)} runs compared", about, {}, panels)
@@ -63,9 +63,9 @@ def _params(session: Session, run: RunRow, summary: Row) -> int | None:
     return model or (summary["champion"] or {}).get("params")
 
 
-def of_sweep(ledger: Ledger, summary: Row) -> Page:
-    runs = {run.name: run for run in ledger.runs().values()}
-    with ledger.store.database.read() as session:
+def of_sweep(sweep_store: SweepStore, summary: Row) -> Page:
+    runs = {run.name: run for run in sweep_store.runs().values()}
+    with sweep_store.store.database.read() as session:
         return _of_trials(session, summary, runs)
 
 
@@ -97,7 +97,7 @@ def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Pa
     note = f"Validation {metric}, as the mean over the seeds. {better} is better."
     panels = [
         Panel("ranking", "Ranking", note, table=table, is_wide=True) if table else None,
-        *race.panels(session, groups, metric),
+        *score_by_cost.panels(session, groups, metric),
         _trials(complete, metric) if complete else None,
         *_size(points, metric, next(iter(points), None)),
         *(

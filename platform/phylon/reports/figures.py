@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from phylon.engine.trainer import LOWER_IS_BETTER
-from phylon.escaping import plain
+from phylon.interfaces.family import LOWER_IS_BETTER
+from phylon.utils.escaping import plain
 
 Figure = dict[str, Any]
 T = TypeVar("T")

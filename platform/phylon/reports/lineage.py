@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Row
-from phylon.genomes.base import Change
-from phylon.store import family
-from phylon.store.family import Key, Relative
+from phylon.interfaces.family import Row
+from phylon.interfaces.genome import Change
+from phylon.store import ancestry
+from phylon.store.ancestry import Key, Relative
 
 Family = Mapping[Key, Relative]
 Gains = Mapping[Key, float | None]
@@ -17,8 +17,8 @@ Gains = Mapping[Key, float | None]
 
 def rows(session: Session, run_id: int, number: int) -> list[Row]:
     """An individual and all its ancestors, youngest first. The main parent is listed first."""
-    found = family.ancestry(session, run_id, number)
-    made, gained = family.changes(session, found), gains(found)
+    found = ancestry.ancestry(session, run_id, number)
+    made, gained = ancestry.changes(session, found), gains(found)
     listed = []
     for key, one in reversed(found.items()):
         parents = by_fitness(found, one)

@@ -5,14 +5,14 @@ from functools import lru_cache
 
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Row
-from phylon.genomes import node_replay
-from phylon.genomes.node_graph import NodeGraph
-from phylon.genomes.node_operators import spaced_ids
-from phylon.genomes.node_replay import Ids, Replay
+from phylon.genomes.nodes import replay
+from phylon.genomes.nodes.genome import NodeGraph
+from phylon.genomes.nodes.operators import spaced_ids
+from phylon.genomes.nodes.replay import Ids, Replay
+from phylon.interfaces.family import Row
 from phylon.reports.lineage import Family
-from phylon.store import family
-from phylon.store.family import Key, Relative
+from phylon.store import ancestry
+from phylon.store.ancestry import Key, Relative
 
 BASE_ROLES = ("outer", "parent")
 KEPT_GENOMES = 512  # a generation or two, which is where parents come from
@@ -26,11 +26,11 @@ def of(session: Session, found: Family, wanted: Collection[Key]) -> dict[Key, Ro
 
     @lru_cache(KEPT_GENOMES)
     def genome(name: str) -> NodeGraph:
-        return NodeGraph.from_spec(family.spec(session, name))
+        return NodeGraph.from_spec(ancestry.spec(session, name))
 
     people = _with_earlier_runs(session, found)
     line = _with_ancestors(people, wanted)
-    changes = family.changes(session, line)
+    changes = ancestry.changes(session, line)
     ids: dict[Key, list[Ids]] = {}  # all that the record allows
     result = {}
     for key in sorted(line):
@@ -41,14 +41,14 @@ def of(session: Session, found: Family, wanted: Collection[Key]) -> dict[Key, Ro
             parent, starts = genome(people[base].genome), ids[base]
             if base[0] != key[0]:  # it may have come without its weights
                 starts = [*starts, spaced_ids(parent.hidden, parent.hidden)]
-            replays = [node_replay.with_ids(parent, each, changes[key], child) for each in starts]
+            replays = [replay.with_ids(parent, each, changes[key], child) for each in starts]
             if not any(replays):
                 is_crossed = any(change.kind == "crossover" for change in changes[key])
                 others = one.parents.values() if is_crossed else [base]
                 room = max(genome(people[each].genome).hidden for each in others)
-                replays = [node_replay.from_scratch(parent, room, changes[key], child)]
+                replays = [replay.from_scratch(parent, room, changes[key], child)]
         valid = [each for each in replays if each]
-        ids[key] = list(dict.fromkeys(each.ids for each in valid)) or node_replay.founder_ids(child)
+        ids[key] = list(dict.fromkeys(each.ids for each in valid)) or replay.founder_ids(child)
         if valid and key in wanted:
             origins = valid[0].origins
             result[key] = {
@@ -69,7 +69,7 @@ def _with_earlier_runs(session: Session, found: Family) -> Family:
     for one in found.values():
         for parent in one.parents.values():
             if parent not in found and parent not in people:
-                people |= family.ancestry(session, *parent)
+                people |= ancestry.ancestry(session, *parent)
     return people | dict(found)
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from phylon.escaping import plain
+from phylon.utils.escaping import plain
 
 ASSETS = files("phylon.reports") / "assets"
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from phylon.engine.progress import clock_time
-from phylon.engine.trainer import Row
+from phylon.interfaces.family import Row
+from phylon.interfaces.progress import clock_time
 from phylon.reports import answers, figures, lineage, tree
 from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, text, thinned, trace
 from phylon.reports.lineage import Family, Gains
 from phylon.reports.page import Page, Panel, shown
-from phylon.store import family, queries
-from phylon.store.family import Key
+from phylon.store import ancestry, queries
+from phylon.store.ancestry import Key
 from phylon.store.models import EvaluationRow, RunRow
 
 HIDDEN_METRICS = ("loss_std", "train_loss")
@@ -25,7 +25,7 @@ def page(session: Session, run: RunRow) -> Page:
     summary, finals = queries.summary(session, run), queries.finished_finals(session, run.id)
     if not summary["generations"]:
         return Page(run.name, _about(summary), {"status": run.status}, [], run.settings)
-    found = family.everyone(session, run.id)
+    found = ancestry.everyone(session, run.id)
     champion = summary["champion"] and (run.id, summary["champion"]["individual"])
     steps, gained = queries.generation_statistics(session, run.id, 0), lineage.gains(found)
     drawn = tree.data(session, run, found, gained, champion)
@@ -34,7 +34,7 @@ def page(session: Session, run: RunRow) -> Page:
         _fitness(steps, "seconds", "Fitness over time"),
         _family(len(drawn["people"]), len(found)),
         _size(found, champion),
-        _operators(_success(found, gained, family.kinds_of_change(session, run.id), run.id)),
+        _operators(_success(found, gained, ancestry.kinds_of_change(session, run.id), run.id)),
         _age(steps),
         _diversity(steps),
         champion

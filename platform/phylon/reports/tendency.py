@@ -13,7 +13,7 @@ from io import BytesIO
 
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Row
+from phylon.interfaces.family import Row
 from phylon.store import queries
 from phylon.store.models import RunRow
 

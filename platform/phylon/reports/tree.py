@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 from phylon.reports import lineage, node_changes
 from phylon.reports.figures import thinned
 from phylon.reports.lineage import Family, Gains
-from phylon.store import family
-from phylon.store.family import Key
+from phylon.store import ancestry
+from phylon.store.ancestry import Key
 from phylon.store.models import RunRow
 
 MOST_DRAWN, MOST_IN_LINE = 3000, 1000
@@ -23,7 +23,7 @@ def data(
 ) -> dict[str, Any]:
     line, ancestors = _main_line(found, champion), _ancestors(found, champion)
     drawn = _drawn(found, line)
-    ranks, made = _ranks(found), family.changes(session, drawn)
+    ranks, made = _ranks(found), ancestry.changes(session, drawn)
     specs = _specs(session, [found[key].genome for key in drawn])
     graphs = {key for key in drawn if "nodes" in specs.get(found[key].genome, ())}
     nodes = node_changes.of(session, found, graphs) if graphs else {}
@@ -104,7 +104,7 @@ def _ranks(found: Family) -> dict[Key, int]:
 def _specs(session: Session, genomes: list[str]) -> dict[str, Any]:
     specs, room = {}, SPEC_BYTES
     for genome in dict.fromkeys(genomes):
-        specs[genome] = family.spec(session, genome)
+        specs[genome] = ancestry.spec(session, genome)
         room -= len(json.dumps(specs[genome], separators=(",", ":")))
         if room < 0:
             break

@@ -8,13 +8,13 @@ from typing import Any
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
-from phylon.engine.protocols import Birth, Evaluation, Individual, Member, Prediction
-from phylon.genomes.base import Loader
+from phylon.interfaces.genome import Loader
+from phylon.interfaces.jobs import Evaluation
+from phylon.interfaces.strategy import Birth, Individual, Member, Prediction
 from phylon.store import weights
 from phylon.store.bulk import add_rows
 from phylon.store.database import chunks
 from phylon.store.evaluations import add_genomes, evaluation_from
-from phylon.store.journal import Journal
 from phylon.store.models import (
     AncestorRow,
     Base,
@@ -28,6 +28,7 @@ from phylon.store.models import (
     PredictionRow,
 )
 from phylon.store.queries import last_generation, needed_evaluations
+from phylon.store.run_store import RunStore
 
 # With the run in its condition, a planner might read all of that run's members.
 USERS = select(MemberRow.evaluation_id, MemberRow.run_id).distinct()
@@ -62,13 +63,13 @@ class Checkpoint:
 class Checkpoints:
     """Besides the weights that the run needs, it keeps about `spare_bytes` of the newest."""
 
-    journal: Journal
+    run_store: RunStore
     spare_bytes: float
     _untrimmed: float = math.inf
     _history: dict[int, Member] | None = None  # by number, once a strategy has asked for it
 
     def __post_init__(self) -> None:
-        self.database, self.run_id = self.journal.database, self.journal.run_id
+        self.database, self.run_id = self.run_store.database, self.run_store.run_id
 
     def commit(
         self,
@@ -108,7 +109,7 @@ class Checkpoints:
             }
             for each in predictions
         ]
-        with self.journal.write() as session:
+        with self.run_store.write() as session:
             self._add_births(session, births)
             self._insert(session, PredictionRow, guesses)
             self._insert(session, GenerationRow, [generation])

@@ -13,8 +13,8 @@ from weakref import WeakSet
 from sqlalchemy import Engine
 from sqlalchemy.orm import Session
 
-from phylon.errors import InputError, Outage, Trouble
-from phylon.forking import after_fork, before_fork
+from phylon.errors import InfrastructureError, InputError, OutageError
+from phylon.utils.forking import after_fork, before_fork
 
 log = logging.getLogger("phylon")
 
@@ -116,12 +116,14 @@ class Database(ABC):
     def compact(self) -> None:
         """Clear up after deleted rows."""
 
-    def outlast(self, action: Callable[[], T], on_wait: Callable[[float], None] | None = None) -> T:
+    def retry_on_outage(
+        self, action: Callable[[], T], on_wait: Callable[[float], None] | None = None
+    ) -> T:
         """Call `action`, and again after each outage. It must start from what is committed."""
         while True:
             try:
                 return action()
-            except Outage as outage:
+            except OutageError as outage:
                 log.warning("%s Waiting for it to come back.", outage)
                 began = time.monotonic()
                 self._wait(began + OUTAGE_SECONDS)
@@ -136,9 +138,9 @@ class Database(ABC):
                 with self.read() as session:
                     session.connection()
                 return
-            except Outage as outage:
+            except OutageError as outage:
                 if time.monotonic() > deadline:
-                    raise Trouble(f"{outage} All that was committed stays.") from None
+                    raise InfrastructureError(f"{outage} All that was committed stays.") from None
 
     def _start_in_process(self) -> None:
         """Make what belongs to one process. A forked child does it again."""

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Dataset, Seen
+from phylon.interfaces.data_source import Dataset, Seen
 from phylon.store.models import AncestorRow, DatasetRow, RunRow
 
 

@@ -7,15 +7,14 @@ from typing import Any
 from sqlalchemy import Row, bindparam, or_, select
 from sqlalchemy.orm import Session
 
-from phylon.engine.protocols import Evaluation, Failure
-from phylon.engine.trainer import Outcome
-from phylon.genomes.base import Genome
+from phylon.interfaces.genome import Genome
+from phylon.interfaces.jobs import Evaluation, Failure, Outcome
 from phylon.store import weights
 from phylon.store.artifacts import Artifacts
 from phylon.store.bulk import add_rows
 from phylon.store.database import chunks
-from phylon.store.journal import Journal
 from phylon.store.models import EvaluationRow, GenomeRow
+from phylon.store.run_store import RunStore
 
 # These run for every generation, which may take only milliseconds, so they are built once.
 CACHED = select(EvaluationRow).where(
@@ -30,12 +29,12 @@ KNOWN = select(GenomeRow.hash).where(GenomeRow.hash.in_(bindparam("hashes")))
 
 @dataclass(frozen=True)
 class EvaluationLog:
-    journal: Journal
+    run_store: RunStore
     artifacts: Artifacts
 
     def cached(self, keys: Sequence[str]) -> dict[str, Evaluation]:
         """The results that any run has stored for these keys, and that can be used again."""
-        with self.journal.database.read() as session:
+        with self.run_store.database.read() as session:
             connection = session.connection()
             rows = [
                 row for own in chunks(keys) for row in connection.execute(CACHED, {"keys": own})
@@ -53,11 +52,11 @@ class EvaluationLog:
         if not finished:
             return {}
         rows = [self._row(genome, outcome) for genome, outcome in finished]
-        with self.journal.write() as session:
+        with self.run_store.write() as session:
             add_genomes(session, (genome for genome, _ in finished))
             ids = dict(add_rows(session, EvaluationRow, rows, returning=("key", "id")))
             held = {ids[outcome.key]: outcome.weights for _, outcome in finished}
-            weights.hold(session, self.journal.run_id, held)
+            weights.hold(session, self.run_store.run_id, held)
         return {
             o.key: Evaluation(
                 ids[o.key],
@@ -75,7 +74,7 @@ class EvaluationLog:
     def _row(self, genome: Genome, outcome: Outcome) -> dict[str, Any]:
         return {
             "key": outcome.key,
-            "run_id": self.journal.run_id,
+            "run_id": self.run_store.run_id,
             "genome": genome.hash,
             "status": STATUS.get(outcome.failure, "failed"),
             "failure": outcome.failure,

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
-from phylon.errors import InputError, Trouble, first_line
-from phylon.passwords import hidden_in_url
+from phylon.errors import InfrastructureError, InputError, first_line, hide_url_password
 
 T = TypeVar("T")
 
@@ -39,10 +38,10 @@ class Files:
 
     def __init__(self, base: str | Path, within: str) -> None:
         self._base = base
-        self.place = hidden_in_url(f"{str(base).rstrip('/')}/{within}".rstrip("/"))
+        self.place = hide_url_password(f"{str(base).rstrip('/')}/{within}".rstrip("/"))
         try:
             filesystem, root = self._open()
-        except Trouble as trouble:
+        except InfrastructureError as trouble:
             raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
         self._root = f"{root.rstrip('/')}/{within}".rstrip("/")
         self.folder = Path(self._root) if "file" in filesystem.protocol else None
@@ -53,7 +52,7 @@ class Files:
         try:
             self.write(name := f"{uuid4().hex}.partial", b"")
             self.remove(name)
-        except Trouble as trouble:
+        except InfrastructureError as trouble:
             raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
 
     def read(self, name: str) -> bytes | None:
@@ -120,7 +119,9 @@ class Files:
             return action(filesystem, f"{self._root}/{name}")
         except Exception as error:  # each file system has errors of its own
             if self.folder or is_fresh:
-                raise Trouble(f"Cannot use {self.place}/{name}: {first_line(error)}.") from None
+                raise InfrastructureError(
+                    f"Cannot use {self.place}/{name}: {first_line(error)}."
+                ) from None
         filesystem.clear_instance_cache()  # a server may have closed an idle connection
         return self._do(name, action, is_fresh=True)
 
@@ -138,7 +139,7 @@ class Files:
         except ValueError:  # its text may hold a part of a password
             raise InputError(BAD_URL) from None
         except Exception as error:
-            raise Trouble(f"Cannot reach {self.place}: {first_line(error)}.") from None
+            raise InfrastructureError(f"Cannot reach {self.place}: {first_line(error)}.") from None
 
 
 def _without_login(url: str) -> tuple[str, dict[str, str]]:

@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from phylon.passwords import hidden
+from phylon.errors import hide_passwords
 
 _ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
 
@@ -50,7 +50,11 @@ class Message(TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return (
-            value and hidden(value).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+            value
+            and hide_passwords(value)
+            .replace("\0", "\\0")
+            .encode(errors="backslashreplace")
+            .decode()
         )
 
 
@@ -103,7 +107,7 @@ class SweepRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     uid: Mapped[str] = mapped_column(unique=True)  # names its locks and its MLflow run
     name: Mapped[str] = mapped_column(unique=True)
-    trainer: Mapped[str]
+    family: Mapped[str] = mapped_column("trainer")
     home: Mapped[str]  # where the workspace was when `definition` was stored
     definition: Mapped[Any] = mapped_column(Json, nullable=False)  # the file, as last run
     datasets: Mapped[Any] = mapped_column(Json, nullable=False)  # one for each way to read the data
@@ -153,7 +157,7 @@ class RunRow(Base):
     uid: Mapped[str] = mapped_column(unique=True)  # names its lock, snapshots and MLflow run
     name: Mapped[str] = mapped_column(unique=True)
     strategy: Mapped[str]
-    trainer: Mapped[str]
+    family: Mapped[str] = mapped_column("trainer")
     data: Mapped[str]
     home: Mapped[str]  # where the workspace was when the run began
     dataset: Mapped[str] = mapped_column(ForeignKey("core_datasets.fingerprint"))

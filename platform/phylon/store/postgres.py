@@ -16,10 +16,9 @@ from sqlalchemy import URL, create_engine, event, inspect
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from phylon.errors import InputError, Outage, Trouble, first_line
-from phylon.passwords import hidden
+from phylon.errors import InfrastructureError, InputError, OutageError, first_line, hide_passwords
 from phylon.store import search_path
-from phylon.store.advisory import AdvisoryLocks, key_of
+from phylon.store.advisory_locks import AdvisoryLocks, key_of
 from phylon.store.database import Database, Rows, distinct_names, refused_query
 
 # Each end gives up on the other within a minute of silence. By default that takes hours, during
@@ -68,7 +67,7 @@ class Postgres(Database):
             isolation_level="REPEATABLE READ", postgresql_readonly=True
         )
         self._connect = partial(_connect, engine.dialect.create_connect_args(engine.url)[1], path)
-        super().__init__(hidden(url.render_as_string()), engine)
+        super().__init__(hide_passwords(url.render_as_string()), engine)
         # A server has few connections, and a notebook may open a workspace again and again.
         weakref.finalize(self, engine.dispose)
 
@@ -144,7 +143,9 @@ class Postgres(Database):
         with self.read() as session:
             schema = session.connection().exec_driver_sql("SELECT current_schema()").scalar()
         if schema is None:
-            raise Trouble(f"The database {self.name} has no schema of the name in its search_path.")
+            raise InfrastructureError(
+                f"The database {self.name} has no schema of the name in its search_path."
+            )
         return str(schema)
 
     def _url_within(self, schema: str, **more: str) -> str:
@@ -188,9 +189,9 @@ class Postgres(Database):
             if getattr(error, "connection_invalidated", False) or (
                 is_operational and code.startswith(("08", "40", "57P"))
             ):
-                raise Outage(message) from None
+                raise OutageError(message) from None
             if is_operational or code in ("25006", "42501"):  # a standby, or a lack of rights
-                raise Trouble(message) from None
+                raise InfrastructureError(message) from None
             raise
 
 

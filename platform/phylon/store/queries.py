@@ -3,8 +3,8 @@
 from sqlalchemy import case, distinct, func, select
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Row
 from phylon.errors import InputError
+from phylon.interfaces.family import Row
 from phylon.store import weights
 from phylon.store.models import (
     AncestorRow,
@@ -32,7 +32,7 @@ def summary(session: Session, run: RunRow) -> Row:
         "status": run.status,
         "sweep": sweep.name if (sweep := sweep_of(session, run)) else None,
         "strategy": run.strategy,
-        "trainer": run.trainer,
+        "trainer": run.family,
         "data": run.data,
         "data_description": session.scalar(
             select(DatasetRow.description).where(DatasetRow.fingerprint == run.dataset)

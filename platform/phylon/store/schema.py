@@ -10,10 +10,10 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from phylon.errors import InputError, Trouble, first_line
-from phylon.forking import GlobalLock
+from phylon.errors import InfrastructureError, InputError, first_line
 from phylon.store.database import Database
 from phylon.store.sqlite import Sqlite
+from phylon.utils.forking import GlobalLock
 
 log = logging.getLogger("phylon")
 
@@ -35,7 +35,7 @@ def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str
                 found = _revision(session)
         elif not may_create:
             return None
-    except Trouble as trouble:  # before any work, a wrong address is the likely cause
+    except InfrastructureError as trouble:  # before any work, a wrong address is the likely cause
         raise InputError(trouble) from None
     config = Config()
     config.set_main_option("script_location", SCRIPTS)

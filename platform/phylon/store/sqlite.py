@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from phylon.errors import InputError, Trouble, first_line
+from phylon.errors import InfrastructureError, InputError, first_line
 from phylon.store import wal
 from phylon.store.database import Database, Rows, distinct_names, refused_query
 
@@ -52,7 +52,7 @@ class Sqlite(Database):
             yield False
             return
         except OSError as error:
-            raise Trouble(f"Cannot lock the workspace: {error}.") from None
+            raise InfrastructureError(f"Cannot lock the workspace: {error}.") from None
         try:
             yield True
         finally:
@@ -157,7 +157,7 @@ class Sqlite(Database):
             cause = getattr(error, "orig", error)
             if getattr(cause, "sqlite_errorcode", 0) & 0xFF not in MACHINES_FAULTS:
                 raise
-            raise Trouble(f"Cannot use the database {self.name}: {cause}.") from None
+            raise InfrastructureError(f"Cannot use the database {self.name}: {cause}.") from None
 
 
 def url_of(file: Path) -> str:

@@ -14,16 +14,16 @@ from uuid import uuid4
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from phylon.engine.trainer import Dataset, Stored
-from phylon.errors import Displaced, InputError, Trouble, unknown
-from phylon.names import composed
+from phylon.errors import InfrastructureError, InputError, LockLostError, unknown
+from phylon.interfaces.data_source import Dataset, Stored
 from phylon.store import datasets, queries, schema, weights
 from phylon.store.artifacts import Artifacts
 from phylon.store.files import Files, write_whole
-from phylon.store.journal import Journal
-from phylon.store.locating import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
+from phylon.store.location import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
 from phylon.store.models import AncestorRow, DatasetRow, IdentityRow, RunRow, SweepRow
-from phylon.store.places import data_copies, relocated
+from phylon.store.moved_paths import data_copies, relocated
+from phylon.store.run_store import RunStore
+from phylon.utils.names import composed
 
 log = logging.getLogger("phylon")
 
@@ -71,9 +71,9 @@ class Store:
         """What a command needs in order to find this workspace."""
         return [] if self.folder == workspace_folder() else ["--workspace", str(self.folder)]
 
-    def take(self, run: RunRow) -> Journal:
+    def take(self, run: RunRow) -> RunStore:
         """Become the run's coordinator, in place of any other. The caller holds its lock."""
-        journal = Journal(self.database, run.id, run.name, uuid4().hex)
+        run_store = RunStore(self.database, run.id, run.name, uuid4().hex)
         if run.owner and run.files != self._files_place:
             log.warning(
                 "This run has kept its files in %s, and from here on they go to %s. If that is not "
@@ -81,8 +81,8 @@ class Store:
                 run.files or run.home,
                 self.files.place,
             )
-        self._update(run, owner=journal.token, files=self._files_place)
-        return journal
+        self._update(run, owner=run_store.token, files=self._files_place)
+        return run_store
 
     def set_mlflow_run(self, run: RunRow, mlflow_run_id: str) -> None:
         self._update(run, mlflow_run_id=mlflow_run_id)
@@ -131,7 +131,7 @@ class Store:
             names = _names(session)
             twins = select(RunRow.name).filter_by(trial_id=run.trial_id, seed=run.seed)
             if run.trial_id and (twin := session.scalar(twins)):
-                raise Displaced(f"Another process has started {twin!r}.")
+                raise LockLostError(f"Another process has started {twin!r}.")
             if run.name in names:
                 raise InputError(
                     f"There is already a run named {run.name!r}. Choose another name, or continue "
@@ -195,7 +195,10 @@ class Store:
                 if was_free:
                     killed = update(RunRow).where(running, RunRow.uid == uid)
                     # A reader may lack the right to write, or the room.
-                    with suppress(Trouble), self.database.write(is_alone=False) as session:
+                    with (
+                        suppress(InfrastructureError),
+                        self.database.write(is_alone=False) as session,
+                    ):
                         session.execute(killed.values(status="interrupted"))
 
     @property

@@ -9,7 +9,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from phylon.engine.protocols import FromScratch, Generation, Individual, Search, founders, scored
+from phylon.interfaces.strategy import Generation, Individual, Search
+from phylon.strategies.common import FromScratch, founders, scored
 
 
 class Aging(FromScratch[None]):

@@ -13,15 +13,8 @@ from random import Random
 
 from pydantic import Field
 
-from phylon.engine.protocols import (
-    FromScratch,
-    Generation,
-    Member,
-    Search,
-    founders,
-    offspring,
-    scored,
-)
+from phylon.interfaces.strategy import Generation, Member, Search
+from phylon.strategies.common import FromScratch, founders, offspring, scored
 
 
 class AutoCnn(FromScratch[None]):

@@ -10,14 +10,15 @@ from typing import cast
 
 from pydantic import Field
 
-from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
-from phylon.genomes import node_operators as operators
-from phylon.genomes.node_graph import Wiring
-from phylon.genomes.node_space import NodeSpace
-from phylon.strategies.models.record import Record
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.genome import Wiring
+from phylon.genomes.nodes.space import NodeSpace
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
+from phylon.strategies.stagnation import Stagnation
 
 
-class Cascade(Strategy[Record]):
+class Cascade(Strategy[Stagnation]):
     space_type = NodeSpace
     default_generations = None
     trial_phases = ("growing",)  # its fitness is a covariance
@@ -32,12 +33,12 @@ class Cascade(Strategy[Record]):
         15, ge=1, description="Stop after this many nodes in a row that give no new champion."
     )
 
-    def step(self, state: Record | None, search: Search) -> Generation[Record]:
+    def step(self, state: Stagnation | None, search: Search) -> Generation[Stagnation]:
         space = cast(NodeSpace, search.space)
         if state is None:
             wiring = space.perceptron(search.rng)
             return self._settle(
-                Record(), search.birth(wiring.genome(), "perceptron"), wiring, search
+                Stagnation(), search.birth(wiring.genome(), "perceptron"), wiring, search
             )
         best = max(search.population, key=lambda member: member.rank)
         wiring = space.wiring(best.evaluation.weights)
@@ -47,8 +48,8 @@ class Cascade(Strategy[Record]):
         return self._settle(state, learner, wiring, search)
 
     def _settle(
-        self, record: Record, learner: Individual, wiring: Wiring, search: Search
-    ) -> Generation[Record]:
+        self, record: Stagnation, learner: Individual, wiring: Wiring, search: Search
+    ) -> Generation[Stagnation]:
         options = {"do": "settle", "frozen": len(wiring.hidden), "penalty": self.penalty}
         [evaluation] = search.evaluate([Job(learner.genome, 0, options, wiring.to_bytes())])
         member = Member(learner, evaluation)
@@ -58,8 +59,8 @@ class Cascade(Strategy[Record]):
         return Generation([member], record, phase="learning", is_last=is_last)
 
     def _pool(
-        self, record: Record, parent: Individual, wiring: Wiring, search: Search
-    ) -> Generation[Record]:
+        self, record: Stagnation, parent: Individual, wiring: Wiring, search: Search
+    ) -> Generation[Stagnation]:
         options = {"do": "correlate", "frozen": len(wiring.hidden), "penalty": self.penalty}
         node = dict.fromkeys(operators.next_nodes(wiring, 1), _sources(wiring))
         candidates, jobs = [], []

@@ -11,12 +11,13 @@ from typing import cast
 
 from pydantic import BaseModel, Field
 
-from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
-from phylon.genomes import node_operators as operators
-from phylon.genomes.node_graph import Wiring
-from phylon.genomes.node_operators import Mutant
-from phylon.genomes.node_space import NodeSpace
-from phylon.strategies.models.record import Record
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.genome import Wiring
+from phylon.genomes.nodes.operators import Mutant
+from phylon.genomes.nodes.space import NodeSpace
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
+from phylon.strategies.stagnation import Stagnation
 
 # An evolved layer grows in this many steps, and each of its nodes reads this share of the last.
 STEPS, READ_SHARE = 4, 0.5
@@ -24,8 +25,8 @@ STEPS, READ_SHARE = 4, 0.5
 
 class State(BaseModel, frozen=True):
     widths: tuple[int, ...] = ()  # of the frozen layers
-    record: Record = Record()  # over whole layers
-    layer: Record = Record()  # within the one that is growing
+    record: Stagnation = Stagnation()  # over whole layers
+    layer: Stagnation = Stagnation()  # within the one that is growing
     has_trials: bool = False  # the last generation was of trials, so the next one learns
 
 

@@ -13,10 +13,11 @@ from typing import Literal, cast
 
 from pydantic import BaseModel, Field, field_validator
 
-from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
-from phylon.genomes import node_operators as operators
-from phylon.genomes.node_graph import NodeGraph, Wiring
-from phylon.genomes.node_space import NodeSpace
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.genome import NodeGraph, Wiring
+from phylon.genomes.nodes.space import NodeSpace
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
 
 Phase = Literal["learning", "growing", "pruning"]
 

@@ -16,11 +16,12 @@ from typing import Literal, cast
 
 from pydantic import BaseModel, Field
 
-from phylon.engine.protocols import Generation, Job, Member, Search, Strategy
-from phylon.genomes.block_dag import BlockDag
-from phylon.genomes.block_growth import Heir
-from phylon.genomes.block_motifs import expanded
-from phylon.genomes.block_space import BlockSpace
+from phylon.genomes.blocks.genome import BlockDag
+from phylon.genomes.blocks.growth import Child
+from phylon.genomes.blocks.motifs import expanded
+from phylon.genomes.blocks.space import BlockSpace
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Member, Search, Strategy
 
 Phase = Literal["learning", "growing", "pruning"]
 
@@ -72,25 +73,25 @@ class GreedyImages(Strategy[State]):
     def step(self, state: State | None, search: Search) -> Generation[State]:
         space = cast(BlockSpace, search.space)
         if state is None:
-            return self._judge(State(), "learning", [self._learn(space, search)], space, search)
+            return self._select(State(), "learning", [self._learn(space, search)], space, search)
         parent = search.population[state.parent]
         # One generation without a gain may be luck. Two say that more of the same will not help.
         order: list[Phase] = ["growing", "pruning"] if state.stale < 2 else ["pruning", "growing"]
         for phase in order:
-            if heirs := self._heirs(phase, _genome(parent), space, search):
+            if mutants := self._mutants(phase, _genome(parent), space, search):
                 break
         else:
-            phase, heirs = "learning", [Heir.of(_genome(parent))]
+            phase, mutants = "learning", [Child.of(_genome(parent))]
 
         children, jobs, seed = [], [], search.rng.getrandbits(32)  # siblings share their batches
-        for heir in heirs:
-            operator = "mutation" if heir.changes else "learning"
+        for mutant in mutants:
+            operator = "mutation" if mutant.changes else "learning"
             roles = {"parent": parent.individual}
-            children.append(search.birth(heir.genome, operator, roles, heir.changes))
-            options = {"images": self._images(_genome(parent), space), "origins": heir.origins}
-            jobs.append(Job(heir.genome, seed, options, parent.evaluation.weights))
+            children.append(search.birth(mutant.genome, operator, roles, mutant.changes))
+            options = {"images": self._images(_genome(parent), space), "origins": mutant.origins}
+            jobs.append(Job(mutant.genome, seed, options, parent.evaluation.weights))
         members = [Member(*pair) for pair in zip(children, search.evaluate(jobs), strict=True)]
-        return self._judge(state, phase, members, space, search)
+        return self._select(state, phase, members, space, search)
 
     def _learn(self, space: BlockSpace, search: Search) -> Member:
         if search.ancestors:
@@ -104,21 +105,21 @@ class GreedyImages(Strategy[State]):
         [evaluation] = search.evaluate([Job(genome, search.rng.getrandbits(32), options, weights)])
         return Member(founder, evaluation)
 
-    def _heirs(
+    def _mutants(
         self, phase: Phase, genome: BlockDag, space: BlockSpace, search: Search
-    ) -> list[Heir]:
-        heirs: dict[str, Heir] = {}
+    ) -> list[Child]:
+        mutants: dict[str, Child] = {}
         for _ in range(20 * self.population):  # some draws repeat others
             if phase == "growing":
-                heir = space.grow(genome, self.growth, search.rng)
+                mutant = space.grow(genome, self.growth, search.rng)
             else:
-                heir = space.prune(genome, search.rng)
-            if heir is None or len(heirs) == self.population:
+                mutant = space.prune(genome, search.rng)
+            if mutant is None or len(mutants) == self.population:
                 break
-            heirs.setdefault(heir.genome.hash, heir)
-        return list(heirs.values())
+            mutants.setdefault(mutant.genome.hash, mutant)
+        return list(mutants.values())
 
-    def _judge(
+    def _select(
         self, state: State, phase: Phase, members: list[Member], space: BlockSpace, search: Search
     ) -> Generation[State]:
         alive = [member for member in members if member.evaluation.fitness is not None]

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from pydantic import Field
 
-from phylon.engine.protocols import FromScratch, Generation, Individual, Search, founders, scored
-from phylon.genomes.abilities import Graph, Graphs
-from phylon.genomes.base import Change, Genome
-from phylon.strategies.models.gaussian_process import Process
-from phylon.strategies.models.otmann import Profile, profile
-from phylon.strategies.models.scores import Floats, Scores
+from phylon.interfaces.genome import Change, Genome
+from phylon.interfaces.spaces import Graph, Graphs
+from phylon.interfaces.strategy import Generation, Individual, Search
+from phylon.strategies.common import FromScratch, founders, scored
+from phylon.strategies.surrogates.gaussian_process import Process
+from phylon.strategies.surrogates.otmann import Profile, profile
+from phylon.strategies.surrogates.scores import Floats, Scores
 
 MUTATION_COUNTS = {1: 0.5, 2: 0.25, 3: 0.125, 4: 0.075, 5: 0.05}
 ROUNDS, ATTEMPTS = 3, 5

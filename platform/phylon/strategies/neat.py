@@ -19,14 +19,15 @@ from typing import NamedTuple, cast
 import numpy as np
 from pydantic import BaseModel, Field
 
-from phylon.engine.protocols import Generation, Individual, Job, Member, Search, Strategy
-from phylon.genomes import node_operators as operators
-from phylon.genomes.base import Change
-from phylon.genomes.node_graph import NodeGraph, Wiring
-from phylon.genomes.node_operators import Mutant
-from phylon.genomes.node_space import NodeSpace
-from phylon.strategies.models.record import Record
-from phylon.strategies.models.scores import quantiles
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.genome import NodeGraph, Wiring
+from phylon.genomes.nodes.operators import Mutant
+from phylon.genomes.nodes.space import NodeSpace
+from phylon.interfaces.genome import Change
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
+from phylon.strategies.stagnation import Stagnation
+from phylon.strategies.surrogates.scores import quantiles
 
 WEIGHT_MUTATION, REPLACED, UNCROSSED, INTERSPECIES, STAYS_DISABLED = 0.8, 0.1, 0.25, 0.001, 0.75
 BREEDING_SHARE = 0.2  # of a species, its best
@@ -37,9 +38,9 @@ Genes = Mapping[int, float]  # weights, by innovation number
 
 
 class State(BaseModel, frozen=True):
-    species: dict[str, Record] = {}
+    species: dict[str, Stagnation] = {}
     founded: int = 0
-    record: Record = Record()
+    record: Stagnation = Stagnation()
 
 
 class Child(NamedTuple):
@@ -74,7 +75,7 @@ class Neat(Strategy[State]):
         members = [*elites, *(Member(*pair) for pair in newborn)]
         members, founded = self._speciated(members, species, state.founded, search)
         bests = {name: merit(own[0]) for name, own in by_species(members).items()}
-        records = {n: state.species.get(n, Record()).after(best) for n, best in bests.items()}
+        records = {n: state.species.get(n, Stagnation()).after(best) for n, best in bests.items()}
         # After the cut to two species, the count starts again.
         before = state.record.model_copy(update={"stale": state.record.stale % STALE_POPULATION})
         record = before.after(max(bests.values(), default=-math.inf))

@@ -10,13 +10,14 @@ from typing import cast
 
 from pydantic import Field
 
-from phylon.engine.protocols import Generation, Job, Member, Search, Strategy
-from phylon.genomes import node_operators as operators
-from phylon.genomes.node_space import NodeSpace
-from phylon.strategies.models.record import Record
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.space import NodeSpace
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Member, Search, Strategy
+from phylon.strategies.stagnation import Stagnation
 
 
-class NodeSplitting(Strategy[Record]):
+class NodeSplitting(Strategy[Stagnation]):
     space_type = NodeSpace
     default_generations = None
     takes_ancestors = False
@@ -30,7 +31,7 @@ class NodeSplitting(Strategy[Record]):
         15, ge=1, description="Stop after this many nodes in a row that give no new champion."
     )
 
-    def step(self, state: Record | None, search: Search) -> Generation[Record]:
+    def step(self, state: Stagnation | None, search: Search) -> Generation[Stagnation]:
         space, rng = cast(NodeSpace, search.space), search.rng
         inputs, options = range(1, space.inputs + 1), dict[str, object](do="learn")
         if state is None:
@@ -49,7 +50,7 @@ class NodeSplitting(Strategy[Record]):
             options["split_step"] = self.split_step
         job = Job(learner.genome, rng.getrandbits(32), options, wiring.to_bytes())
         member = Member(learner, search.evaluate([job])[0])
-        record = (state or Record()).after(member.rank)
+        record = (state or Stagnation()).after(member.rank)
         is_spent = record.stale >= self.stale_nodes or not space.nodes_that_fit(wiring, len(inputs))
         is_last = is_spent or member.evaluation.fitness is None
         return Generation([member], record, phase="learning", is_last=is_last)

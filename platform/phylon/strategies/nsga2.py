@@ -12,16 +12,8 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from phylon.engine.protocols import (
-    FromScratch,
-    Generation,
-    Individual,
-    Member,
-    Search,
-    founders,
-    offspring,
-    scored,
-)
+from phylon.interfaces.strategy import Generation, Individual, Member, Search
+from phylon.strategies.common import FromScratch, founders, offspring, scored
 
 
 class Nsga2(FromScratch[None]):

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, cast
 
 from pydantic import Field
 
-from phylon.engine.protocols import FromScratch, Generation, Individual, Member, Search, scored
-from phylon.genomes.abilities import Expansions, Graph
-from phylon.genomes.base import Change, Genome
-from phylon.strategies.models import ensemble
-from phylon.strategies.models.scores import Scores
+from phylon.interfaces.genome import Change, Genome
+from phylon.interfaces.spaces import Expansions, Graph
+from phylon.interfaces.strategy import Generation, Individual, Member, Search
+from phylon.strategies.common import FromScratch, scored
+from phylon.strategies.surrogates import ensemble
+from phylon.strategies.surrogates.scores import Scores
 
 # Only the best of a long search are expanded again.
 MOST_PARENTS = 200

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from phylon.engine.protocols import FromScratch, Generation, Search, founders, scored
+from phylon.interfaces.strategy import Generation, Search
+from phylon.strategies.common import FromScratch, founders, scored
 
 
 class RandomSearch(FromScratch[None]):

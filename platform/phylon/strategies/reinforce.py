@@ -13,11 +13,12 @@ from typing import Any, cast
 import numpy as np
 from pydantic import BaseModel, Field
 
-from phylon.engine.protocols import FromScratch, Generation, Search, scored
-from phylon.genomes.abilities import Decisions
-from phylon.genomes.base import SAMPLE_ATTEMPTS, Genome
-from phylon.strategies.models.controller import Controller, Decision
-from phylon.strategies.models.scores import quantiles
+from phylon.interfaces.genome import SAMPLE_ATTEMPTS, Genome
+from phylon.interfaces.spaces import Decisions
+from phylon.interfaces.strategy import Generation, Search
+from phylon.strategies.common import FromScratch, scored
+from phylon.strategies.surrogates.controller import Controller, Decision
+from phylon.strategies.surrogates.scores import quantiles
 
 
 class State(BaseModel, frozen=True):

@@ -6,7 +6,8 @@ champion, and only its test score is reported.
 
 from pydantic import Field
 
-from phylon.engine.protocols import Generation, Job, Member, Search, Strategy
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Member, Search, Strategy
 
 
 class Retrain(Strategy[None]):

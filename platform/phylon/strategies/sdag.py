@@ -10,16 +10,9 @@ from fractions import Fraction
 
 from pydantic import Field
 
-from phylon.engine.protocols import (
-    Evaluation,
-    FromScratch,
-    Generation,
-    Individual,
-    Member,
-    Search,
-    founders,
-    scored,
-)
+from phylon.interfaces.jobs import Evaluation
+from phylon.interfaces.strategy import Generation, Individual, Member, Search
+from phylon.strategies.common import FromScratch, founders, scored
 
 
 class Sdag(FromScratch[None]):

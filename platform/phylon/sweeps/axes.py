@@ -15,9 +15,9 @@ from optuna.distributions import (
 )
 from pydantic import ConfigDict, Field, model_validator
 
-from phylon.engine.run_settings import Budget
+from phylon.config.run_settings import Budget
 from phylon.errors import InputError
-from phylon.settings import Settings
+from phylon.interfaces.settings import Settings
 
 Choice = str | int | float | bool | None
 

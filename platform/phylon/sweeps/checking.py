@@ -6,12 +6,12 @@ from typing import Any
 from uuid import uuid4
 
 from phylon.errors import InputError, unknown
-from phylon.genomes.base import digest
 from phylon.store.models import SweepRow
 from phylon.sweeps.axes import label
 from phylon.sweeps.definition import Definition
 from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
+from phylon.utils.hashing import digest
 
 log = logging.getLogger("phylon")
 
@@ -27,9 +27,9 @@ def checked(planner: Planner) -> SweepRow:
     for way, plan in planner.probes():
         if plan.strategy.command != "evolve":
             raise InputError(f"{plan.settings.strategy} is no search, so it cannot be swept.")
-        datasets[way] = plan.trainer.dataset.fingerprint
-        objectives.append(plan.trainer.objectives)
-        held_out.add(digest(plan.trainer.dataset.split.get("valid")))
+        datasets[way] = plan.family.dataset.fingerprint
+        objectives.append(plan.family.objectives)
+        held_out.add(digest(plan.family.dataset.split.get("valid")))
     if len({"accuracy" in each for each in objectives}) > 1:
         raise InputError("Some points classify and some regress, so no one score can rank them.")
     if len(held_out) > 1:
@@ -45,7 +45,7 @@ def checked(planner: Planner) -> SweepRow:
     return SweepRow(
         uid=uuid4().hex,
         name=definition.name,
-        trainer=space.trainer,
+        family=space.family,
         definition=definition.model_dump(mode="json"),
         datasets=datasets,
         metric=metric,
@@ -75,7 +75,7 @@ def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, A
     if old != new:
         try:
             spaces = [
-                Space(Definition(**then.definition | {"settings": fixed}), then.trainer)
+                Space(Definition(**then.definition | {"settings": fixed}), then.family)
                 for fixed in (old, new)
             ]
             pairs = [[space.resolved(params) for space in spaces] for params in tried]
@@ -88,7 +88,7 @@ def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, A
 
 def check_data(sweep: SweepRow, planner: Planner) -> None:
     """Raises InputError if the data is gone, or is not what the sweep began with."""
-    found = {way: plan.trainer.dataset.fingerprint for way, plan in planner.probes()}
+    found = {way: plan.family.dataset.fingerprint for way, plan in planner.probes()}
     _refuse_other_data(sweep, found)
 
 

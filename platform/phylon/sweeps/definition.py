@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from phylon import user_code
+from phylon.config.plan import PathLike, on_disk, read_toml
+from phylon.config.reference import describe_settings
 from phylon.errors import InputError, unknown
-from phylon.names import checked_name
-from phylon.plan import PathLike, on_disk, read_toml
-from phylon.reference import describe_settings
-from phylon.settings import Settings
+from phylon.interfaces.settings import Settings
+from phylon.utils import user_code
+from phylon.utils.names import checked_name
 
 MOST_POINTS = 10_000
 LONGEST_NAME = 60  # its runs' names add a trial and a seed

@@ -1,22 +1,22 @@
 """A sweep's result."""
 
-from phylon.engine.trainer import Row
+from phylon.interfaces.family import Row
 from phylon.store.models import TrialRow
-from phylon.store.sweeps import Ledger
+from phylon.store.sweep_store import SweepStore
 from phylon.sweeps import studies
 from phylon.sweeps.definition import Definition
 from phylon.sweeps.space import Space
 
 
-def summary(ledger: Ledger) -> Row:
+def summary(sweep_store: SweepStore) -> Row:
     """Complete trials come first, best first, and the smaller network wins a tie.
 
     Only the best has its test score here, so that nothing is chosen by one.
     """
-    sweep, trials = ledger.sweep(), ledger.trials()
-    space = Space(Definition(**sweep.definition), sweep.trainer)
+    sweep, trials = sweep_store.sweep(), sweep_store.trials()
+    space = Space(Definition(**sweep.definition), sweep.family)
     seeds, sign = space.definition.seeds, -1 if sweep.direction == "maximize" else 1
-    params, runs = ledger.params(), ledger.runs()
+    params, runs = sweep_store.params(), sweep_store.runs()
 
     def scores(trial: TrialRow) -> list[Row]:
         return [trial.scores[str(seed)] for seed in seeds if str(seed) in trial.scores]

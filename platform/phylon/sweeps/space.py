@@ -7,13 +7,14 @@ from functools import cached_property
 from itertools import product
 from typing import Any, get_args
 
-from phylon import plugins, user_code
-from phylon.engine.run_settings import RunSettings
+from phylon.config import plugins
+from phylon.config.plan import check
+from phylon.config.run_settings import RunSettings
 from phylon.errors import InputError, unknown
-from phylon.genomes.base import digest
-from phylon.plan import check
 from phylon.sweeps.axes import Axis, Choice, Listed, Range, label
 from phylon.sweeps.definition import MOST_POINTS, Definition, check_setting_name
+from phylon.utils import user_code
+from phylon.utils.hashing import digest
 
 Choices = Mapping[str, Choice]
 
@@ -34,11 +35,11 @@ class Point:
 
 
 class Space:
-    def __init__(self, definition: Definition, trainer: str) -> None:
-        self.definition, self.trainer = definition, trainer
-        trainer_type = plugins.trainer_named(trainer)
-        self._shared = RunSettings.model_fields | trainer_type.settings_type.model_fields
-        self._strategy = definition.settings.get("strategy", trainer_type.default_strategy)
+    def __init__(self, definition: Definition, family: str) -> None:
+        self.definition, self.family = definition, family
+        family_type = plugins.family_named(family)
+        self._shared = RunSettings.model_fields | family_type.settings_type.model_fields
+        self._strategy = definition.settings.get("strategy", family_type.default_strategy)
         self.axes = {name: self._axis(name, entry) for name, entry in definition.space.items()}
         self.size = math.prod(axis.count for axis in self.axes.values())
         self._check_axes()
@@ -65,7 +66,7 @@ class Space:
 
     def resolved(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Every setting of a run at this point, defaults too."""
-        groups = check(self.trainer, self.settings(params))
+        groups = check(self.family, self.settings(params))
         return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
 
     def holds(self, choices: Choices, key: str) -> bool:
@@ -110,8 +111,8 @@ class Space:
         return {field for name in names for field in self._used_by(name)}
 
     def _used_by(self, name: object) -> set[str]:
-        strategy = plugins.strategy_named(str(name), self.trainer)
-        unused = plugins.trainer_named(self.trainer).unused_by(strategy)
+        strategy = plugins.strategy_named(str(name), self.family)
+        unused = plugins.family_named(self.family).unused_by(strategy)
         return {*strategy.model_fields, *self._shared} - unused
 
     def _axis(self, name: str, entry: Any) -> Axis:
@@ -130,8 +131,8 @@ class Space:
         """By the setting's type: `{ low = 0, high = 1 }` for a share is not two values."""
         swept = self.definition.space.get("strategy")
         named = [self._strategy, *(swept if isinstance(swept, list) else ())]
-        own = [plugins.strategy_named(n, self.trainer) for n in named if user_code.is_reference(n)]
-        strategies = [*plugins.strategies(self.trainer).values(), *own]
+        own = [plugins.strategy_named(n, self.family) for n in named if user_code.is_reference(n)]
+        strategies = [*plugins.strategies(self.family).values(), *own]
         fields = {k: v for s in strategies for k, v in s.model_fields.items()} | self._shared
         if name not in fields:
             raise InputError(

@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from phylon.errors import PhylonError
-from phylon.forking import before_fork
 from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.tracking import folders
 from phylon.tracking.folders import EXPERIMENT, EXPERIMENT_TAGS, artifact_root, is_server
 from phylon.tracking.scope import own_calls
+from phylon.utils.forking import before_fork
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -15,7 +15,7 @@ from urllib.request import url2pathname
 from sqlalchemy import Connection, NullPool, create_engine, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from phylon.store.locating import OWN_DATABASE
+from phylon.store.location import OWN_DATABASE
 from phylon.store.sqlite import Sqlite, url_of
 from phylon.store.store import Store
 

@@ -10,16 +10,15 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from phylon import plugins
-from phylon.engine.run_settings import Budget
+from phylon.config import plugins
+from phylon.config.run_settings import Budget
 from phylon.errors import first_line
-from phylon.forking import GlobalLock
 from phylon.reports import run_report, tendency
 from phylon.store import queries
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
 from phylon.store.queries import last_generation
 from phylon.store.store import Store
-from phylon.store.sweeps import Ledger
+from phylon.store.sweep_store import SweepStore
 from phylon.tracking.client import (
     Point,
     as_json,
@@ -33,6 +32,7 @@ from phylon.tracking.client import (
 from phylon.tracking.logged_models import LoggedModels
 from phylon.tracking.scope import load_mlflow, own_calls
 from phylon.tracking.sweep_mirror import parent_run
+from phylon.utils.forking import GlobalLock
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -133,7 +133,7 @@ class Mirror:
                 sweep = queries.sweep_of(session, run)
             if sweep is None:
                 return {}
-            parent = parent_run(client, experiment, Ledger.all(self._store)[sweep.name])
+            parent = parent_run(client, experiment, SweepStore.all(self._store)[sweep.name])
             return {"mlflow.parentRunId": parent.info.run_id}
 
         mirrored = find_or_create(
@@ -198,7 +198,7 @@ class Mirror:
         log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
         final, result = finals[-1]
         artifact = self._store.model(run, str(result.artifact))
-        model = plugins.trainer_named(run.trainer).load_model(artifact)
+        model = plugins.family_named(run.family).load_model(artifact)
         LoggedModels(client, self._store, mirrored).add(final.number, model.save_for_mlflow)
         client.set_tag(run_id, FINALS, len(finals))
 

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
-from phylon.forking import GlobalLock
-from phylon.passwords import hidden
+from phylon.errors import hide_passwords
+from phylon.utils.forking import GlobalLock
 
 DEFAULTS = {
     # Nothing leaves the machine unasked.
@@ -75,7 +75,7 @@ def _value(variable: Any, usual: Callable[[], Any]) -> Any:
 def _is_shown(record: logging.LogRecord) -> bool:
     if not _is_ours.get():
         return True
-    record.msg, record.args = hidden(record.getMessage()), ()
+    record.msg, record.args = hide_passwords(record.getMessage()), ()
     # On saving a model, it warns that there is no signature, which is meant.
     is_saving = record.name.startswith("mlflow.pyfunc")
     return record.levelno >= (logging.ERROR if is_saving else logging.WARNING)

@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from phylon.errors import first_line
 from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
-from phylon.store.sweeps import Ledger
+from phylon.store.sweep_store import SweepStore
 from phylon.sweeps import studies
 from phylon.sweeps.space import Space
 
@@ -24,11 +24,11 @@ log = logging.getLogger("phylon")
 
 
 class StudyMirror:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._warned = ledger, False
+    def __init__(self, sweep_store: SweepStore) -> None:
+        self._sweep_store, self._warned = sweep_store, False
 
     def sync(self, space: Space) -> None:
-        store = self._ledger.store
+        store = self._sweep_store.store
         try:
             with store.lock("optuna", -1):
                 url = str(store.database.mirror("optuna", _create_tables))
@@ -44,7 +44,7 @@ class StudyMirror:
             self._warned = True
 
     def _copy(self, storage: RDBStorage, space: Space) -> None:
-        sweep, wanted = self._ledger.sweep(), self._wanted(space)
+        sweep, wanted = self._sweep_store.sweep(), self._wanted(space)
 
         def open_study() -> optuna.Study:
             named = {"storage": storage, "study_name": sweep.name}
@@ -74,8 +74,8 @@ class StudyMirror:
         study.add_trials(wanted[len(found) :])
 
     def _wanted(self, space: Space) -> list[FrozenTrial]:
-        ledger, metric = self._ledger, self._ledger.sweep().metric
-        trials, runs = ledger.trials(), ledger.runs()
+        sweep_store, metric = self._sweep_store, self._sweep_store.sweep().metric
+        trials, runs = sweep_store.trials(), sweep_store.runs()
         axes, wanted = studies.distributions(space, trials), []
         for trial in trials:
             own = [run for (number, _), run in runs.items() if number == trial.number]
@@ -89,7 +89,9 @@ class StudyMirror:
             if trial.finished_at:
                 each.datetime_complete, each.user_attrs = _local(trial.finished_at), notes
                 if space.definition.pruner and own:
-                    each.intermediate_values = ledger.curve(min(own, key=lambda r: r.id), metric)
+                    each.intermediate_values = sweep_store.curve(
+                        min(own, key=lambda r: r.id), metric
+                    )
             wanted.append(each)
         return wanted
 

@@ -6,10 +6,9 @@ import logging
 from typing import TYPE_CHECKING
 
 from phylon.errors import first_line
-from phylon.escaping import inert
 from phylon.reports import comparison
 from phylon.store.models import now
-from phylon.store.sweeps import Ledger
+from phylon.store.sweep_store import SweepStore
 from phylon.tracking.client import (
     as_json,
     as_text,
@@ -20,6 +19,7 @@ from phylon.tracking.client import (
     millis,
 )
 from phylon.tracking.scope import own_calls
+from phylon.utils.escaping import inert
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -30,41 +30,47 @@ log = logging.getLogger("phylon")
 COLUMNS = ("rank", "trial", "status", "mean", "spread", "params", "seconds", "error")
 
 
-def parent_run(client: "MlflowClient", experiment: str, ledger: Ledger) -> "Run":
-    with ledger.lock("mlflow"):
-        sweep = ledger.sweep()
+def parent_run(client: "MlflowClient", experiment: str, sweep_store: SweepStore) -> "Run":
+    with sweep_store.lock("mlflow"):
+        sweep = sweep_store.sweep()
         parent = find_or_create(
-            client, ledger.store, experiment, sweep.uid, sweep.name, sweep.started_at, dict
+            client, sweep_store.store, experiment, sweep.uid, sweep.name, sweep.started_at, dict
         )
         if sweep.mlflow_run_id != parent.info.run_id:
-            ledger.set_mlflow_run(parent.info.run_id)
+            sweep_store.set_mlflow_run(parent.info.run_id)
         return parent
 
 
 class SweepMirror:
-    def __init__(self, ledger: Ledger, is_on: bool = True) -> None:
-        self._ledger, self._is_on, self._failed = ledger, is_on, False
+    def __init__(self, sweep_store: SweepStore, is_on: bool = True) -> None:
+        self._sweep_store, self._is_on, self._failed = sweep_store, is_on, False
 
     def sync(self, is_over: bool) -> None:
         """After one failure it waits for the end, so that a server that is down stalls nothing."""
         if not self._is_on or (self._failed and not is_over):
             return
         try:
-            with self._ledger.store.database.in_use(), own_calls():
-                client, experiment = connect(self._ledger.store)
-                parent = parent_run(client, experiment, self._ledger)
+            with self._sweep_store.store.database.in_use(), own_calls():
+                client, experiment = connect(self._sweep_store.store)
+                parent = parent_run(client, experiment, self._sweep_store)
                 if parent.info.lifecycle_stage == "active":
-                    with self._ledger.lock("mlflow"):
+                    with self._sweep_store.lock("mlflow"):
                         self._copy(client, parent, is_over)
         except Exception as error:
             if not self._failed:
-                log.warning("MLflow is behind on %s: %s.", self._ledger.name, first_line(error))
+                log.warning(
+                    "MLflow is behind on %s: %s.", self._sweep_store.name, first_line(error)
+                )
             self._failed = True
 
     def _copy(self, client: "MlflowClient", parent: "Run", is_over: bool) -> None:
         from mlflow.entities import Param, RunTag
 
-        sweep, trials, run_id = self._ledger.sweep(), self._ledger.trials(), parent.info.run_id
+        sweep, trials, run_id = (
+            self._sweep_store.sweep(),
+            self._sweep_store.trials(),
+            parent.info.run_id,
+        )
         file = dict(sweep.definition)
         fixed = {"data": file.pop("data"), "metric": sweep.metric, **file.pop("settings")}
         # A param can never change, so what a file may change goes into tags.
@@ -92,7 +98,7 @@ class SweepMirror:
     def _copy_ranking(self, client: "MlflowClient", parent: "Run") -> None:
         from phylon.sweeps import ranking  # late, since it imports Optuna
 
-        summary, text = ranking.summary(self._ledger), io.StringIO()
+        summary, text = ranking.summary(self._sweep_store), io.StringIO()
         swept = list({name: None for trial in summary["trials"] for name in trial["settings"]})
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow([*COLUMNS, *swept])
@@ -102,8 +108,8 @@ class SweepMirror:
         files = {
             "ranking.csv": text.getvalue().encode(errors="backslashreplace"),
             "summary.json": as_json(summary),
-            "report.html": comparison.of_sweep(self._ledger, summary).to_bytes(),
+            "report.html": comparison.of_sweep(self._sweep_store, summary).to_bytes(),
         }
-        log_files(client, self._ledger.store, parent, files)
+        log_files(client, self._sweep_store.store, parent, files)
         if summary["best"]:
             client.set_tag(parent.info.run_id, "sweep.best_run", summary["best"]["run"])

@@ -16,7 +16,7 @@ import psutil
 
 from phylon.errors import InputError, PhylonError, first_line
 from phylon.store.store import Store
-from phylon.store.sweeps import Ledger
+from phylon.store.sweep_store import SweepStore
 from phylon.tracking.client import connect, named_uri, tracking_uri
 from phylon.tracking.folders import artifact_root, is_server
 from phylon.tracking.mirror import Mirror
@@ -66,9 +66,9 @@ def catch_up(store: Store) -> str:
         with store.lock(run.uid) as was_free:
             if was_free:
                 Mirror(store, run).sync()
-    for ledger in Ledger.all(store).values():
-        own = ledger.runs().values()
-        SweepMirror(ledger).sync(is_over=all(run.status != "running" for run in own))
+    for sweep_store in SweepStore.all(store).values():
+        own = sweep_store.runs().values()
+        SweepMirror(sweep_store).sync(is_over=all(run.status != "running" for run in own))
     return experiment
 
 

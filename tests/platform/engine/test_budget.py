@@ -8,16 +8,16 @@ import pytest
 import phylon
 import toy
 from helpers import count, history, query, set_flags
+from phylon.config.run_settings import Budget
 from phylon.engine.budget import revise
-from phylon.engine.run_settings import Budget
 from phylon.extending import Generation, Strategy, founders, scored
 
 
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    engine = (f"engine.{name}" for name in ("pool", "coordinator", "in_process", "meter"))
-    for module in ("evolution", *engine):
+    modules = ("executors.pool", "executors.in_process", "engine.coordinator", "engine.meter")
+    for module in ("api.evolve", *modules):
         monkeypatch.setattr(f"phylon.{module}.monotonic", lambda: now[0])
     monkeypatch.setattr(toy.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
     return now

@@ -29,8 +29,8 @@ from helpers import (
     using,
     wait_until,
 )
-from phylon.errors import Outage
-from phylon.store.journal import Journal
+from phylon.errors import OutageError
+from phylon.store.run_store import RunStore
 from sweep_files import GRID, record, write
 
 SETTINGS = {"population": 6, "generations": 12, "job_seconds": 0.03, "mlflow": False}
@@ -101,16 +101,16 @@ def test_a_sweep_outlasts_restarts_of_postgresql(served, server, workspace):
 
 
 def test_a_commit_whose_answer_is_lost_is_not_made_twice(workspace, unbroken, monkeypatch):
-    write, writes = Journal.write, iter(range(10**6))
+    write, writes = RunStore.write, iter(range(10**6))
 
     @contextmanager
-    def lose_some_answers(journal):
-        with write(journal) as session:
+    def lose_some_answers(run_store):
+        with write(run_store) as session:
             yield session
         if next(writes) % 4 == 3:
-            raise Outage("The line was cut.")
+            raise OutageError("The line was cut.")
 
-    monkeypatch.setattr(Journal, "write", lose_some_answers)
+    monkeypatch.setattr(RunStore, "write", lose_some_answers)
     monkeypatch.setattr("phylon.store.database.RETRY_SECONDS", 0)
     phylon.evolve("toy", name="run", workspace=workspace, **SETTINGS)
     assert_whole(workspace, unbroken)

@@ -126,7 +126,7 @@ def test_trouble_that_is_not_the_candidates_fails_the_run_and_never_the_candidat
 
 
 def test_workers_that_cannot_start_are_not_blamed_on_the_candidates(workspace, monkeypatch):
-    monkeypatch.setattr("phylon.engine.pool.ENTRY", "raise SystemExit(3)")
+    monkeypatch.setattr("phylon.executors.pool.ENTRY", "raise SystemExit(3)")
     with pytest.raises(phylon.PhylonError, match=r"before they can start a job \(exit status 3"):
         evolve(workspace)
     assert count(workspace, "evaluations") == 0

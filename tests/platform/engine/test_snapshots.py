@@ -8,9 +8,8 @@ import phylon
 import toy
 from graphs import grown
 from helpers import history
-from phylon.engine.protocols import Job
-from phylon.engine.trainer import Task
-from phylon.plan import Plan
+from phylon.config.plan import Plan
+from phylon.interfaces.jobs import Job, Task
 from phylon_trainers.graph import fitting, kernel
 
 OFTEN = {"snapshot_seconds": 1e-9, "mlflow": False, "name": "run"}
@@ -73,7 +72,7 @@ def test_a_small_tables_jobs_repeat_no_step(tmp_path, monkeypatch, phase, genera
 )
 def test_a_job_continues_exactly_from_any_slice(monkeypatch, runner, options, has_weights):
     small = {"learning_rounds": 3, "sample_rows": 200, "batch_size": 30}
-    runner = getattr(Plan.make("graph", "iris", small).trainer, runner)
+    runner = getattr(Plan.make("graph", "iris", small).family, runner)
     wiring, snapshots = grown(0, inputs=4, outputs=3), []
     task = Task("0", Job(wiring.genome(), 0, options, wiring.to_bytes() if has_weights else None))
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phylon.genomes import block_operators as operators
-from phylon.genomes.block_dag import ARITY, MOTIFS, Block, BlockDag
-from phylon.genomes.block_motifs import expanded
-from phylon.genomes.block_operators import BlockChoices
-from phylon.genomes.block_size import Shape, Size, measure, shapes
-from phylon.genomes.block_space import BlockSpace
+from phylon.genomes.blocks import operators as operators
+from phylon.genomes.blocks.genome import ARITY, MOTIFS, Block, BlockDag
+from phylon.genomes.blocks.motifs import expanded
+from phylon.genomes.blocks.operators import BlockChoices
+from phylon.genomes.blocks.size import Shape, Size, measure, shapes
+from phylon.genomes.blocks.space import BlockSpace
 
 CHOICES = BlockChoices(min_genes=1, max_genes=12, chain_probability=0)
 rngs = st.integers(0, 2**32).map(Random)

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphs import forward, grown
-from phylon.genomes import node_operators as operators
-from phylon.genomes.node_graph import NodeGraph
-from phylon.genomes.node_space import NodeChoices, NodeSpace
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.genome import NodeGraph
+from phylon.genomes.nodes.space import NodeChoices, NodeSpace
 
 seeds = st.integers(0, 2**32)
 POSITIVE = np.random.default_rng(0).random((20, 3))

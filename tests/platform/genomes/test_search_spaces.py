@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phylon.genomes.abilities import at_random
-from phylon.genomes.block_operators import BlockChoices
-from phylon.genomes.block_size import Shape, Size
-from phylon.genomes.block_space import BlockSpace
-from phylon.genomes.cell import Cell, CellSpace
-from phylon.genomes.unit_space import UnitSpace
+from phylon.genomes.blocks.operators import BlockChoices
+from phylon.genomes.blocks.size import Shape, Size
+from phylon.genomes.blocks.space import BlockSpace
+from phylon.genomes.blocks.unit_space import UnitSpace
+from phylon.genomes.cells.genome import Cell
+from phylon.genomes.cells.space import CellSpace
+from phylon.interfaces.spaces import at_random
 from phylon.reports.lineage import in_words
 
 SIZED = (BlockChoices(min_genes=1, max_genes=5, depths=(3, 8)), Shape(3, 16, 16), 10)

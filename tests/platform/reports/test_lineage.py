@@ -8,7 +8,7 @@ import pytest
 
 import phylon
 from helpers import query
-from phylon.genomes.base import Change
+from phylon.interfaces.genome import Change
 from phylon.reports.lineage import in_words
 from phylon.store.views import ROWS
 from phylon_cli import ancestry

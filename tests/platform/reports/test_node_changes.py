@@ -5,16 +5,16 @@ import pytest
 
 import phylon
 from helpers import query
-from phylon.genomes.node_graph import LINK, Wiring
+from phylon.genomes.nodes.genome import LINK, Wiring
 from phylon.reports import node_changes
-from phylon.store import family, weights
+from phylon.store import ancestry, weights
 from phylon.store.store import Store
 
 
 def replayed(run):
     store = Store(run.workspace, create=False)
     with store.database.read() as session:
-        found = family.everyone(session, store.run(run.name).id)
+        found = ancestry.everyone(session, store.run(run.name).id)
         return found, node_changes.of(session, found, set(found))
 
 

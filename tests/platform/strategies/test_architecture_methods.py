@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 
 import phylon
 from helpers import query
-from phylon.engine.protocols import Evaluation, Individual, Member
-from phylon.genomes.abilities import Layer
-from phylon.genomes.cell import CellSpace
+from phylon.genomes.cells.space import CellSpace
+from phylon.interfaces.jobs import Evaluation
+from phylon.interfaces.spaces import Layer
+from phylon.interfaces.strategy import Individual, Member
 from phylon.strategies import nsga2
 from phylon.strategies.autocnn import AutoCnn
-from phylon.strategies.models.controller import Controller
-from phylon.strategies.models.gaussian_process import Process
-from phylon.strategies.models.otmann import Profile
+from phylon.strategies.surrogates.controller import Controller
+from phylon.strategies.surrogates.gaussian_process import Process
+from phylon.strategies.surrogates.otmann import Profile
 
 seeds = st.integers(0, 2**32)
 CELLS = CellSpace()

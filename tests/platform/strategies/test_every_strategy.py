@@ -11,8 +11,8 @@ from sklearn.datasets import load_iris
 import phylon
 import toy
 from helpers import complete, count, history, kill, query, set_flags, start, wait_until
-from phylon import plugins
-from phylon.genomes.node_space import NodeSpace
+from phylon.config import plugins
+from phylon.genomes.nodes.space import NodeSpace
 from phylon_trainers.export.programs import build
 
 # test_retraining.py and test_tendency.py kill and resume the two that are no searches.

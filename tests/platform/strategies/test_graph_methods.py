@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 import phylon
 from graphs import forward, grown
 from helpers import ROOT, query
-from phylon.genomes import node_operators as operators
-from phylon.genomes.node_graph import FIRST_OUTPUT, LINK, ends
+from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes.genome import FIRST_OUTPUT, LINK, ends
 from phylon.store import weights
 from phylon.store.store import Store
 from phylon.strategies import neat
 from phylon_trainers.graph import full_batch, kernel
-from phylon_trainers.graph.freezing import Thawed
+from phylon_trainers.graph.freezing import PartlyFrozen
 from phylon_trainers.graph.module import GraphModule
 
 FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
@@ -62,7 +62,7 @@ def layer(nodes, seed=0):
 @given(st.integers(0, 2**32), st.integers(0, 6))
 def test_the_top_of_a_frozen_network_computes_what_the_whole_does(seed, frozen):
     whole = grown(seed, activation="tanh")
-    part = Thawed(whole, min(frozen, len(whole.hidden)))
+    part = PartlyFrozen(whole, min(frozen, len(whole.hidden)))
     found = forward(part.top, part.pushed(DATA).features)
     np.testing.assert_allclose(found, forward(whole, FEATURES), atol=1e-4)
     assert part.with_top(part.top.active["weight"]).to_bytes() == whole.to_bytes()

@@ -6,7 +6,7 @@ import pytest
 
 import phylon
 from helpers import query
-from phylon.engine.protocols import Evaluation
+from phylon.interfaces.jobs import Evaluation
 from phylon.strategies.sdag import Sdag
 
 

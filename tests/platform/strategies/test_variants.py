@@ -10,8 +10,8 @@ import pytest
 
 import phylon
 from helpers import count, query, stripes
-from phylon.engine.protocols import Individual, Member
-from phylon.plan import Plan, check
+from phylon.config.plan import Plan, check
+from phylon.interfaces.strategy import Individual, Member
 from phylon.strategies.sdag import Sdag
 
 PLAIN = {("conv", 3), ("separable", 3), ("max_pool", None)}
@@ -37,7 +37,7 @@ def differences(preset, base):
 
 def offspring(preset, images):
     """The kinds of block and of mutation in 40 rounds of mutation, and the founders' lengths."""
-    space, rng = Plan.make("cnn", images, SDAG | {"preset": preset}).trainer.space, Random(0)
+    space, rng = Plan.make("cnn", images, SDAG | {"preset": preset}).family.space, Random(0)
     genomes, kinds = [space.sample(rng) for _ in range(20)], set()
     lengths = {len(genome.blocks) for genome in genomes}
     for _ in range(40):
@@ -88,7 +88,7 @@ def test_the_ageist_tournament_drops_the_oldest_of_three(ageism, dropped):
 @pytest.mark.parametrize(("weight", "share"), [(0.5, 2), (0.8, 1.25)])
 def test_e_can_delete_less_often_than_it_inserts(images, weight, share):
     settings = {"preset": "sdag-e", "deletion_weight": weight, "min_genes": 5, "max_genes": 5}
-    space, rng = Plan.make("cnn", images, SDAG | settings).trainer.space, Random(0)
+    space, rng = Plan.make("cnn", images, SDAG | settings).family.space, Random(0)
     kinds = Counter(c.kind for _ in range(4000) for c in space.mutate(space.sample(rng), rng)[1])
     assert kinds["insert"] / kinds["delete"] == pytest.approx(share, rel=0.12)
 

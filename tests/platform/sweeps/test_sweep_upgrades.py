@@ -5,9 +5,9 @@ import pytest
 
 import phylon
 from helpers import count, orders, query
+from phylon.config.plan import Plan
 from phylon.engine.upgrades import has_other_versions
-from phylon.plan import Plan
-from phylon_trainers.tables import splits
+from phylon_trainers.data.tables import splits
 
 SETTINGS = {"target": "cost", "generations": 1, "final_epochs": 1, "mlflow": False}
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import phylon
-from phylon.engine.protocols import Failure, Job
-from phylon.engine.trainer import Task, ask_here
-from phylon.genomes.block_dag import Block, BlockDag
-from phylon.plan import Plan
+from phylon.config.plan import Plan
+from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.interfaces.executor import ask_here
+from phylon.interfaces.jobs import Failure, Job, Task
 from phylon_trainers.cnn import hardware
 from phylon_trainers.cnn.training import Training
 
@@ -92,7 +92,7 @@ def test_an_allocation_that_fails_is_a_failure_that_is_tried_again(monkeypatch, 
         raise RuntimeError(message)
 
     given = {"strategy": "sdag", "device": "cpu", "final_flip": False}
-    runner = Plan.make("cnn", "digits", given).trainer.candidates
+    runner = Plan.make("cnn", "digits", given).family.candidates
     monkeypatch.setattr(
         *{"step": (Training, "_learn"), "start": (hardware.Hardware, "apply")}[where], fail
     )

@@ -7,10 +7,10 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from phylon.genomes.block_dag import Block, BlockDag
-from phylon.genomes.block_growth import GROWING, PRUNING, Heir, narrow, starter
-from phylon.genomes.block_operators import BlockChoices, random_genome
-from phylon.genomes.block_size import Shape, measure, shapes
+from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.genomes.blocks.growth import GROWING, PRUNING, Child, narrow, starter
+from phylon.genomes.blocks.operators import BlockChoices, random_genome
+from phylon.genomes.blocks.size import Shape, measure, shapes
 from phylon_trainers.cnn.inheritance import inherit
 from phylon_trainers.cnn.network import Network
 
@@ -65,7 +65,7 @@ def mutant(heir, mutation, image, rng):
 @example(670, Shape(3, 9, 6))  # a pool that only the tail reads
 def test_growth_keeps_the_function(last, seed, image):
     rng = Random(seed)
-    heir = Heir.of(parent_genome(rng, image))
+    heir = Child.of(parent_genome(rng, image))
     parent = trained(heir.genome, image)
     for mutation in [*rng.choices(list(GROWING), k=rng.randrange(3)), last]:
         heir = mutant(heir, mutation, image, rng)
@@ -80,8 +80,10 @@ def test_growth_keeps_the_function(last, seed, image):
 @given(seeds, images)
 def test_a_pruned_child_is_cheaper_and_takes_only_its_parents_weights(mutation, seed, image):
     rng = Random(seed)
-    grown = mutant(Heir.of(parent_genome(rng, image)), rng.choice(list(GROWING)), image, rng).genome
-    parent, heir = trained(grown, image), mutant(Heir.of(grown), mutation, image, rng)
+    grown = mutant(
+        Child.of(parent_genome(rng, image)), rng.choice(list(GROWING)), image, rng
+    ).genome
+    parent, heir = trained(grown, image), mutant(Child.of(grown), mutation, image, rng)
     own, theirs = (
         torch.cat([each.detach().flatten() for each in network.parameters()])
         for network in (child_of(parent, heir, image), parent)
@@ -96,6 +98,6 @@ def test_narrowing_drops_the_channels_that_nothing_reads():
     genome = BlockDag((Block("conv", (-1,), 3, 48), Block("conv", (0,), 3, 8)))
     parent = trained(genome, image)
     parent.layers(1)[0].weight.data[:, ::3] = 0
-    [heir] = narrow(Heir.of(genome), shapes(genome, image), CHOICES)
+    [heir] = narrow(Child.of(genome), shapes(genome, image), CHOICES)
     assert heir.genome.blocks[0].depth == 32
     torch.testing.assert_close(logits(child_of(parent, heir, image), image), logits(parent, image))

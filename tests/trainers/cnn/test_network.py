@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from phylon.genomes.block_dag import ARITY, Block, BlockDag
-from phylon.genomes.block_operators import BlockChoices, random_genome
-from phylon.genomes.block_size import Shape, measure
+from phylon.genomes.blocks.genome import ARITY, Block, BlockDag
+from phylon.genomes.blocks.operators import BlockChoices, random_genome
+from phylon.genomes.blocks.size import Shape, measure
 from phylon_trainers.cnn.network import Network
 
 CHOICES = BlockChoices(

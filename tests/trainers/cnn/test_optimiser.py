@@ -3,8 +3,8 @@ from copy import deepcopy
 import pytest
 import torch
 
-from phylon.genomes.block_dag import Block, BlockDag
-from phylon.genomes.block_size import Shape
+from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.genomes.blocks.size import Shape
 from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser, orthogonalised

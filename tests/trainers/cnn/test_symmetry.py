@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers import SHARED_DATA, stripes
-from phylon.plan import Plan
+from phylon.config.plan import Plan
 
 
 def flips(data, **settings):

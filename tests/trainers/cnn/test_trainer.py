@@ -6,11 +6,10 @@ import torch
 
 import phylon
 from helpers import SHARED_DATA, stripes
-from phylon.engine.protocols import Failure, Job
-from phylon.engine.trainer import Task
-from phylon.genomes.base import digest
-from phylon.genomes.block_dag import Block, BlockDag
-from phylon.plan import Plan
+from phylon.config.plan import Plan
+from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.interfaces.jobs import Failure, Job, Task
+from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import score
@@ -30,9 +29,9 @@ DEVICES = [
 ]
 
 
-def trainer(data="digits", **settings):
+def family(data="digits", **settings):
     usual = {"strategy": "sdag", "device": "cpu", "final_threads": 1, "final_batch_size": 50}
-    return Plan.make("cnn", str(data), usual | settings).trainer
+    return Plan.make("cnn", str(data), usual | settings).family
 
 
 def run(runner, task=TASK, report=lambda key, fraction, snapshot: None):
@@ -44,7 +43,7 @@ def run(runner, task=TASK, report=lambda key, fraction, snapshot: None):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_training_continues_exactly_from_a_snapshot_at_any_step(device, precision):
     augmented = {"final_shift": 1, "final_flip": True}
-    final = trainer(device=device, precision=precision, deterministic=True, **augmented).final
+    final = family(device=device, precision=precision, deterministic=True, **augmented).final
     snapshots = []
     unbroken = run(final, report=lambda key, fraction, snapshot: snapshots.append(snapshot()))
     assert (len(snapshots), len(unbroken.curve)) == (62, 3)
@@ -57,11 +56,11 @@ def test_training_continues_exactly_from_a_snapshot_at_any_step(device, precisio
 
 
 def test_two_lanes_give_the_bytes_that_one_does():
-    assert run(trainer(final_threads=2).final) == run(trainer().final)
+    assert run(family(final_threads=2).final) == run(family().final)
 
 
 def test_a_candidate_over_the_bar_stops_after_a_third_of_its_steps():
-    candidates, steps = trainer().candidates, []
+    candidates, steps = family().candidates, []
     whole = run(candidates, report=lambda *_: steps.append("whole"))
     early_loss = whole.metrics["early_loss"]
 
@@ -76,7 +75,7 @@ def test_a_candidate_over_the_bar_stops_after_a_third_of_its_steps():
 
 
 def test_a_candidate_learns_and_never_holds_the_test_images():
-    candidates = trainer().candidates
+    candidates = family().candidates
     outcome = run(candidates)
     assert outcome.fitness == -outcome.metrics["loss"]
     assert outcome.metrics["accuracy"] > 0.6
@@ -85,33 +84,31 @@ def test_a_candidate_learns_and_never_holds_the_test_images():
 
 def test_a_genome_past_a_cap_fails_before_anything_is_allocated():
     giant = BlockDag((Block("conv", (-1,), 3, 10**6), Block("conv", (0,), 3, 10**6)))
-    outcome = run(trainer().candidates, Task("1", Job(giant, 0)))
+    outcome = run(family().candidates, Task("1", Job(giant, 0)))
     assert outcome.failure == Failure.TOO_LARGE
     assert outcome.error == "9,000,025,000,010 params, over max_params = 1,000,000"
 
 
 @pytest.mark.parametrize("cap", ["max_madds", "max_activations"])
 def test_each_cap_is_named(cap):
-    assert f"over {cap} = 100" in run(trainer(**{cap: 100}).candidates).error
+    assert f"over {cap} = 100" in run(family(**{cap: 100}).candidates).error
 
 
 def test_an_allocation_that_fails_is_out_of_memory():
     giant = BlockDag((Block("conv", (-1,), 1, 8), Block("conv", (0,), 10**7 + 1, 100)))
     caps = dict.fromkeys(["max_params", "max_madds", "max_activations"], 10**22)
-    assert (
-        run(trainer(**caps).candidates, Task("1", Job(giant, 0))).failure == Failure.OUT_OF_MEMORY
-    )
+    assert run(family(**caps).candidates, Task("1", Job(giant, 0))).failure == Failure.OUT_OF_MEMORY
 
 
 def test_divergence_is_a_failure_with_its_reason():
-    outcome = run(trainer(learning_rate=1e30).candidates)
+    outcome = run(family(learning_rate=1e30).candidates)
     assert (outcome.failure, outcome.fitness) == (Failure.DIVERGED, None)
     assert outcome.error == "the loss was not finite in epoch 1"
 
 
 def test_the_key_covers_what_changes_a_candidates_result_and_no_more():
     def key(**settings):
-        return digest(trainer(**settings).candidates.identity())
+        return digest(family(**settings).candidates.identity())
 
     relevant = [{}, {"split_seed": 1}, {"learning_rate": 0.1}, {"threads": 2}, {"batch_size": 9}]
     assert len({key(**settings) for settings in relevant}) == len(relevant)
@@ -119,14 +116,14 @@ def test_the_key_covers_what_changes_a_candidates_result_and_no_more():
 
 
 def test_an_unreached_cap_changes_a_jobs_key_and_not_its_result():
-    other = run(trainer(max_params=999_999).candidates, replace(TASK, key="cd" * 16))
-    assert other.metrics == run(trainer().candidates).metrics
+    other = run(family(max_params=999_999).candidates, replace(TASK, key="cd" * 16))
+    assert other.metrics == run(family().candidates).metrics
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_bfloat16_rounds_otherwise_and_learns_as_well(device):
     full, mixed = (
-        run(trainer(device=device, precision=precision).final).metrics["loss"]
+        run(family(device=device, precision=precision).final).metrics["loss"]
         for precision in ("float32", "bfloat16")
     )
     assert mixed != full
@@ -135,15 +132,15 @@ def test_bfloat16_rounds_otherwise_and_learns_as_well(device):
 
 def test_a_run_in_bfloat16_can_move_to_a_processor_without_it(monkeypatch, caplog):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    assert trainer().settings.precision == "float32"
+    assert family().settings.precision == "float32"
     assert not caplog.text
-    assert trainer(precision="bfloat16").settings.precision == "bfloat16"
+    assert family(precision="bfloat16").settings.precision == "bfloat16"
     assert "may be very slow" in caplog.text
 
 
 def test_the_pace_is_measured():
     task = replace(TASK, job=replace(TASK.job, options={"seconds": 0.1}))
-    assert run(trainer().pace, task).metrics["epoch_seconds"] > 0
+    assert run(family().pace, task).metrics["epoch_seconds"] > 0
 
 
 def test_scores_worked_out_by_hand():
@@ -168,7 +165,7 @@ def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
 def test_a_handful_of_tiny_images_can_be_trained_on(tmp_path):
     images, labels = stripes(6, classes=2, side=1)
     np.savez(tmp_path / "few.npz", images=images, labels=labels)
-    few = trainer(tmp_path / "few.npz")
+    few = family(tmp_path / "few.npz")
     assert [run(runner).failure for runner in (few.candidates, few.final)] == [None, None]
 
 
@@ -177,7 +174,7 @@ def test_the_thesis_preset_gives_its_sizes():
         pytest.skip("the shared CIFAR-10 sample is not beside the checkout")
     settings = {"strategy": "sdag", "preset": "thesis", "elitism": 0.1}
     plan = Plan.make("cnn", str(SHARED_DATA / "cifar10-small"), settings)
-    candidates, values = plan.trainer.candidates, plan.values()
+    candidates, values = plan.family.candidates, plan.values()
     assert (values["population"], values["generations"], values["elitism"]) == (100, 100, 0.1)
     assert candidates.recipe == Recipe(epochs=1, batch_size=50, learning_rate=0.001)
     # Two of the images are copies, and go to validation together.

@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 
 from graphs import ACTIVATIONS, grown
 from helpers import orders
-from phylon.engine.trainer import Sources
-from phylon.genomes import node_operators
-from phylon.genomes.block_dag import ARITY
-from phylon.genomes.block_operators import BlockChoices, random_genome
-from phylon.genomes.block_size import Shape
+from phylon.genomes.blocks.genome import ARITY
+from phylon.genomes.blocks.operators import BlockChoices, random_genome
+from phylon.genomes.blocks.size import Shape
+from phylon.genomes.nodes import operators
+from phylon.interfaces.data_source import Sources
 from phylon_trainers.cnn.model import CnnModel, Inputs
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.data.tables import dataset
+from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.export.programs import build
 from phylon_trainers.graph.model import GraphModel
-from phylon_trainers.tables import dataset
-from phylon_trainers.tables.settings import TableSettings
 
 seeds = st.integers(0, 2**32)
 
@@ -67,7 +67,7 @@ def test_node_graphs(target, drop, output):
     new = orders(20, seed=1).replace({"Ely": "Bath"})
     for seed, activation in enumerate(2 * list(ACTIVATIONS)):
         wiring = grown(seed, len(schema.feature_names), schema.outputs, seed, activation)
-        wiring, _ = node_operators.prune(wiring, 3 * seed, 1, Random(seed))  # leaves dead ends
+        wiring, _ = operators.prune(wiring, 3 * seed, 1, Random(seed))  # leaves dead ends
         model, reader = GraphModel(schema, wiring, output), {}
         files = model.export("python", "model")
         exec(files["model_io.py"], reader)

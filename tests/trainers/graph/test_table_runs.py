@@ -12,9 +12,8 @@ import pytest
 import phylon
 from graphs import grown
 from helpers import mlflow_uri
-from phylon.engine.protocols import Job
-from phylon.engine.trainer import Task
-from phylon.plan import Plan
+from phylon.config.plan import Plan
+from phylon.interfaces.jobs import Job, Task
 
 QUICK = {"phases": 3, "population": 5, "mlflow": False}
 
@@ -92,7 +91,7 @@ def test_a_file_without_a_header_predicts_with_or_without_its_target(workspace):
 
 
 def test_the_final_training_continues_exactly_from_a_snapshot():
-    final = Plan.make("graph", "iris", {}).trainer.final
+    final = Plan.make("graph", "iris", {}).family.final
     wiring = grown(0, inputs=4, outputs=3)
     task, snapshots = Task("0", Job(wiring.genome(), 0, {"epochs": 5.5}, wiring.to_bytes())), []
 
@@ -108,8 +107,8 @@ def test_the_final_training_continues_exactly_from_a_snapshot():
 def test_a_large_tables_final_training_runs_in_a_worker(workspace, monkeypatch):
     here = phylon.evolve("wine", workspace=workspace, **QUICK).summary()["test"]
     next((workspace / "artifacts").iterdir()).unlink()
-    monkeypatch.setattr("phylon_trainers.graph.trainer.WORKER_ROWS", 0)
-    assert not Plan.make("graph", "wine", {}).trainer.final.in_process
+    monkeypatch.setattr("phylon_trainers.graph.family.WORKER_ROWS", 0)
+    assert not Plan.make("graph", "wine", {}).family.final.in_process
     assert phylon.evolve("wine", workspace=workspace, **QUICK).summary()["test"] == here
 
 

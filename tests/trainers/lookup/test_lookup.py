@@ -9,7 +9,8 @@ import pytest
 
 import phylon
 from helpers import query
-from phylon.genomes.cell import OPS, Cell, CellSpace
+from phylon.genomes.cells.genome import OPS, Cell
+from phylon.genomes.cells.space import CellSpace
 from phylon_trainers.lookup import table
 
 CELLS = [Cell(ops) for ops in product(OPS, repeat=6)]

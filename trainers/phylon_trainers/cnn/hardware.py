@@ -9,9 +9,9 @@ import torch
 from joblib import cpu_count
 from torch.torch_version import TorchVersion
 
-from phylon.engine.trainer import Ask
-from phylon.engine.worker import worker_slot
-from phylon.errors import InputError, Trouble
+from phylon.errors import InfrastructureError, InputError
+from phylon.executors.worker import worker_slot
+from phylon.interfaces.executor import Ask
 from phylon_trainers.cnn.lanes import prepare_thread
 
 log = logging.getLogger("phylon")
@@ -45,7 +45,9 @@ class Hardware:
             torch.use_deterministic_algorithms(self.deterministic)
         if self.device == "cuda":
             if not (cards := usable_cards()):
-                raise Trouble("A worker has no CUDA card that its build of torch can use.")
+                raise InfrastructureError(
+                    "A worker has no CUDA card that its build of torch can use."
+                )
             torch.cuda.set_device(cards[worker_slot() % len(cards)])  # workers take them in turn
 
     def autocast(self) -> AbstractContextManager[object]:

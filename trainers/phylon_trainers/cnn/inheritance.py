@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE
-from phylon.genomes.block_growth import channel_groups
+from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE
+from phylon.genomes.blocks.growth import channel_groups
 from phylon_trainers.cnn.network import Network
 
 
@@ -48,9 +48,9 @@ def _kept_channels(
 ) -> dict[int, Tensor]:
     """For each block of the parent, its channels that live on: all, or else the most used."""
     kept = {at: torch.arange(shape.channels) for at, shape in parent.shape_at.items()}
-    heirs = {origin: at for at, origin in enumerate(origins)} | {IMAGE: IMAGE}
+    children = {origin: at for at, origin in enumerate(origins)} | {IMAGE: IMAGE}
     for group in channel_groups(parent.genome, parent.shape_at):
-        widths = [child.shape_at[heirs[at]].channels for at in group if at in heirs]
+        widths = [child.shape_at[children[at]].channels for at in group if at in children]
         if widths and widths[0] < parent.shape_at[group[0]].channels:
             chosen = _use(parent, group).topk(widths[0]).indices.sort().values
             kept |= dict.fromkeys(group, chosen)

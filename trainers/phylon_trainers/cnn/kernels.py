@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phylon_trainers.compiling import compiler
+from phylon_trainers.common.compiling import compiler
 
 Array = NDArray[Any]
 

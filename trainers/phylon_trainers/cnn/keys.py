@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from phylon.genomes.block_operators import BlockChoices
+from phylon.genomes.blocks.operators import BlockChoices
 from phylon_trainers.cnn.settings import CnnSettings
-from phylon_trainers.images.settings import ImageSettings
+from phylon_trainers.data.images.settings import ImageSettings
 
 # These act through what a key has anyway.
 INDIRECT = {
@@ -23,7 +23,7 @@ def of_candidates(settings: CnnSettings) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude=INDIRECT | final)
 
 
-def of_heirs(settings: CnnSettings) -> dict[str, Any]:
+def of_children(settings: CnnSettings) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude=INDIRECT | CANDIDATE)
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import torch
 
-from phylon.forking import after_fork
+from phylon.utils.forking import after_fork
 
 T = TypeVar("T")
 R = TypeVar("R")

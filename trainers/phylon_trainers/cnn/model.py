@@ -15,23 +15,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from phylon.engine.trainer import Row
-from phylon.genomes.block_dag import BlockDag
-from phylon.genomes.block_size import Shape
-from phylon_trainers import weights_file
+from phylon.genomes.blocks.genome import BlockDag
+from phylon.genomes.blocks.size import Shape
+from phylon.interfaces.family import Row
 from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of, score
+from phylon_trainers.common import weights_file
+from phylon_trainers.data.images import depth, files, lists, memory, pixels, portable, sources
+from phylon_trainers.data.images.depth import STEPS_A_LEVEL
+from phylon_trainers.data.images.files import Sides
+from phylon_trainers.data.images.lists import Columns
+from phylon_trainers.data.images.loading import fitted
+from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
+from phylon_trainers.data.images.pixels import with_channels
 from phylon_trainers.export import mlflow_model
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
-from phylon_trainers.images import depth, files, lists, memory, pixels, portable, sources
-from phylon_trainers.images.depth import STEPS_A_LEVEL
-from phylon_trainers.images.files import Sides
-from phylon_trainers.images.lists import Columns
-from phylon_trainers.images.loading import fitted
-from phylon_trainers.images.pictures import ImageSet, Label, Pictures, some
-from phylon_trainers.images.pixels import with_channels
 
 log = logging.getLogger("phylon")
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
-from phylon.genomes.block_motifs import expanded
-from phylon.genomes.block_size import Shape, envelope, margins, pool_window, shapes
+from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.blocks.motifs import expanded
+from phylon.genomes.blocks.size import Shape, envelope, margins, pool_window, shapes
 from phylon_trainers.cnn import fused
 from phylon_trainers.cnn.program import Program
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
-from phylon.genomes.block_size import Shape, pool_window
+from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.blocks.size import Shape, pool_window
 
 
 @dataclass(frozen=True)

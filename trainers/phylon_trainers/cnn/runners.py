@@ -10,12 +10,9 @@ from typing import Any
 import numba
 import torch
 
-from phylon.engine.protocols import Failure, Job
-from phylon.engine.trainer import Outcome, Report, Runner, Task
-from phylon.genomes.block_dag import BlockDag
-from phylon.genomes.block_space import BlockSpace
-from phylon_trainers.answers import Answers
-from phylon_trainers.clock import working_seconds
+from phylon.genomes.blocks.genome import BlockDag
+from phylon.genomes.blocks.space import BlockSpace
+from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
 from phylon_trainers.cnn.inheritance import inherit
 from phylon_trainers.cnn.lanes import Lanes
@@ -24,9 +21,11 @@ from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of, score
 from phylon_trainers.cnn.training import Diverged, Examples, Hopeless, Training, seed_of
-from phylon_trainers.images.dataset import fingerprint
-from phylon_trainers.images.pictures import ImageSet
-from phylon_trainers.objective import Judge
+from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.clock import working_seconds
+from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.data.images.dataset import fingerprint
+from phylon_trainers.data.images.pictures import ImageSet
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
 VERSION = 2
@@ -36,7 +35,7 @@ VERSION = 2
 class CnnRunner(Runner):
     space: BlockSpace
     inputs: Inputs
-    judge: Judge
+    scorer: FitnessScorer
     settings: Mapping[str, Any]  # those in its jobs' keys
     recipe: Recipe
     hardware: Hardware
@@ -45,7 +44,7 @@ class CnnRunner(Runner):
     reports_early_loss = False
 
     def __post_init__(self) -> None:
-        self.is_private = self.judge.is_own
+        self.is_private = self.scorer.is_own
         self._fingerprints = {split: fingerprint(images) for split, images in self.data.items()}
 
     def identity(self) -> Mapping[str, Any]:
@@ -102,7 +101,7 @@ class CnnRunner(Runner):
         device = self.hardware.home_of(sum(each.images.nbytes for each in self.data.values()))
 
         def moved(images: ImageSet) -> Examples:
-            weights = self.judge.weights(images.labels)
+            weights = self.scorer.weights(images.labels)
             return Examples(
                 torch.from_numpy(images.images).to(device),
                 torch.from_numpy(images.labels).to(device),
@@ -140,7 +139,7 @@ class CnnRunner(Runner):
         metrics = self._completed(
             model, training.metrics, lambda: self._answers(self._logits(model, "valid"), "valid")
         )
-        fitness = self.judge.rank(metrics)
+        fitness = self.scorer.rank(metrics)
         if self.reports_early_loss:
             metrics["early_loss"] = training.early_loss
         return model, Outcome(task.key, fitness=fitness, metrics=metrics, curve=training.curve)
@@ -149,7 +148,7 @@ class CnnRunner(Runner):
         self, model: CnnModel, metrics: Mapping[str, float], answers: Callable[[], Answers]
     ) -> dict[str, float]:
         size = self.space.measure(model.genome)
-        return self.judge.completed(
+        return self.scorer.completed(
             metrics, lambda: answers().candidate(metrics, size.params, size.madds, model.outputs)
         )
 
@@ -170,7 +169,7 @@ class CandidateRunner(CnnRunner):
 
 
 @dataclass(eq=False)
-class HeirRunner(CnnRunner):
+class InheritingRunner(CnnRunner):
     """Goes on from a parent's weights with the final recipe, and hands its own on.
 
     The options are `images` to train on, and `origins` for a child or `learn` for a learner.
@@ -210,7 +209,7 @@ class FinalRunner(CnnRunner):
         answers = self._answers(logits, split)
         if split == "test":
             metrics = score(logits, self._tensors[split].labels)
-            test = self.judge.reported(self._completed(model, metrics, lambda: answers))
+            test = self.scorer.reported(self._completed(model, metrics, lambda: answers))
             outcome = replace(outcome, test=test)
         artifact = model.to_bytes()
         # What inherited weights hands them on. What learnt from scratch is retrained from scratch.

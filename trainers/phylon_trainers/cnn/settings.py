@@ -5,11 +5,11 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from phylon.genomes.block_operators import BlockChoices
-from phylon.genomes.block_size import Shape, Size
+from phylon.genomes.blocks.operators import BlockChoices
+from phylon.genomes.blocks.size import Shape, Size
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.images.settings import ImageSettings
-from phylon_trainers.objective import Objective
+from phylon_trainers.common.objective import Objective
+from phylon_trainers.data.images.settings import ImageSettings
 
 # The automatic caps, for images of up to this area. They grow in step with larger ones.
 CAP_AREA = 32 * 32

@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from phylon.genomes.block_dag import CONVOLUTIONS, IMAGE, Block, BlockDag
-from phylon.genomes.block_motifs import expanded
-from phylon.genomes.block_size import Shape, envelope, margins, pool_window, shapes
+from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.blocks.motifs import expanded
+from phylon.genomes.blocks.size import Shape, envelope, margins, pool_window, shapes
 
 NETWORK = '''\
 from torch.nn import functional as F

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from phylon_trainers.images.pictures import ImageSet
-from phylon_trainers.images.pixels import Pixels
+from phylon_trainers.data.images.pictures import ImageSet
+from phylon_trainers.data.images.pixels import Pixels
 
 SAMPLE, FEWEST, SIDE, FILTERS = 3000, 200, 32, 32
 # Guessing tells half of the images. Photos pass that a little, as photographers have habits.

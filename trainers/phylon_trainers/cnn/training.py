@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from phylon.genomes.base import digest
+from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.lanes import Lanes

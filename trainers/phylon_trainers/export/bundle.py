@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from phylon.names import module_name
+from phylon.utils.names import module_name
 from phylon_trainers.export import portable
 
 MODULE = '''\

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from phylon.genomes.node_graph import Wiring
-from phylon.settings import Settings
+from phylon.genomes.nodes.genome import Wiring
+from phylon.interfaces.settings import Settings
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph.kernel import Descent, Examples, Floats, Indices, Networks, Totals
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from phylon.genomes.node_graph import Wiring, ends, innovation
+from phylon.genomes.nodes.genome import Wiring, ends, innovation
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph.fitting import pack, spread
 from phylon_trainers.graph.kernel import Examples, Floats, Indices
@@ -15,7 +15,7 @@ MOST_ROWS = 100_000
 
 
 @dataclass(frozen=True)
-class Thawed:
+class PartlyFrozen:
     whole: Wiring
     frozen: int
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, minimize
 
-from phylon.genomes.node_graph import Wiring
+from phylon.genomes.nodes.genome import Wiring
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph.fitting import pack, spread
 from phylon_trainers.graph.kernel import Examples, Floats

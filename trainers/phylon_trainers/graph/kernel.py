@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phylon_trainers.compiling import compiler
+from phylon_trainers.common.compiling import compiler
 from phylon_trainers.graph import threads
 
 Floats = NDArray[np.float32]

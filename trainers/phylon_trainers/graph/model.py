@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_softmax
 
-from phylon.engine.trainer import Row
-from phylon.genomes.node_graph import LINK, Wiring
-from phylon_trainers import weights_file
-from phylon_trainers.answers import Answers
+from phylon.genomes.nodes.genome import LINK, Wiring
+from phylon.interfaces.family import Row
+from phylon_trainers.common import weights_file
+from phylon_trainers.common.answers import Answers
+from phylon_trainers.data.tables import dates, numerals, parsing, portable
+from phylon_trainers.data.tables import values as cell_values
+from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.export import mlflow_model
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
@@ -20,9 +23,6 @@ from phylon_trainers.graph import kernel
 from phylon_trainers.graph import source as network_source
 from phylon_trainers.graph.fitting import pack
 from phylon_trainers.graph.kernel import Examples, Floats, Indices
-from phylon_trainers.tables import dates, numerals, parsing, portable
-from phylon_trainers.tables import values as cell_values
-from phylon_trainers.tables.schema import Schema
 
 log = logging.getLogger("phylon")
 

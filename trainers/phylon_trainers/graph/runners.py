@@ -11,18 +11,17 @@ import numba
 import numpy as np
 import safetensors.numpy
 
-from phylon.engine.protocols import Failure
-from phylon.engine.trainer import Outcome, Report, Runner, Task
-from phylon.genomes.base import digest
-from phylon.genomes.node_graph import NodeGraph, Wiring
-from phylon.genomes.node_space import NodeSpace
-from phylon_trainers.clock import working_seconds
+from phylon.genomes.nodes.genome import NodeGraph, Wiring
+from phylon.genomes.nodes.space import NodeSpace
+from phylon.interfaces.jobs import Failure, Outcome, Report, Runner, Task
+from phylon.utils.hashing import digest
+from phylon_trainers.common.clock import working_seconds
+from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.data.tables.dataset import fingerprint
+from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.graph.fitting import RATE_CUT, Fitting, Recipe, draw, pack, spread
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import ALL, GraphModel, Rows
-from phylon_trainers.objective import Judge
-from phylon_trainers.tables.dataset import fingerprint
-from phylon_trainers.tables.schema import Schema
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
 VERSION = 2
@@ -36,13 +35,13 @@ class GraphRunner(Runner):
     schema: Schema
     recipe: Recipe
     output: str
-    judge: Judge
+    scorer: FitnessScorer
     settings: Mapping[str, Any]  # those in its jobs' keys
     data: Mapping[str, Examples]
     in_process: bool = True
 
     def __post_init__(self) -> None:
-        self.is_private = self.judge.is_own
+        self.is_private = self.scorer.is_own
 
     def identity(self) -> Mapping[str, Any]:
         return self._identity
@@ -78,7 +77,7 @@ class GraphRunner(Runner):
     def _metrics(self, wiring: Wiring, data: Examples, rows: Rows = ALL) -> dict[str, float]:
         model, size = self._model(wiring), len(wiring.active)
         metrics = model.metrics(data, rows)
-        return self.judge.completed(
+        return self.scorer.completed(
             metrics, lambda: model.answers(data, rows).candidate(metrics, size, size, model.outputs)
         )
 
@@ -141,10 +140,10 @@ class FinalRunner(GraphRunner):
         test = self._metrics(model.wiring, self.data["test"]) if shown == "test" else {}
         return Outcome(
             task.key,
-            fitness=self.judge.rank(metrics),
+            fitness=self.scorer.rank(metrics),
             params=len(wiring.active),
             metrics=metrics,
-            test=self.judge.reported(test),
+            test=self.scorer.reported(test),
             answers=model.answers(self.data[shown]).digest(shown),
             curve=[
                 {"epoch": epoch, "train_loss": train_loss, "valid_loss": valid_loss}
@@ -157,9 +156,9 @@ class FinalRunner(GraphRunner):
     def _standing(self, wiring: Wiring, fitting: Fitting) -> tuple[float, float]:
         """The validation loss, and the fitness by which the best epoch is chosen."""
         loss = self._loss(fitting, "valid")
-        if self.judge.fitness == "loss":
+        if self.scorer.fitness == "loss":
             return loss, -loss
-        fitness = self.judge.rank(
+        fitness = self.scorer.rank(
             self._valid_metrics(wiring.with_weights(fitting.networks.weights))
         )
         return loss, fitness if math.isfinite(fitness) else -math.inf

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phylon.genomes.node_graph import Wiring
-from phylon_trainers.tables.columns import CYCLE_DAYS
-from phylon_trainers.tables.schema import Schema
+from phylon.genomes.nodes.genome import Wiring
+from phylon_trainers.data.tables.columns import CYCLE_DAYS
+from phylon_trainers.data.tables.schema import Schema
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from phylon.errors import InputError
-from phylon.genomes.cell import EDGES, OPS, Cell
+from phylon.genomes.cells.genome import EDGES, OPS, Cell
 
 SHORT, FULL = "nasbench201_12epochs.csv", "nasbench201_200epochs.csv"
 MOST_BYTES = 20_000_000

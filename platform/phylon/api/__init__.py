@@ -1,0 +1,1 @@
+"""The functions and classes that users call: evolve, resume, train, sweep, Run and Workspace."""

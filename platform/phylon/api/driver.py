@@ -1,0 +1,212 @@
+"""Takes runs to their ends. Every command that computes goes through here."""
+
+import logging
+import shlex
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+from phylon.config.plan import Plan, stored_plan
+from phylon.config.run_settings import Budget
+from phylon.engine.budget import Clock
+from phylon.engine.coordinator import Coordinator
+from phylon.engine.evaluator import Evaluator
+from phylon.engine.upgrades import has_other_versions
+from phylon.errors import InfrastructureError, InputError, LockLostError
+from phylon.executors import concurrent_runs
+from phylon.interfaces.executor import Executor, Limits
+from phylon.interfaces.progress import Callback, Progress, Watcher
+from phylon.store.artifacts import Snapshots
+from phylon.store.evaluations import EvaluationLog
+from phylon.store.models import AncestorRow, RunRow
+from phylon.store.run_store import RunStore
+from phylon.store.store import Store
+from phylon.tracking.mirror import Mirror
+from phylon.utils.hashing import digest
+from phylon.utils.names import stem_of
+
+log = logging.getLogger("phylon")
+
+Pruner = Callable[[RunRow], bool]
+
+
+class Driver:
+    """Its runs share the workers. `command` continues them, if `resume` does not."""
+
+    def __init__(
+        self,
+        store: Store,
+        executor: Executor,
+        watch: Watcher | None,
+        command: Sequence[str] = (),
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        self.executor, self._store, self._watch = executor, store, watch
+        self._command, self._callbacks = command, callbacks
+        self._resuming: Sequence[str] = ()
+        self._watching = threading.Lock()  # a sweep's runs may be in several threads
+        self._open = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._open.enter_context(self._store.database.in_use())
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        self._open.close()
+        if kind and (command := self._command or self._resuming):
+            line = shlex.join(["phylon", *command, *self.executor.option, *self._store.option])
+            if kind in (KeyboardInterrupt, BrokenPipeError):
+                log.warning("Interrupted. To continue: %s", line)
+            elif issubclass(kind, InfrastructureError):
+                log.warning("Stopped. Once the cause is mended: %s", line)
+
+    def start(
+        self,
+        plan: Plan,
+        name: str | None,
+        began: float,
+        *,
+        stem: str | None = None,
+        ancestors: Sequence[AncestorRow] = (),
+        overlap: int | None = None,
+        trial_id: int | None = None,
+        pruner: Pruner | None = None,
+    ) -> RunRow:
+        """A run without a name gets `stem`, by default from its data's name, with a number."""
+        row = RunRow(
+            uid=uuid4().hex,
+            name=name,
+            strategy=plan.settings.strategy,
+            family=plan.family_name,
+            data=plan.data,
+            seed=plan.settings.seed,
+            settings=plan.values(),
+            given=plan.given,
+            environment=plan.environment(),
+            basis=plan.family.basis,
+            overlap=overlap,
+            status="running",
+            trial_id=trial_id,
+        )
+        stem = stem or stem_of(Path(plan.data).stem)
+        with self._store.lock(row.uid):
+            self._store.add_run(row, plan.family.dataset, stem[:90], ancestors)
+            log.info("Run %s: %s", row.name, plan.family.dataset.description)
+            self._drive(
+                row, self._store.take(row), plan, Clock(0.0, began, self.executor.now), pruner
+            )
+        return row
+
+    def resume(
+        self, row: RunRow, began: float, budget: Budget | None = None, pruner: Pruner | None = None
+    ) -> None:
+        """Continue a run whose lock is held, with a new budget if there is one."""
+        if row.status == "finished" and budget is None and not self._store.lost_model_epochs(row):
+            Mirror(self._store, row, row.settings["mlflow"], restores=True).sync()
+            return
+        limits = budget.model_dump() if budget else {}
+        plan = self._plan_again(row, limits)
+        run_store = self._store.take(row)
+        if budget:
+            run_store.reopen(row.settings | limits)
+        self._drive(row, run_store, plan, Clock(row.seconds, began, self.executor.now), pruner)
+
+    def _drive(
+        self, row: RunRow, run_store: RunStore, plan: Plan, clock: Clock, pruner: Pruner | None
+    ) -> None:
+        """Take a run to its end, and record how it ended."""
+        store, settings = self._store, plan.settings
+        mirror = Mirror(store, row, settings.mlflow, restores=row.owner is not None)
+        limits = Limits(settings.snapshot_seconds, settings.hang_seconds)
+        executor = self.executor.for_run(plan.family.default_workers, limits)
+        scope = digest([row.uid, plan.code()])  # mended code must not meet its old failures
+        self._resuming = ["resume", row.name]
+        stays_here = plan.family.runner_for(plan.strategy).in_process
+        if stays_here and self.executor.is_cluster and plan.strategy.command == "evolve":
+            log.warning("This search's jobs are too short to send, so it runs on this machine.")
+
+        def on_progress(progress: Progress) -> None:
+            concurrent_runs.check_in(has_sent_jobs=not stays_here)
+            mirror.keep_up(progress.generation)
+            if self._watch:
+                with self._watching:
+                    self._watch(progress)
+
+        def is_hopeless() -> bool:
+            return bool(pruner and pruner(row))
+
+        def from_what_is_committed() -> None:
+            run_store.record("running", clock.seconds)
+            snapshots = Snapshots(store.files, row.uid)
+            evaluator = Evaluator(
+                EvaluationLog(run_store, store.artifacts), snapshots, executor, scope
+            )
+            parts = (settings, plan.strategy, plan.family)
+            hooks = (on_progress, is_hopeless, self._callbacks)
+            coordinator = Coordinator(run_store, evaluator, *parts, clock, *hooks)
+            coordinator.run()
+            if epochs := store.lost_model_epochs(store.run(row.name)):
+                log.warning("The model's file is missing or damaged, so it is trained again.")
+                coordinator.replace_model(epochs)
+            snapshots.clear()
+            mirror.sync()  # before `finished`, so that a kill in here leaves a run to resume
+            run_store.record("finished", clock.seconds)
+
+        try:
+            store.database.retry_on_outage(from_what_is_committed, clock.skip)
+        except BaseException as error:
+            # What ended the run may forbid this too. Then the next command sees it as killed.
+            with suppress(InfrastructureError, LockLostError):
+                # A pipe that closes under a user's `print` says nothing about the run.
+                if isinstance(error, Exception) and not isinstance(error, BrokenPipeError):
+                    run_store.record("failed", clock.seconds, str(error) or type(error).__name__)
+                else:
+                    run_store.record("interrupted", clock.seconds)
+            raise
+        finally:
+            mirror.close()
+
+    def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
+        try:
+            plan = stored_plan(self._store, row, self.executor.ask, **limits)
+        except InputError as error:
+            raise InputError(
+                f"Run {row.name!r} needs the data, code and device with which it started. {error}"
+            ) from None
+        self._refuse_changed_data(row, plan)
+        then, now = row.environment, plan.environment()
+        changes = {
+            "The trainer or torch has another version": has_other_versions(then, now),
+            "Your strategy or fitness function has other code": then["code"] != now["code"],
+        }
+        for what, is_so in changes.items():
+            if is_so:
+                log.warning(
+                    "%s than when this run started. What was stored stays, but from here on the "
+                    "run may differ from an unbroken one.",
+                    what,
+                )
+        return plan
+
+    def _refuse_changed_data(self, row: RunRow, plan: Plan) -> None:
+        then, now = self._store.dataset(row), plan.family.dataset
+        changed = [s for s, found in now.fingerprints.items() if then.fingerprints.get(s) != found]
+        if changed:
+            inputs = self._store.inputs_of(row)
+            places = dict.fromkeys(inputs.get(split) or inputs["data"] for split in changed)
+            raise InputError(
+                f"The data of run {row.name!r} has changed: the {', '.join(changed)} split of "
+                f"{' and '.join(places)}. Expected {then.description}. Found {now.description}"
+                f"{', with other contents' if now.description == then.description else ''}. "
+                "Put it back as it was, in the same order, or start a new run."
+            )
+
+
+def checked_callbacks(given: Callback | Sequence[Callback]) -> list[Callback]:
+    callbacks = list(given) if isinstance(given, Sequence) else [given]
+    if not all(map(callable, callbacks)):
+        raise InputError(f"Bad callbacks: expected a list of functions, found {given!r}.")
+    return callbacks

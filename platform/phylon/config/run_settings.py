@@ -1,0 +1,108 @@
+"""The settings that every run has, whatever its strategy and trainer."""
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from phylon.interfaces.settings import Settings
+
+DEFAULT_FINAL_EPOCHS = 30
+# Past this, a time budget is better spent on the search.
+MOST_FINAL_EPOCHS = 100
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_DURATION = re.compile(f"(?:{_NUMBER}d)?(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s)?")
+
+
+class Budget(Settings):
+    """When the search stops. These are the only settings that a resume may change."""
+
+    generations: int | None = Field(
+        None,
+        ge=1,
+        description="Generations in all, counting generation 0. Unset: 10, or 4 for `greedy` on "
+        "images and 100 for `neat`. Unset beside another limit, or for a method that ends by "
+        "itself, it is no limit.",
+    )
+    time: float | None = Field(
+        None,
+        gt=0,
+        description="Active time for search and final training together: 90s, 10m, 1h30m, 2d, "
+        "or seconds.",
+    )
+    patience: int | None = Field(
+        None,
+        ge=1,
+        description="Stop after this many generations without a new champion. Generations "
+        "of trials, which cannot give one, do not count.",
+    )
+
+    evaluations: int | None = Field(
+        None,
+        ge=1,
+        description="Most distinct jobs in the search, with those found in the cache. Generation 0 "
+        "always runs.",
+    )
+    compute: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds of work in the search, written like `time`: its jobs', added up over "
+        "the workers and with those found in the cache, and the strategy's own.",
+    )
+
+    @field_validator("time", "compute", mode="before")
+    @classmethod
+    def _seconds(cls, value: Any) -> Any:
+        if isinstance(value, str) and (
+            match := _DURATION.fullmatch(value.lower().replace(" ", ""))
+        ):
+            parts = zip(match.groups("0"), (86400, 3600, 60, 1), strict=True)
+            return sum(float(count) * seconds for count, seconds in parts)
+        return value
+
+
+class RunSettings(Budget):
+    strategy: str | None = Field(
+        None,
+        description="The search method: a name, or your own as `file.py:Class`. Unset: `greedy`, "
+        "or `nasbot` on NAS-Bench-201.",
+    )
+    preset: str | None = Field(
+        None,
+        description="Named values, under those that you give: `thesis`, `sdag`, `sdag-a` to "
+        "`sdag-f`, `motifs`, `selu`, `conv-only`, `chain-only`, or several, as in `thesis,sdag-b`. "
+        "On images, most need `--strategy sdag`.",
+    )
+    valid: str | None = Field(None, description="Validation data. Unset: the data's, or split off.")
+    test: str | None = Field(None, description="Test data. Unset: the data's, or split off.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seed of the search and of all training.")
+    final_epochs: int | None = Field(
+        None,
+        ge=0,
+        description=f"Epochs of the champion's final training; 0 for none. Unset: "
+        f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit, up to {MOST_FINAL_EPOCHS}.",
+    )
+    final_share: float = Field(
+        0.35,
+        gt=0,
+        lt=1,
+        description="Most of `time` to keep for an unset `final_epochs`. For `greedy` on "
+        "images 0.7, and for the methods that hand weights on in a table's network 0.1.",
+    )
+    mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
+    spare_weights: float = Field(
+        16,
+        ge=0,
+        description="Megabytes of its latest candidates' weights that a run keeps besides those "
+        "it needs, for export and for the cache. Of image strategies, only `greedy` has any.",
+    )
+    snapshot_seconds: float = Field(
+        30, gt=0, le=60, description="How often a long job saves a snapshot to resume from."
+    )
+    hang_seconds: float = Field(
+        1800,
+        gt=0,
+        description="A job in a worker that takes no training step for this long is stopped, and "
+        "fails at the third time.",
+    )

@@ -1,0 +1,219 @@
+"""The default executor: worker processes on this machine, one job each at a time.
+
+The standard pools do not fit. In them one dead worker fails every job, a running job can send
+nothing back, workers outlive a killed parent, and the user's main module is imported again.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
+from time import monotonic
+from typing import Any, Self, TypeVar
+
+from phylon.errors import InfrastructureError, PhylonError
+from phylon.executors.worker import ENTRY, SLOT, Raised, Started, write
+from phylon.interfaces.executor import TICK_SECONDS, Event, Limits
+from phylon.interfaces.jobs import Advance, Failure, Outcome, Runner, Task
+
+T = TypeVar("T")
+
+START_ATTEMPTS = 3
+KEPT_RUNNERS = 4  # each holds its data, perhaps on a card
+
+WORKER_DEFAULTS = {
+    # glibc would hand large activations back to the system after every step, and fault them
+    # in again on the next. It reads these only when a process starts.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    # cuBLAS is only deterministic with a fixed workspace.
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+}
+
+
+class Worker:
+    """The coordinator's end of a worker process. A message of None says that it has ended."""
+
+    def __init__(
+        self, inbox: "queue.SimpleQueue[tuple[Worker, object]]", slot: int, env: Mapping[str, str]
+    ) -> None:
+        self.slot = slot
+        self.task: Task | None = None
+        self.started, self.silent_seconds = False, 0.0
+        self._runners: list[Runner] = []
+        self._process = subprocess.Popen(
+            # -P and PYTHONPATH: the worker finds the modules that this process finds, and no more.
+            [sys.executable, "-P", "-c", ENTRY],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={
+                **WORKER_DEFAULTS,
+                **os.environ,
+                **env,
+                "PYTHONPATH": os.pathsep.join(sys.path),
+                SLOT: str(slot),
+            },
+            # Without a standard error, as under pythonw, the worker would have none to print to.
+            stderr=None if sys.__stderr__ else subprocess.DEVNULL,
+            # Ctrl-C is for the coordinator alone. The second is the same for Windows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+
+    def give(self, runner: Runner, task: Task, snapshot_seconds: float) -> None:
+        """A runner and its data travel once. After that, both ends know it by its place."""
+        self.task, self.started, self.silent_seconds = task, False, 0.0
+        kept = [place for place, known in enumerate(self._runners) if known != runner]
+        kept = kept[1 - KEPT_RUNNERS :]
+        wanted = self._runners.index(runner) if runner in self._runners else runner
+        self._runners = [*(self._runners[place] for place in kept), runner]
+        order = pickle.dumps((kept, wanted, task, snapshot_seconds), pickle.HIGHEST_PROTOCOL)
+        with contextlib.suppress(OSError):  # it has died, and the listener will say so
+            write(self._process.stdin, order)
+
+    def forget_runners(self) -> None:
+        self._runners.clear()
+
+    def stop(self) -> int:
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin
+            self._process.stdin.close()
+        return self._process.wait()
+
+    def _listen(self, inbox: "queue.SimpleQueue[tuple[Worker, object]]") -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            try:
+                while True:
+                    inbox.put((self, pickle.load(pipe)))
+            except (EOFError, pickle.UnpicklingError):
+                pass
+            finally:
+                inbox.put((self, None))
+
+
+class Pool:
+    """Starts workers as jobs need them. They are slow to start, so they serve run after run."""
+
+    is_cluster = False
+    option: Sequence[str] = ()
+
+    def __init__(
+        self, size: int | None = None, first_slot: int = 0, env: Mapping[str, str] | None = None
+    ) -> None:
+        self._asked_size, self._first_slot, self._env = size, first_slot, env or {}
+        self._size, self.limits = 1, Limits()
+        self._workers: list[Worker] = []
+        self._inbox: queue.SimpleQueue[tuple[Worker, object]] = queue.SimpleQueue()
+        self._false_starts = 0
+
+    def close(self) -> None:
+        for worker in list(self._workers):
+            self._drop(worker)
+
+    def now(self) -> float:
+        return monotonic()
+
+    def has_room(self) -> bool:
+        return False
+
+    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
+
+    def for_run(self, default_size: int, limits: Limits) -> Self:
+        self._size, self.limits, self._false_starts = self._asked_size or default_size, limits, 0
+        for worker in self._workers[self._size :]:
+            self._drop(worker)
+        for worker in self._workers:
+            worker.forget_runners()
+        return self
+
+    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
+        waiting = deque(tasks)
+        try:
+            while waiting or self._busy():
+                began = monotonic()
+                events = self._collect(waiting) if self._busy() else []
+                events += self._stop_the_silent(monotonic() - began)
+                # Workers get their next jobs before the caller stores the last ones.
+                while waiting and (worker := self._idle_worker()):
+                    worker.give(runner, waiting.popleft(), self.limits.snapshot_seconds)
+                yield events
+        finally:
+            for worker in self._busy():
+                self._drop(worker)
+
+    def _collect(self, waiting: deque[Task]) -> list[Event]:
+        events: list[Event] = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                worker, message = self._inbox.get(block=not events, timeout=TICK_SECONDS)
+                if worker not in self._workers:
+                    continue
+                worker.silent_seconds = 0.0
+                match message:
+                    case Started():
+                        worker.started, self._false_starts = True, 0
+                    case Advance():
+                        events.append(message)
+                    case Outcome():
+                        worker.task = None
+                        events.append(message)
+                    case Raised() if events:  # first hand over the finished work
+                        self._inbox.put((worker, message))
+                        break
+                    case Raised():
+                        if message.trouble:
+                            raise InfrastructureError(message.trouble)
+                        raise PhylonError(f"A worker raised an error:\n{message.traceback}")
+                    case None:
+                        events += self._handle_exit(worker, waiting)
+        return events
+
+    def _handle_exit(self, worker: Worker, waiting: deque[Task]) -> list[Event]:
+        status = self._drop(worker)
+        if worker.task is None:
+            return []
+        if worker.started:
+            error = f"the worker died with exit status {status}"
+            return [Outcome(worker.task.key, failure=Failure.CRASHED, error=error)]
+        self._false_starts += 1
+        if self._false_starts >= START_ATTEMPTS * self._size:
+            raise InfrastructureError(
+                f"Workers die before they can start a job (exit status {status})."
+            )
+        waiting.appendleft(worker.task)
+        return []
+
+    def _stop_the_silent(self, waited: float) -> list[Event]:
+        """Only the time spent listening counts, so that pausing this process condemns no job."""
+        events: list[Event] = []
+        for worker in self._busy():
+            worker.silent_seconds += min(waited, 2 * TICK_SECONDS) * worker.started
+            if worker.task and worker.silent_seconds > self.limits.hang_seconds:
+                self._drop(worker)
+                error = f"it gave no sign of life for {self.limits.hang_seconds:g} s"
+                events.append(Outcome(worker.task.key, failure=Failure.HUNG, error=error))
+        return events
+
+    def _busy(self) -> list[Worker]:
+        return [worker for worker in self._workers if worker.task]
+
+    def _idle_worker(self) -> Worker | None:
+        idle = next((worker for worker in self._workers if not worker.task), None)
+        if idle is None and len(self._workers) < self._size:
+            slots = range(self._first_slot, self._first_slot + self._size)
+            slot = min(set(slots) - {worker.slot for worker in self._workers})
+            self._workers.append(idle := Worker(self._inbox, slot, self._env))
+        return idle
+
+    def _drop(self, worker: Worker) -> int:
+        self._workers.remove(worker)
+        return worker.stop()

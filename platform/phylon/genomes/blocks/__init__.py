@@ -1,0 +1,1 @@
+"""Graphs of convolution and pooling blocks, for images."""

@@ -1,0 +1,222 @@
+"""Mutations of a block DAG that a trained network can take without forgetting.
+
+Those that grow keep its function exactly: new channels are read with weights of zero, and a new
+branch is silent where it is added in. Those that prune lose as little as they can. Each lists the
+mutants that it can make, and `cnn/inheritance.py` in the trainers moves the weights.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.blocks.operators import BlockChoices, follow
+from phylon.genomes.blocks.size import Shape, block_size, pooled
+from phylon.interfaces.genome import Change
+
+GROWABLE = (*CONVOLUTIONS, "max_pool", "avg_pool", "sum")
+LANE = 16  # channels come in multiples of this, which fill a processor's vectors
+NARROWEST = 32
+LAST_SIDE = 4
+
+
+@dataclass(frozen=True)
+class Child:
+    """A genome, and for each block the position in the parent of the weights that it takes."""
+
+    genome: BlockDag
+    origins: tuple[int | None, ...]
+    changes: tuple[Change, ...] = ()
+
+    @classmethod
+    def of(cls, parent: BlockDag) -> Self:
+        return cls(parent, tuple(range(len(parent.blocks))))
+
+    def altered(self, positions: Sequence[int], kind: str, field: str, value: int) -> "Child":
+        blocks = list(self.genome.blocks)
+        detail = {"positions": list(positions), "from": getattr(blocks[positions[0]], field)}
+        for position in positions:
+            blocks[position] = replace(blocks[position], **{field: value})  # type: ignore[arg-type]
+        return self._then(blocks, self.origins, kind, detail | {"to": value})
+
+    def branched(self, at: int, branch: Sequence[Block], kind: str, **detail: Any) -> "Child":
+        """The branch comes after the block at `at`, whose readers now read the sum of the two."""
+        added = [*branch, Block("sum", (at, at + len(branch)))]
+        before, after = self.genome.blocks[: at + 1], self.genome.blocks[at + 1 :]
+        origins = (*self.origins[: at + 1], *[None] * len(added), *self.origins[at + 1 :])
+        detail |= {"position": at, "block": branch[-1].spec()}
+        return self._then([*before, *added, *follow(after, at, len(added))], origins, kind, detail)
+
+    def bypassed(self, at: int, kept: int) -> "Child":
+        """The sum at `at` gives way to its input `kept`, and what only it read goes with it."""
+        old = self.genome.blocks
+        alive = {kept if end == at else end for end in self.genome.ends}
+        for position in reversed(range(len(old))):
+            if position in alive:
+                alive.update(kept if source == at else source for source in old[position].inputs)
+        left = sorted(alive - {IMAGE})
+        moved = {IMAGE: IMAGE} | {position: new for new, position in enumerate(left)}
+        moved[at] = moved[kept]
+        blocks = [replace(old[p], inputs=tuple(moved[s] for s in old[p].inputs)) for p in left]
+        gone = {"positions": [position for position in range(len(old)) if position not in alive]}
+        return self._then(blocks, [self.origins[position] for position in left], "remove", gone)
+
+    def _then(
+        self,
+        blocks: Sequence[Block],
+        origins: Sequence[int | None],
+        kind: str,
+        detail: Mapping[str, Any],
+    ) -> "Child":
+        genome = replace(self.genome, blocks=tuple(blocks))
+        return Child(genome, tuple(origins), (*self.changes, Change(kind, detail)))
+
+
+Shapes = Mapping[int, Shape]
+Mutation = Callable[[Child, Shapes, BlockChoices], Iterator[Child]]
+
+
+def starter(image: Shape, last_depth: int, choices: BlockChoices) -> BlockDag:
+    """One convolution at each scale, down to a small side, each twice as deep as the one before."""
+    pool = next((op for op in choices.kinds if op.endswith("pool")), None)
+    pools, side = 0, max(image.height, image.width)
+    while pool and side > LAST_SIDE:
+        pools, side = pools + 1, side // 2
+    blocks: list[Block] = []
+    for left in range(pools, -1, -1):
+        depth = max(last_depth >> left, min(NARROWEST, last_depth))
+        blocks.append(_convolutions(len(blocks) - 1, depth, choices)[0])
+        if pool and left:
+            blocks.append(Block(pool, (len(blocks) - 1,)))
+    return BlockDag(tuple(blocks), choices.global_pool)
+
+
+def deepen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    """A convolution of a block's output is added to that output.
+
+    Narrow layers gain little from stacking: a scale has room for two at 32 channels, three at 64.
+    """
+    blocks = enumerate(child.genome.blocks)
+    stacked = Counter(shape_at[at].area for at, block in blocks if block.kernel > 1)
+    for at in _trunk(child.genome) if "sum" in choices.kinds else []:
+        if shape_at[at].channels >= LANE << stacked[shape_at[at].area]:
+            for block in _convolutions(at, shape_at[at].channels, choices):
+                yield child.branched(at, [block], "deepen")
+
+
+def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    """A pool's output, pooled further to fit, joins a later block's by a 1 x 1 convolution."""
+    trunk = _trunk(child.genome) if "sum" in choices.kinds else []
+    pools = [at for at in trunk if child.genome.blocks[at].op.endswith("pool")]
+    # An end that gained a reader would leave the tail.
+    for source in (at for at in pools if at not in child.genome.ends):
+        for at in (later for later in trunk if later > source):
+            branch: list[Block] = []
+            shape = shape_at[source]
+            while shape.height > shape_at[at].height or shape.width > shape_at[at].width:
+                branch.append(Block("avg_pool", (at + len(branch) if branch else source,)))
+                shape = pooled(shape)
+            if not branch or "avg_pool" in choices.kinds:
+                read = at + len(branch) if branch else source
+                last = replace(_convolutions(read, shape_at[at].channels, choices)[0], kernel=1)
+                yield child.branched(at, [*branch, last], "skip", source=source)
+
+
+def widen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    for group in channel_groups(child.genome, shape_at):
+        depth = shape_at[group[0]].channels
+        yield child.altered(_makers(child, group), "widen", "depth", depth + _some_of(depth))
+
+
+def narrow(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    for group in channel_groups(child.genome, shape_at):
+        if (depth := shape_at[group[0]].channels) > NARROWEST:
+            yield child.altered(_makers(child, group), "narrow", "depth", depth - _some_of(depth))
+
+
+def enlarge_kernel(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    for at, block in enumerate(child.genome.blocks):
+        side = max(shape_at[at].height, shape_at[at].width)
+        larger = [kernel for kernel in choices.kernels(block.op) if block.kernel < kernel <= side]
+        if block.op in CONVOLUTIONS and larger:
+            yield child.altered([at], "kernel", "kernel", min(larger))
+
+
+def shrink_kernel(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    for at, block in enumerate(child.genome.blocks):
+        if smaller := [kernel for kernel in choices.kernels(block.op) if kernel < block.kernel]:
+            yield child.altered([at], "kernel", "kernel", max(smaller))
+
+
+def remove_branch(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    for at, block in enumerate(child.genome.blocks):
+        kept = block.inputs[0]
+        if block.op == "sum" and kept != IMAGE and shape_at[kept] == shape_at[at]:
+            yield child.bypassed(at, kept)
+
+
+GROWING: dict[Mutation, float] = {deepen: 12, widen: 16, add_skip: 1, enlarge_kernel: 1}
+PRUNING: dict[Mutation, float] = {narrow: 2, remove_branch: 1, shrink_kernel: 1}
+
+
+def imbalance(genome: BlockDag, shape_at: Shapes) -> float:
+    """Least where the scales cost alike.
+
+    The two ends count for more: the first sees only edges, and much of the last reads padding.
+    """
+    costs = Counter[int]()
+    for position in range(len(genome.blocks)):
+        costs[shape_at[position].area] += block_size(genome, position, shape_at).cost
+    costs[max(costs)] *= 3
+    costs[min(costs)] *= 2
+    return sum(cost**2 for cost in costs.values()) / costs.total() ** 2
+
+
+def channel_groups(genome: BlockDag, shape_at: Shapes) -> list[list[int]]:
+    """The sets of blocks that carry the same channels, and so can only change width together.
+
+    Those are left out in which a channel would move: by a concatenation, or by centred padding.
+    """
+    group_of = {at: {at} for at in shape_at}
+    fixed, ties = {IMAGE}, [genome.ends]
+    for at, block in enumerate(genome.blocks):
+        if block.op == "concat":
+            fixed.update((at, *block.inputs))
+        elif block.op not in CONVOLUTIONS:
+            ties.append([at, *block.inputs])
+    for tied in ties:
+        merged = set().union(*(group_of[at] for at in tied))
+        group_of.update(dict.fromkeys(merged, merged))
+    return [
+        sorted(group)
+        for at, group in group_of.items()
+        if at == min(group) and not group & fixed
+        if len({shape_at[each].channels for each in group}) == 1
+    ]
+
+
+def _trunk(genome: BlockDag) -> list[int]:
+    """Where a branch may join: not ahead of a sum, where it could as well come after."""
+    summed = {source for block in genome.blocks if block.op == "sum" for source in block.inputs}
+    return [
+        at for at, block in enumerate(genome.blocks) if at not in summed and block.op != "avg_pool"
+    ]
+
+
+def _convolutions(source: int, depth: int, choices: BlockChoices) -> list[Block]:
+    """One of each kind that is allowed, with the kernel nearest to 3."""
+    return [
+        Block(op, (source,), min(choices.kernels(op), key=lambda k: abs(k - 3)), depth, activation)
+        for op in choices.kinds
+        if op in CONVOLUTIONS
+        for activation in choices.activations
+    ]
+
+
+def _makers(child: Child, group: Sequence[int]) -> list[int]:
+    return [at for at in group if child.genome.blocks[at].op in CONVOLUTIONS]
+
+
+def _some_of(depth: int) -> int:
+    return LANE * max(1, round(depth / 4 / LANE))

@@ -1,0 +1,223 @@
+"""Random genomes, crossover and the five mutations of SDAG.
+
+Darnowsky 2022, algorithms 3.2, 3.10 and 3.11. Departures: a mutation always changes something,
+so a rewiring, a kernel or a depth is drawn from the values that the gene has not got. And inputs
+drawn uniformly make bushes only a few blocks deep, which a short search does not outgrow, so new
+blocks lean towards a chain; `chain_probability = 0` is the thesis's draw.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from random import Random
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+
+from phylon.genomes.blocks.genome import (
+    ARITY,
+    IMAGE,
+    MOTIFS,
+    SIZED,
+    Activation,
+    Block,
+    BlockDag,
+    Op,
+)
+from phylon.interfaces.genome import Change
+from phylon.interfaces.settings import Settings
+
+
+class BlockChoices(Settings):
+    """What genomes may be made of."""
+
+    blocks: tuple[Op, ...] = Field(
+        tuple(op for op in ARITY if op not in MOTIFS),
+        min_length=1,
+        description="Kinds of block, each entry equally likely.",
+    )
+    activations: tuple[Activation, ...] = Field(
+        ("relu",),
+        min_length=1,
+        description="What may follow a convolution: ReLU and batch norm, or SELU alone.",
+    )
+    chain_only: bool = Field(
+        False, description="Every block reads the one before it: no `sum`, `concat` or rewiring."
+    )
+    depths: tuple[PositiveInt, ...] = Field(
+        (32, 64, 128), min_length=1, description="Output channels that a convolution may have."
+    )
+    conv_kernels: tuple[PositiveInt, ...] = Field(
+        (1, 3), min_length=1, description="Kernel sizes of `conv` blocks and motifs; odd."
+    )
+    separable_kernels: tuple[PositiveInt, ...] = Field(
+        (3, 5), min_length=1, description="Kernel sizes of `separable` blocks; odd."
+    )
+    min_genes: int = Field(5, ge=1, le=1000, description="Fewest blocks in a random genome.")
+    max_genes: int = Field(12, ge=1, le=1000, description="Most blocks in a random genome.")
+    chain_probability: float = Field(
+        0.7,
+        ge=0,
+        le=1,
+        description="Chance that a new block reads the one just before it, and not one at random.",
+    )
+    deletion_weight: NonNegativeFloat = Field(
+        1.0, description="How likely a deletion is, where each other mutation has 1."
+    )
+    mutate_within_caps: bool = Field(
+        False, description="Skip a mutation that gives a genome over a size cap, which would fail."
+    )
+    global_pool: bool = Field(
+        True, description="Average over height and width before the linear layer."
+    )
+
+    @field_validator("conv_kernels", "separable_kernels")
+    @classmethod
+    def _odd(cls, kernels: tuple[int, ...]) -> tuple[int, ...]:
+        if any(kernel % 2 == 0 for kernel in kernels):
+            raise ValueError("expected odd numbers")
+        return kernels
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_genes > self.max_genes:
+            raise ValueError(f"min_genes ({self.min_genes}) exceeds max_genes ({self.max_genes})")
+        if not self.kinds:
+            raise ValueError("chain_only needs one of `blocks` that has a single input")
+        return self
+
+    @property
+    def kinds(self) -> list[Op]:
+        return [op for op in self.blocks if ARITY[op] == 1 or not self.chain_only]
+
+    def kernels(self, op: Op) -> tuple[int, ...]:
+        return self.separable_kernels if op == "separable" else self.conv_kernels
+
+
+def random_block(position: int, choices: BlockChoices, rng: Random) -> Block:
+    op = rng.choice(choices.kinds)
+    inputs = tuple(rng.randrange(IMAGE, position) for _ in range(ARITY[op]))
+    if rng.random() < choices.chain_probability or choices.chain_only:
+        inputs = (position - 1, *inputs[1:])
+    if op not in SIZED:
+        return Block(op, inputs)
+    sizes = rng.choice(choices.kernels(op)), rng.choice(choices.depths)
+    activations = choices.activations
+    return Block(op, inputs, *sizes, rng.choice(activations) if activations[1:] else activations[0])
+
+
+def random_genome(choices: BlockChoices, rng: Random) -> BlockDag:
+    length = rng.randint(choices.min_genes, choices.max_genes)
+    blocks = tuple(random_block(position, choices, rng) for position in range(length))
+    return BlockDag(blocks, choices.global_pool)
+
+
+def cross(outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
+    """Two-point crossover, with both points inside the shorter parent."""
+    shorter = min(len(outer.blocks), len(inner.blocks))
+    start = rng.randrange(shorter)
+    stop = rng.randint(start + 1, shorter)
+    blocks = outer.blocks[:start] + inner.blocks[start:stop] + outer.blocks[stop:]
+    return replace(outer, blocks=blocks), [Change("crossover", {"start": start, "stop": stop})]
+
+
+def mutate(
+    genome: BlockDag,
+    positions: Collection[int],
+    choices: BlockChoices,
+    rng: Random,
+    is_allowed: Callable[[BlockDag], bool] = lambda genome: True,
+) -> tuple[BlockDag, list[Change]]:
+    """Apply one mutation to the gene at each of `positions`, if its result is allowed.
+
+    Each change's position refers to the genome as the changes before it left it.
+    """
+    changes = []
+    growth = 0
+    for original in sorted(positions):
+        position, length = original + growth, len(genome.blocks)
+        weights = _possible_mutations(genome, position, choices)
+        [kind] = rng.choices(list(weights), list(weights.values()))
+        mutant, detail = MUTATIONS[kind](genome, position, choices, rng)
+        if is_allowed(mutant):
+            genome = mutant
+            changes.append(Change(kind, detail))
+            growth += len(genome.blocks) - length
+    return genome, changes
+
+
+Mutant = tuple[BlockDag, dict[str, Any]]
+
+
+def rewire(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    inputs = list(genome.blocks[position].inputs)
+    which = rng.randrange(len(inputs))
+    inputs[which] = rng.choice([s for s in range(IMAGE, position) if s != inputs[which]])
+    return _alter(genome, position, "inputs", tuple(inputs))
+
+
+def change_kernel(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    block = genome.blocks[position]
+    others = [kernel for kernel in choices.kernels(block.op) if kernel != block.kernel]
+    return _alter(genome, position, "kernel", rng.choice(others))
+
+
+def change_depth(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    others = [depth for depth in choices.depths if depth != genome.blocks[position].depth]
+    return _alter(genome, position, "depth", rng.choice(others))
+
+
+def delete(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    """The deleted gene's readers go to the gene before it."""
+    blocks = genome.blocks[:position] + follow(genome.blocks[position + 1 :], position, -1)
+    detail = {"position": position, "block": genome.blocks[position].spec()}
+    return replace(genome, blocks=blocks), detail
+
+
+def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+    """A gene inserted after another takes over its readers; one inserted before has none.
+
+    In a chain it would be a dead end, so there the next gene always reads it.
+    """
+    side = rng.choice(("before", "after"))
+    at = position + (side == "after")
+    block = random_block(at, choices, rng)
+    handed = at - 1 if choices.chain_only else position
+    blocks = (*genome.blocks[:at], block, *follow(genome.blocks[at:], handed, +1))
+    return replace(genome, blocks=blocks), {"position": at, "side": side, "block": block.spec()}
+
+
+MUTATIONS: dict[str, Callable[[BlockDag, int, BlockChoices, Random], Mutant]] = {
+    "rewire": rewire,
+    "delete": delete,
+    "insert": insert,
+    "kernel": change_kernel,
+    "depth": change_depth,
+}
+
+
+def _possible_mutations(genome: BlockDag, position: int, choices: BlockChoices) -> dict[str, float]:
+    block = genome.blocks[position]
+    sized = block.op in SIZED
+    return {
+        "rewire": float(position > 0 and not choices.chain_only),
+        "delete": choices.deletion_weight * (len(genome.blocks) > 1),
+        "insert": 1.0,
+        "kernel": float(sized and set(choices.kernels(block.op)) != {block.kernel}),
+        "depth": float(sized and set(choices.depths) != {block.depth}),
+    }
+
+
+def _alter(genome: BlockDag, position: int, field: str, value: Any) -> Mutant:
+    old = genome.blocks[position]
+    new = replace(old, **{field: value})
+    blocks = (*genome.blocks[:position], new, *genome.blocks[position + 1 :])
+    detail = {"position": position, "from": old.spec()[field], "to": new.spec()[field]}
+    return replace(genome, blocks=blocks), detail
+
+
+def follow(blocks: tuple[Block, ...], first: int, shift: int) -> tuple[Block, ...]:
+    """Move every input that points at `first` or later by `shift`."""
+    return tuple(
+        replace(block, inputs=tuple(s + shift if s >= first else s for s in block.inputs))
+        for block in blocks
+    )

@@ -1,0 +1,1 @@
+"""Graphs of single nodes and connections, for tables."""

@@ -1,0 +1,1 @@
+"""What a genome, a strategy, a data source, a family and an executor provide."""

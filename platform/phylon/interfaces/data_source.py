@@ -1,0 +1,64 @@
+"""What a data source provides: it reads and splits one kind of data, and knows no model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from phylon.interfaces.executor import Ask, ask_here
+from phylon.utils.hashing import digest
+
+# Where `Dataset.split` lists the examples that are in no split: of the data, and of a given test.
+UNUSED = {"train": "unused", "test": "unused_test"}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The examples that a run trained and validated on, in a form that its trainer chooses."""
+
+    train: bytes
+    valid: bytes
+
+
+@dataclass(frozen=True)
+class Stored:
+    """How a run read and split its data when it began. A resume keeps to it."""
+
+    split: Mapping[str, Sequence[int | str]]
+    fingerprints: Mapping[str, str]
+    basis: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class History:
+    """What the store knows that decides how the data is read. A new run has none of it."""
+
+    basis: Mapping[str, Any] | None = None  # that of the run from which this one starts
+    seen: Sequence[Seen] = ()  # by that run and by each of its ancestors
+    stored: Stored | None = None  # this run's own, on a resume
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the data is, as built-in names or absolute paths, and where the work will be done."""
+
+    data: str
+    valid: str | None = None
+    test: str | None = None
+    history: History = History()
+    ask: Ask = ask_here
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What was read. `fingerprints` has one entry for each split, so that a change can be named."""
+
+    description: str
+    fingerprints: Mapping[str, str]
+    split: Mapping[str, Sequence[int | str]]
+    terminals: Mapping[str, Sequence[str]] = field(default_factory=dict)  # `inputs` and `outputs`
+    seen: Seen | None = None
+    overlap: int = 0  # how many of its examples are among those that `History.seen` names
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.fingerprints, self.split])

@@ -1,0 +1,130 @@
+"""All that a strategy knows of the engine."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from random import Random
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from phylon.interfaces.genome import Change, Genome, Space
+from phylon.interfaces.jobs import Evaluation, Job
+from phylon.interfaces.settings import Settings
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Individual:
+    number: int
+    genome: Genome
+    born: int
+    run_id: int | None = None  # only for one of another run
+
+
+@dataclass(frozen=True)
+class Birth:
+    individual: Individual
+    operator: str
+    parents: Mapping[str, Individual]
+    changes: Sequence[Change]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a surrogate expects of an individual's fitness, before it is measured."""
+
+    individual: Individual
+    fitness: float
+    deviation: float | None = None
+
+
+@dataclass(frozen=True)
+class Member:
+    """An individual in a slot of a generation."""
+
+    individual: Individual
+    evaluation: Evaluation
+    niche: str | None = None  # its part of the generation: a species, a front, a population
+
+    @property
+    def rank(self) -> float:
+        """Fitness as a sort key, in which a failure comes last."""
+        return -math.inf if self.evaluation.fitness is None else self.evaluation.fitness
+
+
+@dataclass(frozen=True)
+class Generation(Generic[State]):
+    members: Sequence[Member]
+    state: State
+    _: KW_ONLY
+    phase: str | None = None  # for the `generations` view
+    contenders: Sequence[Member] | None = None  # who may become champion, if not every member
+    is_last: bool = False  # the method has come to its own end
+
+
+class Search(Protocol):
+    """What a strategy may use during one generation."""
+
+    @property
+    def generation(self) -> int:
+        """The number of the generation being made."""
+
+    @property
+    def population(self) -> Sequence[Member]:
+        """The generation before this one, in slot order. It is empty at the start."""
+
+    @property
+    def history(self) -> Sequence[Member]:
+        """Everyone who has been a member, by number, each as first scored and without weights."""
+
+    @property
+    def ancestors(self) -> Sequence[Member]:
+        """The individuals of another run from which this one starts, if it does."""
+
+    @property
+    def space(self) -> Space[Any]: ...
+
+    @property
+    def seed(self) -> int:
+        """The run's seed."""
+
+    @property
+    def rng(self) -> Random:
+        """Derived from the run's seed and the generation's number."""
+
+    def birth(
+        self,
+        genome: Genome,
+        operator: str,
+        parents: Mapping[str, Individual] | None = None,
+        changes: Sequence[Change] = (),
+    ) -> Individual:
+        """A new individual. `parents` are named by their roles."""
+
+    def predict(self, individual: Individual, fitness: float, deviation: float | None) -> None:
+        """Record what a surrogate expects of one that was born in this generation."""
+
+    def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
+        """Results in the order asked: parallel, cached and durable. `final` trains as champions."""
+
+
+class Strategy(Settings, Generic[State]):
+    """A search method. It has no clock, no I/O and no randomness but `search.rng`.
+
+    The state goes to JSON and back between steps, as the type that `step` declares for it.
+    """
+
+    space_type: ClassVar[type] = Space  # what it needs of the trainer's space
+    default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
+    implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
+    inherits_weights: ClassVar[bool] = False  # its jobs go on from those of earlier ones
+    # Their scores cannot be compared with a champion's, so these phases never give a new one.
+    trial_phases: ClassVar[Sequence[str]] = ()
+    takes_ancestors: ClassVar[bool] = True  # it can start from another run's individuals
+    slow_imports: ClassVar[Sequence[str]] = ()  # made before its steps, so that none pays for them
+    command: ClassVar[str] = "evolve"  # the one that starts it
+
+    @abstractmethod
+    def step(self, state: State | None, search: Search) -> Generation[State]:
+        """Make one generation."""

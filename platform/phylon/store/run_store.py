@@ -1,0 +1,119 @@
+"""What a run's coordinator records of the run itself: its status, stop and results.
+
+A lock can be lost without its holder knowing: to a restart of the server, say, while the process
+is paused. So each write first checks that the run's row still has this coordinator's token.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import bindparam, func, select, update
+from sqlalchemy.orm import Session
+
+from phylon.errors import LockLostError
+from phylon.interfaces.jobs import Evaluation
+from phylon.store import queries, weights
+from phylon.store.database import Database
+from phylon.store.models import EvaluationRow, FinalRow, ResultRow, RunRow, now
+
+Status = Literal["running", "interrupted", "finished", "failed"]
+
+OWNER = select(RunRow.owner).where(RunRow.id == bindparam("run_id"))
+
+
+@dataclass(frozen=True)
+class RunStore:
+    database: Database
+    run_id: int
+    name: str
+    token: str
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A take-over has the database to itself, so none comes between check and commit."""
+        with self.database.write(is_alone=False) as session:
+            if session.connection().scalar(OWNER, {"run_id": self.run_id}) != self.token:
+                raise LockLostError(
+                    f"Another process has taken over or deleted run {self.name!r}, so this one "
+                    "has stopped. The rows are unharmed."
+                )
+            yield session
+
+    def record(self, status: Status, seconds: float, error: str | None = None) -> None:
+        """Also the heartbeat, which corrects a command that saw the lock free for a moment."""
+        with self.write() as session:
+            self._update(session, status=status, error=error, seconds=seconds, heartbeat_at=now())
+
+    def is_searching(self) -> bool:
+        with self.database.read() as session:
+            return session.get_one(RunRow, self.run_id).stop_reason is None
+
+    def earlier_finals(self) -> tuple[float, float]:
+        """The active time at which the last final training ended, and the most epochs of any."""
+        with self.database.read() as session:
+            seconds, epochs = session.execute(
+                select(func.max(FinalRow.seconds), func.max(FinalRow.epochs)).where(
+                    FinalRow.run_id == self.run_id, FinalRow.evaluation_id.is_not(None)
+                )
+            ).one()
+            return seconds or 0.0, epochs or 0.0
+
+    def stop_search(self, reason: str, champion: int, epochs: float, seconds: float) -> None:
+        """Commit the decision to stop, with the final training that it plans."""
+        with self.write() as session:
+            self._update(session, stop_reason=reason, seconds=seconds)
+            if epochs:
+                self._plan_final(session, champion, epochs)
+
+    def reopen(self, settings: Mapping[str, Any]) -> None:
+        """Take a new budget, and withdraw a decision to stop that the old one led to."""
+        with self.write() as session:
+            self._update(session, settings=settings, stop_reason=None, status="running")
+            if pending := self._pending_final(session):
+                session.delete(pending)
+
+    def pending_final_epochs(self) -> float | None:
+        with self.database.read() as session:
+            pending = self._pending_final(session)
+            return pending.epochs if pending else None
+
+    def finish_final(self, result: Evaluation, seconds: float) -> None:
+        with self.write() as session:
+            final = self._pending_final(session)
+            assert final
+            self._finish(session, final, result, seconds)
+
+    def replace_model(self, result: Evaluation, seconds: float) -> None:
+        """A lost model was trained again. If it came out otherwise, it gets its own results."""
+        with self.write() as session:
+            final, lost = queries.finished_finals(session, self.run_id)[-1]
+            if session.get_one(EvaluationRow, result.id).artifact != lost.artifact:
+                again = self._plan_final(session, final.individual, final.epochs)
+                self._finish(session, again, result, seconds)
+
+    def _plan_final(self, session: Session, individual: int, epochs: float) -> FinalRow:
+        done = session.scalar(select(func.count()).where(FinalRow.run_id == self.run_id))
+        final = FinalRow(run_id=self.run_id, number=done, individual=individual, epochs=epochs)
+        session.add(final)
+        session.flush()
+        return final
+
+    def _finish(self, session: Session, final: FinalRow, result: Evaluation, at: float) -> None:
+        final.evaluation_id, final.seconds, final.finished_at = result.id, at, now()
+        weights.hold(session, self.run_id, {result.id: result.weights})
+        evaluation = session.get_one(EvaluationRow, result.id)
+        session.add_all(
+            ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
+            for split, metrics in (("valid", evaluation.metrics), ("test", evaluation.test))
+            for m, v in metrics.items()
+        )
+
+    def _pending_final(self, session: Session) -> FinalRow | None:
+        return session.scalar(
+            select(FinalRow).where(FinalRow.run_id == self.run_id, FinalRow.evaluation_id.is_(None))
+        )
+
+    def _update(self, session: Session, **values: Any) -> None:
+        session.execute(update(RunRow).where(RunRow.id == self.run_id).values(values))

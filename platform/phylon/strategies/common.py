@@ -1,0 +1,75 @@
+"""The parts that several strategies share."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle, islice
+
+from pydantic import Field
+
+from phylon.interfaces.genome import Change
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Individual, Member, Search, State, Strategy
+
+
+class FromScratch(Strategy[State]):
+    """A method whose every candidate trains from new weights."""
+
+    early_stop: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Stop an image candidate after a third of its training, if its loss would be "
+        "in this worst share of the last generation's. 0 stops none.",
+    )
+
+
+def founders(search: Search, count: int) -> list[Individual]:
+    """Random individuals, but in generation 0 of a run that starts from another.
+
+    There they are copies of its best, and where those are too few, mutants of them.
+    """
+    if search.generation or not search.ancestors:
+        return [search.birth(search.space.sample(search.rng), "random") for _ in range(count)]
+    best = [each.individual for each in sorted(search.ancestors, key=lambda each: -each.rank)]
+    born = [search.birth(each.genome, "copy", {"parent": each}) for each in best[:count]]
+    for parent in islice(cycle(best), count - len(born)):
+        genome, changes = search.space.mutate(parent.genome, search.rng)
+        born.append(search.birth(genome, "mutation", {"parent": parent}, changes))
+    return born
+
+
+def offspring(
+    search: Search, outer: Individual, inner: Individual, crossover: float, mutation: float
+) -> Individual:
+    """Crossed, and then mutated once, each by its chance. If neither is, `outer` lives on."""
+    genome, rng = outer.genome, search.rng
+    changes: list[Change] = []
+    if is_crossed := rng.random() < crossover:
+        genome, changes = search.space.cross(genome, inner.genome, rng)
+    if rng.random() < mutation:
+        genome, made = search.space.mutate(genome, rng)
+        changes = changes + made
+    if is_crossed:
+        return search.birth(genome, "crossover", {"outer": outer, "inner": inner}, changes)
+    return search.birth(genome, "mutation", {"parent": outer}, changes) if changes else outer
+
+
+def scored(
+    search: Search, individuals: Sequence[Individual], early_stop: float = 0.0
+) -> list[Member]:
+    """Train each from scratch on the run's batches, so that a genome is only ever trained once.
+
+    The bar for `early_stop` comes from the last generation, and so not from the order of the jobs.
+    """
+    before = [member.evaluation.metrics.get("early_loss") for member in search.population]
+    losses = sorted(loss for loss in before if loss is not None)
+    options, known = {}, {}
+    if early_stop and losses:
+        options = {"give_up_above": losses[-1 - int(early_stop * len(losses))]}
+        # The bar is in a job's key, so the cache would not find those that live on.
+        known = {m.individual.genome: m.evaluation for m in search.population if m.rank > -math.inf}
+    new = [each.genome for each in individuals if each.genome not in known]
+    known |= zip(
+        new, search.evaluate([Job(each, search.seed, options) for each in new]), strict=True
+    )
+    return [Member(each, known[each.genome]) for each in individuals]

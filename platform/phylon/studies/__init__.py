@@ -1,0 +1,1 @@
+"""Studies train networks in order to measure something, and search for none."""

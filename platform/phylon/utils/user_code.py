@@ -1,0 +1,128 @@
+"""A user's own class or function, as text that a run can store and a resume can find again.
+
+A reference is `/path/file.py:name` or `package.module:name`.
+"""
+
+import hashlib
+import inspect
+import sys
+import traceback
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from phylon.errors import InputError, PhylonError, unknown
+from phylon.utils.forking import GlobalLock
+
+SETTINGS = ("strategy", "fitness")  # those that take one
+MAIN = "__main__"
+
+_loading = GlobalLock()  # or another thread would find a module that is half run
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, str) and (":" in value or value.endswith(".py"))
+
+
+def reference_to(given: Any, folder: Path = Path()) -> Any:
+    """A file is looked for in `folder` first, and its path is made absolute. A name stays."""
+    if callable(given):
+        return _name_of(given)
+    if not is_reference(given):
+        return given
+    place, _, name = given.strip().rpartition(":")
+    if not place.endswith(".py"):
+        return given.strip()
+    file = Path(place).expanduser()
+    return f"{(folder / file if (folder / file).exists() else file).resolve()}:{name}"
+
+
+def load(reference: str) -> Any:
+    place, _, name = reference.rpartition(":")
+    if not place or not name:
+        raise InputError(
+            f"Expected a file and a name in it, as in mine.py:Name, found {reference!r}."
+        )
+    try:
+        if place.endswith(".py"):
+            with _loading:
+                module = _run_file(Path(place))
+        else:
+            module = import_module(place)
+    except PhylonError:
+        raise
+    except Exception as error:
+        lines = [
+            each for each in traceback.extract_tb(error.__traceback__) if each.filename == place
+        ]
+        where = f", line {lines[-1].lineno}" if lines else ""
+        raise InputError(f"{place}{where}: {type(error).__name__}: {error}.") from None
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        if place == MAIN:
+            raise InputError(
+                f"{name} was defined in a script or notebook. Define it there again and call "
+                "phylon.resume from there. The commands can only find what is in a module."
+            ) from None
+        own = [key for key, value in vars(module).items() if callable(value)]
+        raise unknown(f"name in {place}:", name, own) from None
+
+
+def fingerprint(reference: str) -> str | None:
+    """It changes with the module's source, or in a script or notebook with the definition's."""
+    found = load(reference)
+    try:
+        whole = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
+        source = (
+            Path(inspect.getfile(whole)).read_bytes()
+            if whole
+            else inspect.getsource(found).encode()
+        )
+    except (AttributeError, OSError, TypeError):
+        return None
+    return hashlib.sha256(source).hexdigest()[:32]
+
+
+def _name_of(given: Any) -> str:
+    module, name = getattr(given, "__module__", ""), getattr(given, "__qualname__", "<>")
+    if "<" in name or reduce(_attribute, name.split("."), sys.modules.get(module)) is not given:
+        raise InputError(
+            f"{given!r} has no name by which a resume could find it. Expected a class, or a "
+            "function made with `def`, at the top level of a module, script or notebook."
+        )
+    file = Path(getattr(sys.modules[module], "__file__", None) or "")
+    # A loose file is importable only from its own folder, and a resume may start anywhere.
+    is_loose = file.suffix == ".py" and not sys.modules[module].__package__
+    is_installed = {"site-packages", "dist-packages"} & set(file.parts)
+    return (
+        f"{file.resolve() if is_loose and module != MAIN and not is_installed else module}:{name}"
+    )
+
+
+def _attribute(owner: object, name: str) -> Any:
+    return getattr(owner, name, None)
+
+
+def _run_file(file: Path) -> ModuleType:
+    """Once for each version of the file, and not at all if the user has imported it."""
+    imported = sys.modules.get(file.stem)
+    if imported and Path(getattr(imported, "__file__", None) or "").resolve() == file:
+        return imported
+    if not file.is_file():
+        raise InputError(f"{file}: there is no such file.")
+    source = file.read_bytes()
+    name = f"phylon_user_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        if str(file.parent) not in sys.path:
+            sys.path.append(str(file.parent))  # so that it can import its neighbours
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file)
+        try:
+            exec(compile(source, file, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

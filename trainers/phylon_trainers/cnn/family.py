@@ -1,0 +1,113 @@
+"""The trainer for images: it reads them, and prepares the space and the runners.
+
+Every trainer is asked whether it reads a user's data, so torch is imported only once this one does.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from phylon.errors import InputError
+from phylon.genomes.blocks.genome import CONVOLUTIONS
+from phylon.genomes.blocks.growth import GROWABLE
+from phylon.genomes.blocks.space import BlockSpace
+from phylon.genomes.blocks.unit_space import UnitSpace
+from phylon.interfaces.data_source import Sources
+from phylon.interfaces.family import Family, Model
+from phylon.interfaces.jobs import Runner
+from phylon.interfaces.strategy import Strategy
+from phylon_trainers.cnn import keys
+from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
+from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.data.images import dataset, memory, sources
+from phylon_trainers.data.images.pictures import ImageSet
+from phylon_trainers.data.images.settings import ImageSettings
+
+# Each worker holds a context on its card, and a few are enough to keep it fed.
+WORKERS_PER_CARD = 3
+PACE_BATCHES = 20
+
+
+class CnnFamily(Family):
+    settings_type = CnnSettings
+    default_strategy = "greedy"
+    reads = sources.READS
+    reading_settings = (*ImageSettings.model_fields, "device", "precision", "class_weight")
+
+    def __init__(self, given: Sources, settings: CnnSettings) -> None:
+        from phylon_trainers.cnn import hardware, runners
+        from phylon_trainers.cnn.model import Inputs
+        from phylon_trainers.cnn.symmetry import is_symmetric
+
+        machine = hardware.choose_machine(settings.device, given.ask)
+        device, cores = machine.device, machine.cores
+        precision = hardware.choose_precision(settings.precision, machine)
+        data = dataset.read(given, settings)
+        train = _head(data.train, settings.final_images)
+        flip = is_symmetric(train) if settings.final_flip is None else settings.final_flip
+        chosen = {"device": device, "precision": precision, "final_flip": flip}
+        settings = settings.model_copy(update=chosen).resolved(data.shape, len(train), cores)
+        self.settings, self.dataset = settings, data.summary()
+        self.space = space = (UnitSpace if settings.layout == "units" else BlockSpace)(
+            settings, data.shape, len(train.classes), settings.caps(), len(train)
+        )
+        self.hardware = {"device": machine.name}
+        self.default_workers = max(1, cores // settings.threads)
+        if machine.cards:
+            self.default_workers = min(self.default_workers, WORKERS_PER_CARD * machine.cards)
+
+        recipe, threads = settings.final_recipe(), settings.final_threads or 1
+        lanes = min(recipe.shards, threads)
+        shared = hardware.Hardware(device, settings.threads, 1, settings.deterministic, precision)
+        alone = replace(shared, threads=threads // lanes, lanes=lanes)
+        scorer = FitnessScorer.of(settings, train.classes)
+        scorer.check_travels()
+        self.objectives, common = scorer.objectives, (space, Inputs.fit(data.train), scorer)
+        valid = _head(data.valid, settings.candidate_valid_images)
+        few = {"train": _head(data.train, settings.candidate_images), "valid": valid}
+        timed = {"train": _head(train, PACE_BATCHES * recipe.batch_size), "valid": _head(valid, 1)}
+        searched, whole = few | {"train": train}, data.splits | {"train": train}
+        self.candidates = runners.CandidateRunner(
+            *common, keys.of_candidates(settings), settings.candidate_recipe(), shared, few
+        )
+        self.children = runners.InheritingRunner(
+            *common, keys.of_children(settings), recipe, shared, searched, alone
+        )
+        final = (*common, keys.of_final(settings), recipe, alone)
+        self.final = runners.FinalRunner(*final, whole)
+        self.pace = runners.PaceRunner(*final, timed, len(train), len(data.valid))
+
+    def runner_for(self, strategy: Strategy[Any]) -> Runner:
+        return self.children if strategy.inherits_weights else self.candidates
+
+    @classmethod
+    def unused_by(cls, strategy: type[Strategy[Any]]) -> set[str]:
+        return FROM_SCRATCH if strategy.inherits_weights else set()
+
+    @classmethod
+    def check(cls, strategy: Strategy[Any], settings: CnnSettings) -> None:
+        blocks = set(settings.blocks)
+        if strategy.inherits_weights and (blocks - set(GROWABLE) or not blocks & set(CONVOLUTIONS)):
+            raise InputError(
+                f"Bad setting 'blocks': a network that grows needs a convolution, and takes only "
+                f"{', '.join(GROWABLE)}; found {', '.join(settings.blocks)}. Set others, or use "
+                "--strategy sdag."
+            )
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return sources.is_labelled_source(source)
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        return memory.to_npz(data)
+
+    @classmethod
+    def load_model(cls, artifact: bytes) -> Model:
+        from phylon_trainers.cnn.model import CnnModel
+
+        return CnnModel.from_bytes(artifact)
+
+
+def _head(images: ImageSet, most: int | None) -> ImageSet:
+    """A split has its classes in turn, so its first images are as balanced as can be."""
+    return images if most is None or most >= len(images) else images.take(range(most))

@@ -1,0 +1,1 @@
+"""What the families share: fitness, metrics, snapshots and model files."""

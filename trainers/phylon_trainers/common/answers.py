@@ -1,0 +1,48 @@
+"""A network's answers for labelled examples, as a fitness function and the report want them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phylon.interfaces.candidate import Candidate
+
+MOST_POINTS = 5000
+
+
+@dataclass(frozen=True)
+class Answers:
+    actual: NDArray[Any]  # positions in `classes`, or else a column for each target
+    outputs: NDArray[np.float64]  # probabilities, or the targets in their own units
+    classes: Sequence[Any]
+
+    def candidate(
+        self,
+        metrics: Mapping[str, float],
+        params: int,
+        madds: int,
+        outputs: Callable[[Any], NDArray[Any]],
+    ) -> Candidate:
+        actual, predicted, probabilities = self.actual, self.outputs, None
+        if self.classes:
+            names, probabilities = np.asarray(self.classes), self.outputs
+            actual, predicted = names[actual], names[predicted.argmax(1)]
+        elif actual.shape[1] == 1:
+            actual, predicted = actual[:, 0], predicted[:, 0]
+        return Candidate(
+            actual, predicted, probabilities, self.classes, dict(metrics), params, madds, outputs
+        )
+
+    def digest(self, split: str) -> dict[str, Any]:
+        """The cells of the confusion matrix that are not 0, or evenly spaced points."""
+        found: dict[str, Any] = {"split": split, "count": len(self.actual)}
+        if self.classes:
+            pairs = np.stack([self.actual, self.outputs.argmax(1)], axis=1)
+            cells = np.column_stack(np.unique(pairs, axis=0, return_counts=True))
+            return found | {"confusion": cells.tolist()}
+        rows = slice(None, None, math.ceil(self.actual.size / MOST_POINTS))
+        actual, predicted = (np.nan_to_num(each[rows].T) for each in (self.actual, self.outputs))
+        return found | {"actual": actual.tolist(), "predicted": predicted.tolist()}

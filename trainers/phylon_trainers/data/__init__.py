@@ -1,0 +1,1 @@
+"""The data sources. They read and split data, and know no model."""

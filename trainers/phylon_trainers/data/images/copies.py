@@ -1,0 +1,149 @@
+"""Finding the images that are copies of one another, also after saving in another way.
+
+Near copies are found by their thumbnails. A few thumbnails are copies if they differ little from
+one another and all others lie several times as far away. The second test keeps similar images
+apart, such as digits or views from a fixed camera, which have many neighbours at like distances.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from phylon_trainers.data.images.depth import as_deep
+from phylon_trainers.data.images.pictures import ImageSet, hashes
+
+Marks = NDArray[np.void]
+Groups = NDArray[np.int64]  # a number for each image, equal for copies
+
+SIDE, COLOUR_SIDE = 8, 2
+# What identifies an image. Runs store these for their descendants, so the layout must not change.
+MARK = np.dtype(
+    [
+        ("original", "<u8"),  # a hash of the file or array
+        ("pixels", "<u8"),  # a hash of the image at the run's size
+        ("mean", "<f8"),  # the thumbnail is mean + step * shape, and the mean is for grey only
+        ("step", "<f4"),
+        ("shape", "i1", SIDE**2 + 2 * COLOUR_SIDE**2),
+    ]
+)
+MOST_DIFFERENCE = 0.3  # between copies, as a share of the thumbnail's contrast
+LEAST_GAP = 3.0  # how many times as far as its copies the next thumbnail must lie
+MOST_VERSIONS = 12
+SEARCH_DIMENSIONS, CHUNK = 8, 2000
+
+
+def marks_of(images: ImageSet, full_range: dict[str, float]) -> Marks:
+    """`full_range` brings deep images and 8-bit ones to the same units."""
+    marks = np.zeros(len(images), MARK)
+    marks["original"] = images.originals
+    marks["pixels"] = hashes(map(content, images.images))
+    black, white = as_deep(np.array([0, 255]), full_range)
+    size = 1 + 2**22 // images.images[0].size
+    for start in range(0, len(images), size):
+        rows = slice(start, start + size)
+        chunk, deep = images.images[rows].astype(np.float64), ~images.is_eight_bit[rows]
+        chunk[deep] = (chunk[deep] - black) * (255 / (white - black))
+        grey, colour = _thumbnails(chunk)
+        mean = grey.mean(axis=1)
+        shape = np.hstack([grey - mean[:, None], colour])
+        step = np.abs(shape).max(axis=1).clip(1e-30) / 127
+        marks["mean"][rows], marks["step"][rows] = mean, step
+        marks["shape"][rows] = np.rint(shape / step[:, None])
+    return marks
+
+
+def content(image: NDArray[Any]) -> bytes:
+    return (image if image.dtype == np.uint8 else image.astype("<f8")).tobytes()
+
+
+def groups_of(marks: Marks, labels: NDArray[np.int64]) -> Groups:
+    """`labels` are those of the first marks: the images that are to be split."""
+    links = [_equal(marks["original"]), _equal(marks["pixels"])]
+    _, distinct = np.unique(marks["pixels"], return_index=True)
+    near = distinct[_near_pairs(marks[distinct])]
+    groups = _components(len(marks), np.concatenate([*links, near]))
+    # A small class of very like images also stands apart from all others.
+    kept = ~np.isin(groups[near[:, 0]], _filling_a_class(groups, marks["pixels"], labels))
+    return _components(len(marks), np.concatenate([*links, near[kept]]))
+
+
+def _thumbnails(images: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Brightness, and more coarsely colour, which JPEG keeps less well."""
+    _, height, width, channels = images.shape
+    planes = np.moveaxis(images, -1, 1)
+    grey = planes[:, 0] if channels == 1 else images @ [0.299, 0.587, 0.114]
+    colour = np.zeros((len(images), 2, COLOUR_SIDE, COLOUR_SIDE))
+    if channels == 3:
+        differences = planes[:, ::2] - grey[:, None]
+        colour = _shrinking(height, COLOUR_SIDE) @ differences @ _shrinking(width, COLOUR_SIDE).T
+    grey = _shrinking(height, SIDE) @ grey @ _shrinking(width, SIDE).T
+    return grey.reshape(len(images), -1), colour.reshape(len(images), -1)
+
+
+def _shrinking(length: int, side: int) -> NDArray[np.float64]:
+    """The matrix that resizes one axis."""
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    weights = np.asarray(identity.resize((length, side), Image.Resampling.BILINEAR), np.float64)
+    normalised: NDArray[np.float64] = weights / weights.sum(axis=1, keepdims=True)
+    return normalised
+
+
+def _near_pairs(marks: Marks) -> NDArray[np.intp]:
+    # Without the mean: one pattern at many brightnesses would have close pairs by chance.
+    points = marks["shape"] * marks["step"][:, None].astype(np.float64)
+    contrast = np.linalg.norm(points[:, : SIDE**2], axis=1)
+    # A tree is slow among many equal points, and that many are not versions of one photo.
+    _, kinds, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+    rows = np.flatnonzero(counts[kinds] <= MOST_VERSIONS)
+    if len(rows) < 3:
+        return np.empty((0, 2), np.intp)
+    points, means = points[rows] - np.median(points[rows], axis=0), marks["mean"][rows]
+    tolerance = MOST_DIFFERENCE * contrast[rows]
+    # A tree is quick only in few dimensions, so it proposes neighbours by the main components.
+    directions = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-30)
+    projected = points @ np.linalg.eigh(directions.T @ directions)[1][:, -SEARCH_DIMENSIONS:]
+    tree, pairs = KDTree(projected), []
+    for start in range(0, len(points), CHUNK):
+        own = np.arange(start, min(start + CHUNK, len(points)))
+        _, others = tree.query(projected[own], k=min(len(points), 2 * MOST_VERSIONS), eps=1.5)
+        distances = np.linalg.norm(points[others] - points[own, None], axis=2)
+        order = distances.argsort(axis=1, kind="stable")[:, : MOST_VERSIONS + 1]
+        others, distances = (np.take_along_axis(each, order, 1) for each in (others, distances))
+        is_close = distances[:, :-1] < tolerance[own, None]
+        is_last_copy = is_close & (distances[:, 1:] > LEAST_GAP * distances[:, :-1])
+        is_copy = np.logical_or.accumulate(is_last_copy[:, ::-1], axis=1)[:, ::-1]
+        is_copy &= SIDE * np.abs(means[others[:, :-1]] - means[own, None]) < tolerance[own, None]
+        image, neighbour = np.nonzero(is_copy)
+        pairs.append(np.column_stack([own[image], others[image, neighbour]]))
+    found: NDArray[np.intp] = rows[np.concatenate(pairs)]
+    return found
+
+
+def _equal(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Pairs each row with the first that has its key."""
+    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    return np.column_stack([np.arange(len(keys)), first[kinds]])
+
+
+def _components(count: int, pairs: NDArray[np.intp]) -> Groups:
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    groups: Groups = connected_components(graph, directed=False)[1].astype(np.int64)
+    return groups
+
+
+def _filling_a_class(
+    groups: Groups, pixels: NDArray[np.uint64], labels: NDArray[np.int64]
+) -> Groups:
+    """The groups of three or more different images that are most of their class."""
+    count = len(labels)
+    rows = np.unique(
+        np.column_stack([labels, groups[:count], pixels[:count].view(np.int64)]), axis=0
+    )
+    pairs, sizes = np.unique(rows[:, :2], axis=0, return_counts=True)
+    filling: Groups = pairs[(sizes >= 3) & (2 * sizes > np.bincount(rows[:, 0])[pairs[:, 0]]), 1]
+    return filling

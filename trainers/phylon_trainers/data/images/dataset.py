@@ -1,0 +1,166 @@
+"""A run's images: one size, one list of classes, and three splits."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from phylon.errors import InputError
+from phylon.genomes.blocks.size import Shape
+from phylon.interfaces.data_source import UNUSED, Dataset, Seen, Sources, Stored
+from phylon_trainers.data.images import first_version, loading, sampling, scaling, splitting
+from phylon_trainers.data.images.loading import Loaded
+from phylon_trainers.data.images.pictures import ImageSet, Pictures, some
+from phylon_trainers.data.images.sampling import Rows
+from phylon_trainers.data.images.settings import ImageSettings
+from phylon_trainers.data.images.splitting import Choice
+
+log = logging.getLogger("phylon")
+
+
+@dataclass(frozen=True)
+class ImageData:
+    train: ImageSet
+    valid: ImageSet
+    test: ImageSet | None = None
+    unused: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    seen: Seen | None = None
+    overlap: int = 0
+
+    @property
+    def splits(self) -> dict[str, ImageSet]:
+        held_out = {"test": self.test} if self.test else {}
+        return {"train": self.train, "valid": self.valid} | held_out
+
+    @property
+    def shape(self) -> Shape:
+        _, height, width, channels = self.train.images.shape
+        return Shape(channels, height, width)
+
+    def summary(self) -> Dataset:
+        splits = self.splits
+        counts = np.bincount(self.train.labels)
+        sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
+        scale = self.train.reading.get("scale")
+        values = f" with values mostly from {scale['low']:g} to {scale['high']:g}" if scale else ""
+        held_out = {name: sorted(each.names) for name, each in splits.items() if name != "train"}
+        return Dataset(
+            description=f"{len(self.train):,} training, {len(self.valid):,} validation and "
+            f"{len(self.test or ()):,} test images, "
+            f"{'grey' if self.shape.channels == 1 else 'colour'}{values}, "
+            f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {sizes} "
+            f"training images: {some(self.train.classes)}",
+            fingerprints={name: fingerprint(images) for name, images in splits.items()},
+            split={**held_out, **self.unused},
+            terminals={"outputs": [str(name) for name in self.train.classes]},
+            seen=self.seen,
+            overlap=self.overlap,
+        )
+
+
+def read(given: Sources, settings: ImageSettings) -> ImageData:
+    found = loading.find(given, settings)
+    if given.history.stored:
+        return _as_stored(found, settings, given.history.stored, given.data)
+    loaded, seen = loading.load(found, settings), given.history.seen
+    if seen:
+        loaded = _as_parent_read(found, loaded, seen) or loaded
+    return _assembled(loaded, splitting.choose(loaded, seen, given.data))
+
+
+def fingerprint(images: ImageSet) -> str:
+    hashed = hashlib.sha256(json.dumps([images.images.shape, images.classes]).encode())
+    if scale := images.reading.get("scale"):
+        hashed.update(json.dumps(scale).encode())
+    hashed.update(np.ascontiguousarray(images.images).data)
+    hashed.update(images.labels.astype("<i8").tobytes())
+    return hashed.hexdigest()[:32]
+
+
+def _assembled(loaded: Loaded, choice: Choice) -> ImageData:
+    rows = choice.rows
+    source = {split: split if split in loaded.sets else "train" for split in rows}
+    sets = {split: loaded.sets[source[split]].take(own) for split, own in rows.items()}
+    if (train := sets["train"]).is_deep:
+        scale = scaling.fit_scale(train.images, train.is_eight_bit)
+        sets = {split: images.scaled(scale) for split, images in sets.items()}
+    unused = {}
+    for name in (name for name in UNUSED if name in loaded.sets):
+        used = {row for split, own in rows.items() if source[split] == name for row in own}
+        if left := [each for row, each in enumerate(loaded.sets[name].names) if row not in used]:
+            unused[UNUSED[name]] = sorted(left)
+    seen = Seen(*(loaded.marks[source[s]][rows[s]].tobytes() for s in ("train", "valid")))
+    return ImageData(**sets, unused=unused, seen=seen, overlap=choice.overlap)
+
+
+def _as_parent_read(
+    found: Mapping[str, Pictures], loaded: Loaded, seen: Sequence[Seen]
+) -> Loaded | None:
+    """The images as the first version read them, if the parent did so and they are unchanged."""
+    own, parents = loaded.marks["train"], splitting.stored_marks(seen[0].train)
+    if not np.isin(parents["original"], own["original"]).all():
+        return None
+    if splitting.parents_rows(loaded, seen):
+        return None
+    is_read_alike = np.isin(parents["pixels"], own["pixels"]).all()
+    if is_read_alike and not first_version.skips_a_large_file(found["train"]):
+        return None
+    earlier = loading.load_as_first_version(found, loaded.settings)
+    if not earlier or not splitting.parents_rows(earlier, seen):
+        return None
+    log.warning(
+        "The images are read as Phylon 0.1.0 read them for the first run, so that its weights "
+        "carry over. A run from nothing would keep more of their detail."
+    )
+    return earlier
+
+
+def _as_stored(
+    found: Mapping[str, Pictures], settings: ImageSettings, stored: Stored, where: str
+) -> ImageData:
+    """The reading and split that give the stored fingerprints.
+
+    If none does, the data has changed. Then the likeliest is returned, for the caller to refuse.
+    """
+    likeliest, refusal = None, InputError(f"{where}: its images have changed.")
+    for load in (loading.load, loading.load_as_first_version):
+        try:
+            loaded = load(found, settings)
+        except InputError as error:
+            refusal = error
+            continue
+        for rows in _possible_rows(loaded, stored, where) if loaded else ():
+            if loaded and all(rows.values()) and rows.keys() == stored.fingerprints.keys():
+                data = _assembled(loaded, Choice(rows))
+                if {s: fingerprint(each) for s, each in data.splits.items()} == stored.fingerprints:
+                    return data
+                likeliest = likeliest or data
+    if likeliest is None:
+        raise refusal
+    return likeliest
+
+
+def _possible_rows(loaded: Loaded, stored: Stored, where: str) -> Iterator[Rows]:
+    """By the stored names or else, since files may have been renamed, as they were drawn."""
+    pool, seed, given = loaded.pool, loaded.settings.split_seed, splitting.given_rows(loaded)
+    if "test" in given:
+        left_out, names = set(stored.split.get(UNUSED["test"], ())), loaded.sets["test"].names
+        given["test"] = [row for row in given["test"] if names[row] not in left_out]
+    given = {split: rows for split, rows in given.items() if rows}
+
+    drawn = [split for split in loaded.fractions if split in stored.split]
+    place = {name: s for s in (*drawn, UNUSED["train"]) for name in stored.split.get(s, ())}
+    places, labels = [place.get(name, "train") for name in pool.names], pool.labels.tolist()
+    for copies_apart in sorted({False, splitting.has_few_values(loaded)}):
+        keys = sampling.shuffle_keys(pool, seed, copies_apart=copies_apart)
+        yield given | {
+            split: sampling.in_turns((r for r, s in enumerate(places) if s == split), labels, keys)
+            for split in ("train", *drawn)
+        }
+    yield given | first_version.split(pool, loaded.fractions, seed)
+    with suppress(InputError):
+        yield splitting.choose(loaded, (), where).rows

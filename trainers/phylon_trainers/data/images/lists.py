@@ -1,0 +1,258 @@
+"""Images that are listed in a table: a column of paths, and a column of labels."""
+
+import logging
+import re
+import shlex
+import unicodedata
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phylon.errors import InputError
+from phylon_trainers.data.images.folders import EXTENSIONS
+from phylon_trainers.data.images.pictures import FilePictures, Label, some
+from phylon_trainers.data.images.table_preview import first_text
+from phylon_trainers.data.tables.settings import FileSettings
+
+if TYPE_CHECKING:
+    from phylon_trainers.data.tables.table import Table
+
+log = logging.getLogger("phylon")
+
+SAMPLE_ROWS, SAMPLE_NAMES, SMALL_BYTES = 500, 40, 2**20
+SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(EXTENSIONS)))})(?![a-z])", re.IGNORECASE)
+CELL_END = re.compile(r"[\t;|,\"<>\r\n]")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user has said of a list's columns, and what the training images tell of them."""
+
+    target: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    encoding: str | None = None
+    trained: Mapping[str, str] | None = None  # the training list's columns of `paths` and `labels`
+    classes: Sequence[Label] = ()
+
+
+def is_table_file(source: str) -> bool:
+    from phylon_trainers.data.tables import sources  # late: workers never need pandas
+
+    return Path(source).exists() and sources.is_table(source)
+
+
+def is_list(source: str, drop: Sequence[str] = ()) -> bool:
+    """Whether a table has a column of image files that exist. Most are judged by their start."""
+    path = Path(source)
+    if not path.is_file() or not is_table_file(source) or not _may_list_images(path):
+        return False
+    try:
+        table = _table(source)
+    except InputError:
+        return False  # the trainer for tables says what is wrong with it
+    return bool(_path_columns(table, _folder_of(source), table.columns(drop)))
+
+
+def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
+    """`source` is a file, or a DataFrame whose paths start at the current folder."""
+    table, folder = _table(source, columns.encoding), _folder_of(source)
+    known = columns.trained or {}
+    dropped = [name for asked in columns.drop for name in _named(table, asked, must=not known)]
+    path_column = _path_column(table, folder, dropped, known.get("paths"))
+    others = [name for name in table.cells.columns if name not in (path_column, *dropped)]
+    rows = table.cells
+    names = _texts(rows[path_column])
+    paths = [_located(name, folder) for name in names]
+    is_usable = np.array([path is not None for path in paths])
+    _report_missing(table, names, is_usable, labelled)
+
+    labels, classes, used = np.zeros(len(rows), np.int64), [], {"paths": path_column}
+    if labelled:
+        used["labels"] = label_column = _label_column(table, others, columns)
+        typed = [unicodedata.normalize("NFC", text) for text in _texts(rows[label_column])]
+        if bare := [name for name, label in zip(names, typed, strict=True) if not label]:
+            log.warning("Skipped %d image(s) with no %r: %s.", len(bare), label_column, some(bare))
+        is_usable &= np.array(typed) != ""
+        if not is_usable.any():
+            raise InputError(f"{table.where}: expected labels in {label_column!r}, found none.")
+        found, labels = np.unique(typed, return_inverse=True)
+        classes = found.tolist()
+        if not columns.classes:
+            _refuse_measurements(table, used, classes, int(is_usable.sum()))
+            _report_unused(table, path_column, [name for name in others if name != label_column])
+    kept = np.flatnonzero(is_usable)
+    return FilePictures(
+        table.where,
+        [path for row in kept if (path := paths[row])],
+        [names[row] for row in kept],
+        labels[kept],
+        classes,
+        {"columns": used},
+    )
+
+
+def _table(source: Any, encoding: str | None = None) -> "Table":
+    from phylon_trainers.data.tables import sources
+
+    folder = _folder_of(source)
+    for header in (None, False):
+        table = sources.read(source, FileSettings.pick({"header": header, "encoding": encoding}))
+        # Without numbers below it, a first row can be taken for names though it lists an image.
+        if not any(_is_image_file(name, folder) for name in table.cells.columns):
+            break
+    return table
+
+
+def _folder_of(source: Any) -> Path:
+    """The list's folder or, as in `train.csv` with `train/`, the subfolder that has its files."""
+    if not isinstance(source, str):
+        return Path.cwd()
+    path = Path(source)
+    names = _first_names(path)[:SAMPLE_NAMES]
+    if not names or any(_is_image_file(name, path.parent) for name in names):
+        return path.parent
+    folders = (each for each in path.parent.iterdir() if each.is_dir())
+    found = [each for each in folders if any(_is_image_file(name, each) for name in names)]
+    found = [each for each in found if each.name == path.name.partition(".")[0]] or found
+    return found[0] if len(found) == 1 else path.parent
+
+
+def _first_names(path: Path) -> list[str]:
+    cells = [cell for cell in CELL_END.split(first_text(path)) if SUFFIX.search(cell)]
+    return [part for cell in cells[:SAMPLE_ROWS] for part in (cell.strip(), *cell.split())]
+
+
+def _may_list_images(path: Path) -> bool:
+    text = first_text(path)
+    if not SUFFIX.search(text) or path.stat().st_size <= SMALL_BYTES:
+        return bool(SUFFIX.search(text))
+    folder = _folder_of(str(path))
+    return any(_is_image_file(name, folder) for name in _first_names(path))
+
+
+def _path_columns(table: "Table", folder: Path, dropped: Sequence[str]) -> list[str]:
+    spread = table.cells.iloc[:: 1 + len(table) // SAMPLE_ROWS]
+    found = []
+    for name in (name for name in table.cells.columns if name not in dropped):
+        texts = list(filter(None, _texts(spread[name])))
+        images = list(filter(_has_image_suffix, texts))
+        if 2 * len(images) > len(texts) and any(_is_image_file(each, folder) for each in images):
+            found.append(name)
+    return found
+
+
+def _path_column(table: "Table", folder: Path, dropped: Sequence[str], usual: str | None) -> str:
+    found = _path_columns(table, folder, dropped)
+    if usual and (named := [name for name in _named(table, usual) if name in found]):
+        return named[0]
+    if not found:
+        raise InputError(
+            f"{table.where}: expected a column with the paths of image files, absolute or from "
+            f"{folder}, and found none whose files exist. {table.listing()}"
+        )
+    if found[1:]:
+        advice = f"Name one of them {usual!r}" if usual else "Leave out the others with --drop"
+        raise InputError(
+            f"{table.where}: expected one column of images, found {some(found)}. {advice}."
+        )
+    return found[0]
+
+
+def _label_column(table: "Table", others: Sequence[str], columns: Columns) -> str:
+    usual = [columns.trained["labels"]] if columns.trained else []
+    asked = [name for each in usual for name in _named(table, each) if name in others]
+    asked = asked or (table.columns(columns.target) if not usual else [])
+    if asked[1:] or not set(asked) <= set(others):
+        raise InputError(
+            f"{table.where}: expected --target to name one column of labels, found {some(asked)}."
+        )
+    if not asked and columns.classes and others[1:]:
+        allowed = {"", *map(str, columns.classes)}
+        asked = [name for name in others if set(_texts(table.cells[name])) <= allowed]
+    if len(found := asked or others) != 1:
+        how = repr(usual[0]) if usual else "with --target"
+        raise InputError(f"Name the column of labels {how}. {table.listing()}")
+    return found[0]
+
+
+def _named(table: "Table", name: str, must: bool = False) -> list[str]:
+    """A held-out list need not have every column of the training one."""
+    try:
+        return table.columns([name])
+    except InputError:
+        if must:
+            raise
+        return []
+
+
+def _report_missing(table: "Table", names: Sequence[str], exists: Any, labelled: bool) -> None:
+    missing = [
+        name or f"(empty, line {line})"
+        for name, line, is_there in zip(names, table.cells.index, exists, strict=True)
+        if not is_there
+    ]
+    found = f"{len(missing):,} of the {len(names):,} files in {table.where} do not exist"
+    if labelled and 2 * len(missing) > len(names):
+        raise InputError(
+            f"{found}: {some(missing)}. Expected absolute paths, or ones from the list's folder."
+        )
+    if missing:
+        log.warning("%s, and are skipped: %s.", found, some(missing))
+
+
+def _report_unused(table: "Table", path_column: str, unused: Sequence[str]) -> None:
+    if unused:
+        log.warning(
+            "The model learns from the images in %r alone. These columns of %s are unused: %s. "
+            "To learn from them and not from the images, add --drop %s.",
+            path_column,
+            table.where,
+            ", ".join(map(repr, unused)),
+            shlex.quote(path_column),
+        )
+
+
+def _refuse_measurements(
+    table: "Table", used: Mapping[str, str], classes: Sequence[str], count: int
+) -> None:
+    if len(classes) > max(20, count / 2):
+        raise InputError(
+            f"{table.where}: expected classes in {used['labels']!r}, found {len(classes):,} "
+            f"different values for {count:,} images. Images can only be classified. To learn from "
+            f"the other columns, add --drop {shlex.quote(used['paths'])}."
+        )
+
+
+def _texts(cells: Any) -> list[str]:
+    """As typed, without the spaces around them. A format with types may hold 7 as 7.0."""
+    return [
+        "" if is_gap else f"{cell:.0f}" if _is_whole_float(cell) else str(cell).strip()
+        for cell, is_gap in zip(cells.tolist(), cells.isna().tolist(), strict=True)
+    ]
+
+
+def _is_whole_float(cell: Any) -> bool:
+    return isinstance(cell, float) and cell.is_integer()
+
+
+def _has_image_suffix(text: str) -> bool:
+    return text.lower().endswith(tuple(EXTENSIONS))
+
+
+def _is_image_file(text: str, folder: Path) -> bool:
+    return _has_image_suffix(text) and _located(text, folder) is not None
+
+
+def _located(text: str, folder: Path) -> Path | None:
+    """A list may come from Windows, or from a system that spells accents another way."""
+    slashed = text.replace("\\", "/")
+    forms = (text, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
+    for form in dict.fromkeys(forms):
+        with suppress(OSError):  # such as a name that is too long
+            if (folder / form).is_file():
+                return folder / form
+    return None

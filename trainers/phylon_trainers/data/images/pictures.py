@@ -1,0 +1,235 @@
+"""Images that have been found but not yet decoded, and what they become once they are."""
+
+import hashlib
+import logging
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phylon.errors import InputError
+from phylon_trainers.data.images import depth, files, pixels, scaling
+from phylon_trainers.data.images.files import Sides
+from phylon_trainers.data.progress import shown
+
+log = logging.getLogger("phylon")
+
+Label = int | str
+Decoded = tuple[NDArray[Any], bytes] | str  # an image and its file's hash, or why it is unreadable
+
+MAX_BYTES = 8 * 2**30
+SIZE_SAMPLE = 200
+LARGE_PIXELS = 16_000_000
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Images of one size. `names` are paths or row numbers, and `labels` index `classes`.
+
+    `images` are bytes, or floats if any is deep: in their own units until they are `scaled`.
+    """
+
+    images: NDArray[Any]
+    names: Sequence[int | str]
+    labels: NDArray[np.int64]
+    classes: Sequence[Label]
+    originals: NDArray[np.uint64]  # a hash of each file or array, as it was before resizing
+    is_eight_bit: NDArray[np.bool_]
+    # What a model must know to read others alike: a deep set's `scale`, a list's `columns`.
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def is_deep(self) -> bool:
+        return bool(self.images.dtype != np.uint8)
+
+    def take(self, rows: Sequence[int]) -> "ImageSet":
+        rows = list(rows)
+        return replace(
+            self,
+            images=self.images[rows],
+            names=[self.names[row] for row in rows],
+            labels=self.labels[rows],
+            originals=self.originals[rows],
+            is_eight_bit=self.is_eight_bit[rows],
+        )
+
+    def scaled(self, scale: Mapping[str, float]) -> "ImageSet":
+        images = np.empty(self.images.shape, np.float32)
+        for row, image in enumerate(self.images):
+            images[row] = depth.scaled(image, self.is_eight_bit[row], scale)
+        return replace(self, images=images, reading={**self.reading, "scale": scale})
+
+
+class Pictures(Protocol):
+    @property
+    def where(self) -> str: ...
+
+    @property
+    def classes(self) -> Sequence[Label]: ...
+
+    @property
+    def reading(self) -> Mapping[str, Any]: ...
+
+    def typical_sides(self) -> Sides: ...
+
+    def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
+        """As floats if `deep`, and otherwise as bytes. None leaves it to the images."""
+
+
+@dataclass(frozen=True)
+class ArrayPictures:
+    where: str
+    images: NDArray[Any]
+    labels: NDArray[np.int64]
+    classes: Sequence[Label]
+    is_eight_bit: NDArray[np.bool_] | None = None  # if only some are
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    def typical_sides(self) -> Sides:
+        return self.images.shape[1], self.images.shape[2]
+
+    def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
+        deep = not scaling.fits_bytes(self.images) if deep is None else deep
+        images, count = self.images, len(self.images)
+        if not deep:
+            try:
+                images = pixels.eight_bit(images)
+            except ValueError as error:
+                raise InputError(f"{self.where}: {error}.") from None
+        if deep or images.shape[1:] not in ((*sides, 1), (*sides, 3)):
+            check_room(self.where, count, sides, deep)
+            each = shown(images, self.where, "images", count)
+            images = np.stack([depth.conform_at_depth(image, sides) for image in each])
+        flags = np.full(count, images.dtype == np.uint8)
+        return ImageSet(
+            images.astype(np.float32) if deep and flags.all() else images,
+            range(count),
+            self.labels,
+            self.classes,
+            hashes(image.tobytes() for image in self.images),
+            flags if self.is_eight_bit is None else self.is_eight_bit,
+        )
+
+
+@dataclass(frozen=True)
+class FilePictures:
+    where: str
+    paths: Sequence[Path]
+    names: Sequence[str]
+    labels: NDArray[np.int64]
+    classes: Sequence[Label]
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def under(
+        cls, root: Path, paths: Sequence[Path], labels: NDArray[np.int64], classes: Sequence[Label]
+    ) -> Self:
+        names = [path.relative_to(root).as_posix() for path in paths]
+        return cls(str(root), paths, names, labels, classes)
+
+    def typical_sides(self) -> Sides:
+        found = []
+        sample = self.paths[:: max(1, len(self.paths) // SIZE_SAMPLE)]
+        for path in shown(sample, f"the sizes in {self.where}", "images", len(sample)):
+            with suppress(Exception):  # `load` names the files that cannot be read
+                found.append(self._sides_of(path))
+        heights, widths = zip(*found or [(1, 1)], strict=True)
+        return statistics.median_low(heights), statistics.median_low(widths)
+
+    def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
+        count, images, originals = len(self.paths), {}, []
+        check_room(self.where, count, sides, bool(deep))
+        threads = ThreadPoolExecutor(max_workers=8)
+
+        def if_small(path: Path) -> Decoded | None:
+            return None if _is_costly(path) else self._attempt(path, sides, deep)
+
+        try:
+            decoded = threads.map(if_small, self.paths)
+            for row, found in enumerate(shown(decoded, self.where, "images", count)):
+                # Large images are decoded here, one at a time, so that each reuses the memory.
+                found = self._attempt(self.paths[row], sides, deep) if found is None else found
+                if isinstance(found, str):
+                    log.warning("Skipped %s: %s.", self.paths[row], found)
+                    continue
+                images[row] = found[0]
+                originals.append(found[1])
+                if found[0].dtype != np.uint8:
+                    check_room(self.where, count, sides, deep=True)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        if not images:
+            where = self.paths[0] if count == 1 else self.where
+            raise InputError(f"{where}: found no image that can be read.")
+        stack, is_eight_bit = stacked(list(images.values()))
+        return ImageSet(
+            stack.astype(np.float32) if deep and is_eight_bit.all() else stack,
+            [self.names[row] for row in images],
+            self.labels[list(images)],
+            self.classes,
+            hashes(originals),
+            is_eight_bit,
+            self.reading,
+        )
+
+    def _sides_of(self, path: Path) -> Sides:
+        return pixels.file_sides(path)
+
+    def _decode(self, path: Path, sides: Sides, deep: bool | None) -> NDArray[Any]:
+        return pixels.read_file(path, sides) if deep is False else depth.read_at_depth(path, sides)
+
+    def _attempt(self, path: Path, sides: Sides, deep: bool | None) -> Decoded:
+        """Decoders raise errors of every kind."""
+        try:
+            image = self._decode(path, sides, deep)
+            with path.open("rb") as file:
+                return image, hashlib.file_digest(file, "sha256").digest()
+        except MemoryError:
+            raise
+        except Exception as error:
+            return str(error).rstrip(".")
+
+
+def _is_costly(path: Path) -> bool:
+    """In memory. A JPEG is shrunk as it is decoded, unless it is progressive."""
+    try:
+        with files.binary(path) as file:
+            image = files.open_image(file)
+    except Exception:  # it may be a TIFF that Pillow does not know
+        return True
+    is_shrunk = image.format in ("JPEG", "MPO") and not image.info.get("progressive")
+    return image.width * image.height > LARGE_PIXELS and not is_shrunk
+
+
+def stacked(images: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Images of one size in one array, and which of them were bytes."""
+    channels = max(image.shape[-1] for image in images)
+    stack = np.stack([pixels.with_channels(image, channels) for image in images])
+    return stack, np.array([image.dtype == np.uint8 for image in images])
+
+
+def hashes(contents: Iterable[bytes]) -> NDArray[np.uint64]:
+    return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in contents), "<u8")
+
+
+def check_room(where: str, count: int, sides: Sides, deep: bool) -> None:
+    needed = count * sides[0] * sides[1] * 3 * (4 if deep else 1)
+    if needed > MAX_BYTES:
+        raise InputError(
+            f"{where}: {count:,} images of {sides[0]}x{sides[1]} need {needed / 2**30:.1f} GiB, "
+            f"over the limit of {MAX_BYTES // 2**30} GiB. Lower image_size, or use fewer images."
+        )
+
+
+def some(names: Sequence[Any]) -> str:
+    listed = ", ".join(repr(str(name)) for name in names[:5])
+    return listed + (f" and {len(names) - 5:,} more" if names[5:] else "")

@@ -1,0 +1,202 @@
+"""A run's table: its target and task, the columns that are used, and three splits."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from phylon.errors import InputError
+from phylon.interfaces.data_source import UNUSED, Seen, Sources, Stored
+from phylon_trainers.data.tables import (
+    basis,
+    copies,
+    description,
+    inputs,
+    level_means,
+    numerals,
+    partition,
+    screening,
+    sources,
+    targets,
+)
+from phylon_trainers.data.tables.formats.frames import CURVES
+from phylon_trainers.data.tables.kinds import Kinds
+from phylon_trainers.data.tables.limits import MAX_CELLS
+from phylon_trainers.data.tables.partition import Partition, Parts
+from phylon_trainers.data.tables.schema import Schema, with_targets
+from phylon_trainers.data.tables.settings import FileSettings, TableSettings
+from phylon_trainers.data.tables.table import Table
+
+MAX_FEATURES = 4000
+
+
+@dataclass(frozen=True)
+class TableData:
+    schema: Schema
+    splits: Mapping[str, tuple[NDArray[np.float32], NDArray[np.float32]]]
+    held_out: Mapping[str, Sequence[int]]
+    description: str
+    seen: Seen
+    overlap: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`parsed` has the rows that have a target, and in it the targets come before the inputs."""
+
+    schema: Schema
+    parsed: pd.DataFrame
+    partition: Partition
+    left_out: Mapping[str, str] = field(default_factory=dict)
+
+
+def read(given: Sources, settings: TableSettings) -> TableData:
+    table = sources.read(given.data, settings)
+    if given.history.stored:
+        return _as_stored(table, given.history.stored, given, settings)
+    reading = _as_the_ancestor if given.history.basis else _anew
+    return _encoded(table, reading(table, given, settings), given, settings)
+
+
+def fingerprint(features: NDArray[np.float32], wanted: NDArray[np.float32]) -> str:
+    hashed = hashlib.sha256(str(features.shape).encode())
+    hashed.update(features.data)
+    hashed.update(wanted.data)
+    return hashed.hexdigest()[:32]
+
+
+def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettings) -> TableData:
+    schema, parsed = found.schema, found.parsed
+    _check_size(schema, len(parsed), table.where)
+
+    parts = partition.placed(parsed, found.partition, Kinds(table, settings, schema.decimal))
+    unused = parsed.index.difference(np.concatenate([rows.index for rows in parts.values()]))
+    if given.data in CURVES:
+        parts = dict.fromkeys(("train", "valid", "test"), parsed)
+    parts, unused_test = _with_given_files(parts, schema, given)
+    held_out = {s: sorted(parts[s].index.tolist()) for s in sorted(parts) if s != "train"}
+    others = {UNUSED["train"]: unused, UNUSED["test"]: unused_test}
+    held_out |= {name: list(map(int, lines)) for name, lines in others.items() if len(lines)}
+
+    encoded = {s: (_features(schema, s, rows), schema.wanted(rows)) for s, rows in parts.items()}
+    encoded.setdefault("valid", encoded["train"])
+    text = description.sizes(parts, len(table) - len(parsed), given, settings)
+    text += description.details(schema, found.left_out, found.partition.note)
+    hashes = copies.hashes(parts["train"], schema.target_names)
+    valid = copies.hashes(parts["valid"], schema.target_names) if "valid" in parts else hashes[:0]
+    overlap = found.partition.overlap + len(unused_test)
+    return TableData(schema, encoded, held_out, text, copies.as_seen(hashes, valid), overlap)
+
+
+def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:
+    """With the rows of --valid and --test; and the lines of the latter that are not used."""
+    files = {"valid": given.valid, "test": given.test}
+    read = {split: schema.read(source, labelled=True) for split, source in files.items() if source}
+    unused = []
+    if "test" in read:
+        new = partition.without_learnt(read["test"], parts["train"], schema.target_names, given)
+        read["test"], unused = new, read["test"].index.difference(new.index)
+    if read and not given.history.stored:
+        partition.check_given(parts | read, schema.target_names)
+    return parts | read, unused
+
+
+def _features(schema: Schema, split: str, rows: pd.DataFrame) -> NDArray[np.float32]:
+    return (
+        level_means.training_features(schema, rows) if split == "train" else schema.features(rows)
+    )
+
+
+def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
+    cells = [own for _, own in table.cells.drop(columns=table.columns(settings.drop)).items()]
+    decimal = settings.decimal or numerals.decimal_mark(cells, table.where, None, table.separator)
+    kinds = Kinds(table, settings, decimal)
+    wanted, columns = targets.read(kinds)
+    found = inputs.read(kinds, columns)
+    parsed = with_targets(pd.DataFrame(columns | found.parsed), wanted, table.where)
+    usable = parsed.drop(targets.extreme_rows(parsed, wanted, table, settings))
+    is_class = targets.is_classification(usable, wanted, table, settings)
+    lines = _drawn(usable, list(columns), is_class, given, kinds)
+
+    train = partition.placed(parsed, lines, kinds)["train"]
+    classes = targets.classes(table, wanted[0], usable[wanted[0].name]) if is_class else {}
+    if not is_class:
+        wanted = tuple(t.fitted(train[t.name], settings.scaling, is_input=False) for t in wanted)
+    schema = Schema(
+        names=tuple(table.cells.columns[table.from_index :]),
+        has_header=table.has_header,
+        file=FileSettings.pick(settings.model_dump()),
+        decimal=decimal,
+        inputs=tuple(
+            column.fitted(train[column.name], settings.scaling) for column in found.columns
+        ),
+        targets=wanted,
+        classes=tuple(classes.values()),
+        class_keys=tuple(classes),
+    )
+    schema = level_means.fitted(schema, train)
+    _check_size(schema, len(parsed), table.where)
+    if needless := screening.needless(schema, train, set(table.columns(settings.keep))):
+        used = tuple(column for column in schema.inputs if column.name not in needless)
+        schema, parsed = schema.model_copy(update={"inputs": used}), parsed.drop(columns=needless)
+        schema = level_means.fitted(schema, train)
+        found.left_out |= dict.fromkeys(needless, "no effect found in so few rows")
+    return Reading(schema, parsed, lines, found.left_out)
+
+
+def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> Reading:
+    assert given.history.basis
+    schema, parsed = basis.adopt(given.history.basis, table, settings)
+    kinds = Kinds(table, settings, schema.decimal)
+    numbers = () if schema.classes else schema.targets
+    usable = parsed.drop(targets.extreme_rows(parsed, numbers, table, settings))
+    lines = _drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
+    train = partition.placed(parsed, lines, kinds)["train"]
+    schema = level_means.fitted(schema.extended(train), train)
+    schema.warn_of_unseen(train, table.where)
+    return Reading(schema, parsed, lines, dict.fromkeys(schema.unused, "as in the first run"))
+
+
+def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSettings) -> TableData:
+    """By the stored lines or else, since the rows may have been sorted, as they are drawn again.
+
+    If neither gives the stored fingerprints, the data has changed, and the caller refuses it.
+    """
+    assert stored.basis
+    schema = Schema.model_validate(stored.basis["schema"])
+    parsed = schema.parse(schema.aligned(table), labelled=True)
+    left_out = dict.fromkeys(schema.unused, "as at the start")
+
+    def encoded(lines: Partition) -> TableData:
+        return _encoded(table, Reading(schema, parsed, lines, left_out), given, settings)
+
+    def is_same(data: TableData) -> bool:
+        return {s: fingerprint(*pair) for s, pair in data.splits.items()} == stored.fingerprints
+
+    if not is_same(data := encoded(partition.restored(parsed, stored, given))):
+        with suppress(InputError):
+            kinds = Kinds(table, settings, schema.decimal)
+            again = encoded(_drawn(parsed, schema.target_names, bool(schema.classes), given, kinds))
+            return again if is_same(again) else data
+    return data
+
+
+def _drawn(
+    parsed: pd.DataFrame, names: Sequence[str], is_class: bool, given: Sources, kinds: Kinds
+) -> Partition:
+    if given.data in CURVES:
+        return Partition({"train": parsed.index})
+    return partition.drawn(parsed, names, is_class, given, kinds)
+
+
+def _check_size(schema: Schema, rows: int, where: str) -> None:
+    count = len(schema.feature_names)
+    if not 0 < count <= MAX_FEATURES or count * rows > 5 * MAX_CELLS:
+        raise InputError(
+            f"{where}: its columns make {count:,} features. Expected 1 to {MAX_FEATURES:,}, "
+            f"and {5 * MAX_CELLS:,} values in all. --drop columns with many categories."
+        )

@@ -1,0 +1,136 @@
+"""The trainer for tables: it reads one, and prepares the space and the runners."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from phylon.errors import InputError
+from phylon.genomes.nodes.space import NodeChoices, NodeSpace
+from phylon.interfaces.data_source import Dataset, Sources
+from phylon.interfaces.family import Family
+from phylon_trainers.common.objective import FitnessScorer, Objective
+from phylon_trainers.data.tables import basis, dataset, sources
+from phylon_trainers.data.tables.settings import TableSettings
+from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
+from phylon_trainers.graph.kernel import Examples
+from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
+from phylon_trainers.graph.runners import FinalRunner, PaceRunner
+from phylon_trainers.graph.search_runner import SearchRunner
+
+DENSE_NODES, MOST_ADDED = 48, 5000
+# From here on a final training is long enough to be worth a worker, which may be on a cluster.
+WORKER_ROWS = 50_000
+
+# Every other setting is in the key of every job.
+NOT_IN_KEYS = {
+    *TableSettings.model_fields,  # they act through the schema and the data's fingerprints
+    # These act through the genome and the weights that a job is given.
+    *("node_mutation", "node_inputs", "node_growth", "connection_growth", "connection_deviation"),
+    *("prune_fraction", "prune_among"),
+    "device",  # it is always the CPU
+}
+
+
+class GraphSettings(Objective, Recipe, NodeChoices, TableSettings):
+    presets = {
+        "thesis": {
+            "node_mutation": "split",
+            "node_growth": 0.008,
+            "connection_growth": 0.1,
+            "connection_deviation": 0.5,
+            "prune_among": 1,
+            "optimiser": "sgd",
+            "learning_rate": 0.1,
+            "weight_decay": 0,
+            "anneal": False,
+            "sample_rows": 100,
+            "scaling": "unit",
+        }
+    }
+
+    max_madds: int | None = Field(
+        None, ge=1, description="Most multiply-adds a row. A connection is one, so it caps those."
+    )
+    output: Literal["linear", "relu", "sigmoid"] = Field(
+        "linear", description="A regression's output nodes. The last two need `scaling = unit`."
+    )
+    device: Literal["auto", "cpu"] = Field("cpu", description="Tables train on the CPU.")
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.output != "linear" and self.scaling != "unit":
+            raise ValueError(f"a {self.output} output cannot go below 0, so it needs scaling=unit")
+        return self
+
+
+class GraphFamily(Family):
+    settings_type = GraphSettings
+    default_strategy = "greedy"
+    reads = sources.READS
+    reading_settings = (*TableSettings.model_fields, "max_params", "max_madds", "class_weight")
+    default_workers = 1
+
+    def __init__(self, given: Sources, settings: GraphSettings) -> None:
+        first = given.history.basis
+        if first and (before := first["activation"]) != settings.activation:
+            raise InputError(
+                f"The first run's networks have {before} nodes, and this one has activation = "
+                f"{settings.activation}. Set activation={before}, or evolve a new network."
+            )
+        table = dataset.read(given, settings)
+        schema = table.schema
+        inputs, outputs = len(schema.feature_names), schema.outputs
+        perceptron = (inputs + 1) * outputs
+        dense = DENSE_NODES * (inputs + 1 + outputs)
+        most = settings.max_params or min(max(dense, 2 * perceptron), perceptron + MOST_ADDED)
+        most = min(most, settings.max_madds or most)
+        if perceptron > most:
+            cap = "max_madds" if most == settings.max_madds else "max_params"
+            raise InputError(
+                f"The first perceptron has {perceptron:,} connections, over {cap} = {most:,}."
+            )
+        decay = settings.weight_decay
+        if decay is None:
+            rows = len(table.splits["train"][0])
+            decay = max(DECAY, round(DECAY_ROWS / rows, 3)) if schema.classes else DECAY
+        resolved = {"max_params": most, "weight_decay": decay}
+        self.settings = settings = settings.model_copy(update=resolved)
+
+        output = ("softmax" if outputs > 1 else "binary") if schema.classes else settings.output
+        scorer, data = FitnessScorer.of(settings, schema.classes), {}
+        for split, (features, wanted) in table.splits.items():
+            data[split] = Examples(features, wanted, READINGS[output])
+            if (
+                shares := scorer.weights(labels_of(wanted)) if schema.classes else None
+            ) is not None:
+                data[split] = data[split]._replace(shares=shares)
+        fingerprints = {split: dataset.fingerprint(*pair) for split, pair in table.splits.items()}
+        names = schema.classes or [target.name for target in schema.targets]
+        terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
+        self.dataset = Dataset(
+            table.description, fingerprints, table.held_out, terminals, table.seen, table.overlap
+        )
+        self.basis = basis.of(schema, settings) | {"activation": settings.activation}
+        self.objectives = scorer.objectives
+        # A ReLU output that starts below zero would never learn.
+        self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
+
+        in_keys = settings.model_dump(mode="json", exclude=NOT_IN_KEYS)
+        common = (space, schema, Recipe.pick(settings.model_dump()), output, scorer, in_keys)
+        unseen = {split: data[split] for split in ("train", "valid")}
+        self.candidates, self.pace = SearchRunner(*common, unseen), PaceRunner(*common, unseen)
+        self.final = FinalRunner(*common, data, len(data["train"].features) < WORKER_ROWS)
+        if not self.final.in_process:
+            scorer.check_travels()
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return sources.is_table(source)
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        return sources.to_parquet(data)
+
+    @classmethod
+    def load_model(cls, artifact: bytes) -> GraphModel:
+        return GraphModel.from_bytes(artifact)

@@ -1,0 +1,123 @@
+"""The search sees validation accuracy after 12 epochs. Only a champion's test accuracy is read."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NoReturn, cast
+
+import numpy as np
+from pydantic import Field
+
+from phylon.errors import InputError
+from phylon.genomes.cells.genome import FIXED_PARAMS, Cell
+from phylon.genomes.cells.space import CellSpace
+from phylon.interfaces.data_source import Dataset, Sources
+from phylon.interfaces.family import Family
+from phylon.interfaces.jobs import Failure, Outcome, Report, Runner, Task
+from phylon.interfaces.settings import Settings
+from phylon_trainers.lookup import table
+
+FULL_EPOCHS = 200
+
+
+class LookupSettings(Settings):
+    benchmark: Literal["cifar10", "cifar100", "imagenet"] = Field(
+        "cifar10", description="The images on which NAS-Bench-201's cells were trained."
+    )
+    max_params: int | None = Field(
+        None, ge=FIXED_PARAMS, description="A cell whose network has more parameters fails."
+    )
+
+
+@dataclass(eq=False)
+class Lookup(Runner):
+    space: CellSpace
+    settings: LookupSettings
+    version: Mapping[str, str]
+    valid: Mapping[str, float]
+    test: Mapping[str, float] | None = None
+    in_process = True
+
+    def identity(self) -> Mapping[str, Any]:
+        return {"runner": "Lookup", "settings": self.settings.model_dump(), "data": self.version}
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for task in tasks:
+            cell = cast(Cell, task.job.genome)
+            if excess := self.space.excess(cell):
+                yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
+                continue
+            # In percent, since `sdag`'s slack of 0.01 is meant for a loss.
+            fitness = self.valid[cell.name]
+            yield Outcome(
+                task.key,
+                fitness=fitness,
+                params=cell.params,
+                metrics={"accuracy": fitness / 100},
+                test={"accuracy": self.test[cell.name] / 100} if self.test else {},
+                artifact=cell.name.encode() if self.test else None,
+            )
+
+
+class Instant(Runner):
+    in_process = True
+
+    def identity(self) -> Mapping[str, Any]:
+        return {}
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        return (Outcome(task.key, metrics={"epoch_seconds": 1e-9}) for task in tasks)
+
+
+@dataclass(frozen=True)
+class CellName:
+    """All that there is of a champion."""
+
+    name: str
+
+    def refuse(self, *arguments: Any) -> NoReturn:
+        raise InputError(
+            f"NAS-Bench-201 has scores and no weights, so there is no model. The cell: {self.name}"
+        )
+
+    predict = outputs = score = with_weights = export = refuse
+
+    def save_for_mlflow(self, folder: Path) -> None:
+        folder.mkdir()
+        (folder / "cell.txt").write_text(self.name)
+
+
+class LookupFamily(Family):
+    settings_type = LookupSettings
+    default_strategy = "nasbot"
+    reads = f"a folder with {table.SHORT} and {table.FULL}"
+    reading_settings = ("benchmark",)
+    fixed_epochs = FULL_EPOCHS
+    has_weights = False
+    default_workers = 1
+    objectives = {"accuracy": True}
+
+    def __init__(self, given: Sources, settings: LookupSettings) -> None:
+        if given.valid or given.test:
+            raise InputError("NAS-Bench-201 has its own splits. Leave out `valid` and `test`.")
+        folder, name = Path(given.data), settings.benchmark
+        valid = table.read(folder / table.SHORT, f"{name}-val")
+        test = table.read(folder / table.FULL, f"{name}-test")
+        prints = {"valid": _fingerprint(valid), "test": _fingerprint(test)}
+        self.settings, self.space = settings, (space := CellSpace(settings.max_params))
+        self.dataset = Dataset(f"NAS-Bench-201 on {name}, {len(valid):,} cells", prints, {})
+        self.candidates = Lookup(space, settings, {"valid": prints["valid"]}, valid)
+        self.final, self.pace = Lookup(space, settings, prints, valid, test), Instant()
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return any(Path(source, name).is_file() for name in (table.SHORT, table.FULL))
+
+    @classmethod
+    def load_model(cls, artifact: bytes) -> CellName:
+        return CellName(artifact.decode())
+
+
+def _fingerprint(scores: Mapping[str, float]) -> str:
+    return hashlib.sha256(np.array(list(scores.values())).data).hexdigest()[:32]
