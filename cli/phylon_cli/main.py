@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import phylon
-from phylon.utils import streams
+from phylon.utils import clock, streams
 from phylon_cli.commands import evolution, experiments, inspection, maintenance
 from phylon_cli.output import say, show_log
 
@@ -46,6 +46,7 @@ for command in (
 
 
 def main() -> None:
+    clock.start_command()
     streams.ignore_closed_pipes()
     # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

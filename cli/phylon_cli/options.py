@@ -30,9 +30,7 @@ cluster = click.option(
 generations = click.option(
     "--generations", type=int, metavar="N", help="Generations in all, counting generation 0."
 )
-time = click.option(
-    "--time", metavar="10m", help="Active time for search and final training together."
-)
+time = click.option("--time", metavar="10m", help="Active time for the whole run.")
 patience = click.option(
     "--patience",
     type=int,

@@ -1,4 +1,4 @@
-"""A trainer whose fitness is arithmetic, and a strategy with state, registered as a user's are.
+"""A family whose fitness is arithmetic, and a strategy with state, registered as a user's are.
 
 The data `toy` runs its jobs in process, and `pooled-toy` in real workers. Neither imports torch.
 """
@@ -19,9 +19,10 @@ from phylon.executors.worker import worker_slot
 from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.size import Shape, Size
 from phylon.genomes.blocks.space import BlockSpace
-from phylon.interfaces.data_source import Dataset
+from phylon.interfaces.data_source import Dataset, DataSource
 from phylon.interfaces.family import Family
 from phylon.interfaces.jobs import Failure, Outcome, Runner
+from phylon.interfaces.schedule import Schedule
 from phylon.interfaces.strategy import Generation, Strategy
 from phylon.strategies.common import founders, scored
 
@@ -30,6 +31,7 @@ class ToySettings(BlockChoices):
     job_seconds: float = 0.0
     job_spread: float = 0.0  # of the logarithm; without it, lengths are within half of the mean
     epoch_seconds: float = 0.0
+    epoch_steps: int = 1
     fault: Literal["nan", "die", "die_once", "hang", "memory", "raise", "bug"] | None = None
     fault_share: float = 0.3
     flat: bool = False
@@ -37,6 +39,11 @@ class ToySettings(BlockChoices):
 
 def is_faulty(genome_hash, share):
     return Random(genome_hash).random() < share
+
+
+def slowdown():
+    """How many times as long all work takes now. A test replaces it."""
+    return 1
 
 
 def note(event, key):
@@ -81,8 +88,11 @@ class ToyRunner(Runner):
     def candidate(self, task, report):
         genome, settings = task.job.genome, self.settings
         rng, spread = Random(task.key), settings.job_spread
+        if genome is None:  # it trains shared weights
+            rng.seed(str(task.job.weights and task.job.weights.read()[:99]))
+            return Outcome(task.key, weights=rng.randbytes(task.job.options["size"]))
         length = rng.lognormvariate(0, spread) if spread else 0.5 + rng.random()
-        time.sleep(settings.job_seconds * length)
+        time.sleep(settings.job_seconds * length * slowdown())
         fault = settings.fault if is_faulty(genome.hash, settings.fault_share) else None
         if fault == "die_once":
             fault = "die" if starts(task.key) == 1 else None
@@ -106,25 +116,30 @@ class ToyRunner(Runner):
         return Outcome(task.key, settings.job_seconds * length, -loss, params, metrics)
 
     def final(self, task, report):
-        epochs = task.job.options["epochs"]
-        for epoch in range(int(task.snapshot or 0), math.ceil(epochs)):
-            time.sleep(self.settings.epoch_seconds * min(1, epochs - epoch))
-            if self.settings.epoch_seconds:
-                note("epoch", epoch)
-            report(task.key, min(1, (epoch + 1) / epochs), lambda done=epoch + 1: b"%d" % done)
+        """Its model is the sum of its learning rates, and so shows the schedule that it had."""
+        settings = self.settings
+        if settings.fault == "die_once" and task.key == "0" and starts(task.key) == 1:
+            os.kill(os.getpid(), signal.SIGKILL)  # while it is timed
+        schedule = Schedule.of(task.job).in_steps(settings.epoch_steps)
+        first, total = json.loads(task.snapshot or "[0, 0]")
+        for step in range(first, schedule.end):
+            time.sleep(settings.epoch_seconds / settings.epoch_steps * slowdown())
+            total += 1 - schedule.progress(step)
+            if settings.epoch_seconds and settings.epoch_steps == 1:
+                note("epoch", step)
+            state = json.dumps([step + 1, total])
+            report(task.key, (step + 1) / schedule.end, state.encode)
         return Outcome(
             task.key,
+            settings.epoch_seconds * task.job.options["epochs"],
             fitness=-0.5,
             metrics={"loss": 0.5, "accuracy": Random(task.job.genome.hash).random()},
-            test={"accuracy": Random(task.key).random()},
             curve=[{"epoch": 1, "valid_loss": 0.5}],
-            artifact=task.key.encode(),
+            artifact=f"{task.key} {total}".encode(),
         )
 
-    def pace(self, task, report):
-        if self.settings.fault == "die_once" and starts(task.key) == 1:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return Outcome(task.key, metrics={"epoch_seconds": self.settings.epoch_seconds or 1e-6})
+    def test(self, task, report):
+        return Outcome(task.key, test={"accuracy": Random(task.job.weights.read()).random()})
 
 
 @dataclass
@@ -136,24 +151,39 @@ class ToyModel:
         (folder / "toy").write_bytes(self.content)
 
 
-class ToyFamily(Family):
-    settings_type = ToySettings
-    default_strategy = "sdag"
+class ToySource(DataSource):
     reads = "toy"
+
+    def __init__(self, sources, settings):
+        self.dataset = Dataset("nothing", {"train": "0"}, {})
+
+    @classmethod
+    def accepts(cls, source, given):
+        return source == cls.reads
+
+
+class FreeToySource(ToySource):
+    reads = "free-toy"
+
+
+class PooledToySource(ToySource):
+    reads = "pooled-toy"
+
+
+class ToyFamily(Family):
+    data_source = ToySource
+    settings_type = ToySettings
+    space_type = BlockSpace
+    default_strategy = "sdag"
     default_workers = 2
 
     def __init__(self, sources, settings):
-        self.settings = settings
-        self.dataset = Dataset("nothing", {"train": "0"}, {})
+        self.settings, self.data = settings, self.data_source(sources, settings)
         self.space = BlockSpace(settings, Shape(1, 8, 8), 2, Size(10**12, 10**15, 10**15, 10**6))
-        self.candidates, self.final, self.pace = (
-            ToyRunner(role, settings, self.space, in_process=self.reads == "toy")
-            for role in ("candidate", "final", "pace")
+        self.candidates, self.final, self.test = (
+            ToyRunner(role, settings, self.space, in_process=self.data.reads == "toy")
+            for role in ("candidate", "final", "test")
         )
-
-    @classmethod
-    def accepts(cls, source):
-        return source == cls.reads
 
     @classmethod
     def load_model(cls, artifact):
@@ -171,7 +201,7 @@ class FreeRunner(ToyRunner):
 
 
 class FreeToyFamily(ToyFamily):
-    reads = "free-toy"
+    data_source = FreeToySource
 
     def __init__(self, sources, settings):
         super().__init__(sources, settings)
@@ -179,7 +209,7 @@ class FreeToyFamily(ToyFamily):
 
 
 class PooledToyFamily(ToyFamily):
-    reads = "pooled-toy"
+    data_source = PooledToySource
 
 
 class Tally(BaseModel):

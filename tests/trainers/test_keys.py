@@ -1,6 +1,6 @@
-"""No setting of any trainer lets a run take a cached result that it would not have computed.
+"""No setting of any family lets a run take a cached result that it would not have computed.
 
-Settings enrol themselves: each gets the first of `VALUES` that its trainer accepts.
+Settings enrol themselves: each gets the first of `VALUES` that its family accepts.
 """
 
 from contextlib import suppress
@@ -33,7 +33,9 @@ USUAL = {
     "cnn": TINY | {"final_threads": 1, "candidate_epochs": 1, "candidate_images": 40},
     "graph": {"strategy": "sdag", "learning_rounds": 6, "sample_rows": 50, "target": "label"},
 }
-FAMILIES = [name for name, kind in plugins.families().items() if kind.__module__ != "toy"]
+FAMILIES = [
+    name for name, kind in plugins.families().items() if "phylon_trainers" in kind.__module__
+]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +61,7 @@ def literals(annotation):
 
 
 def variants(name, data):
-    """The usual trainer, and for each setting a value and a trainer that differs in that."""
+    """The usual family, and for each setting a value and a family that differs in that."""
     kind, found = plugins.family_named(name), {}
     usual = Plan.make(name, str(data), USUAL[name]).family
     for setting, field in kind.settings_type.model_fields.items():
@@ -82,7 +84,7 @@ def test_equal_keys_mean_equal_results_for_every_setting(name, data):
     genome = usual.space.sample(Random(0))
     jobs = {"candidates": Job(genome, 0), "final": Job(genome, 0, {"epochs": 1.0})}
     if name == "cnn":
-        jobs["heirs"] = Job(genome, 0, {"images": 10})
+        jobs["children"] = Job(genome, 0, {"images": 10})
 
     def result(runner, job):
         [outcome] = runner.run([Task("0", job)], lambda *_: None)

@@ -1,1 +1,1 @@
-"""The built-in trainers: they read data, and train, score and export networks."""
+"""The built-in data sources, and the families that train, score and export networks."""

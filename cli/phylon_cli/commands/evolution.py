@@ -19,6 +19,7 @@ from phylon_cli.summaries import print_run
     "--task", metavar="classification|regression", help="Default: judged from the target."
 )
 @click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out.")
+@click.option("--family", metavar="graph|cnn", help="The kind of network. Default: by the data.")
 @click.option(
     "--strategy",
     metavar="NAME",
@@ -123,7 +124,7 @@ def _conclude(run: "phylon.Run", workspace: str | None) -> None:
     }
     if summary["stop_reason"] in ("generations", "time", "patience", "evaluations", "compute"):
         steps[f"resume {name} {_raised_limit(summary)}"] = "evolve further"
-    if summary["model"] and plugins.family_named(summary["trainer"]).has_weights:
+    if summary["model"] and plugins.family_named(summary["family"]).has_weights:
         steps = {
             f"predict {name} INPUT": "predictions for new data",
             f"export {name} --format python": "the model, to use without Phylon",

@@ -36,7 +36,7 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     say("")
     print_json(summary["trials"]) if as_json else print_sweep(summary)
     if any(trial["status"] == "failed" for trial in summary["trials"]):
-        say(f"Once the cause is mended: phylon sweep {shlex.quote(file)} --retry")
+        say(f"Fix the error, then run: phylon sweep {shlex.quote(file)} --retry")
     if summary["best"] is None:
         raise phylon.PhylonError("No trial is complete.")
     where = ["--workspace", given["workspace"]] if given["workspace"] else []

@@ -1,4 +1,6 @@
-"""Which examples a run learned from, and how many of its own an ancestor had learned from."""
+"""The examples that a run learned from, weights by hash, charges, and training schedules."""
+
+import hashlib
 
 import sqlalchemy as sa
 from alembic import op
@@ -17,7 +19,26 @@ RUNS = """
     LEFT JOIN core_sweeps s ON s.id = t.sweep_id"""
 
 
+FINAL_COLUMNS = ("schedule", "test", "answers")
+
+
 def upgrade() -> None:
+    _move_weights()
+    op.create_table(
+        "core_charges",
+        sa.Column("run_id", sa.Integer(), _key("core_charges", "run_id"), nullable=False),
+        sa.Column(
+            "evaluation_id", sa.Integer(), _key("core_charges", "evaluation_id"), nullable=False
+        ),
+        sa.PrimaryKeyConstraint("run_id", "evaluation_id", name="pk_core_charges"),
+    )
+    op.create_index("ix_core_charges_evaluation_id", "core_charges", ["evaluation_id"])
+    for name in FINAL_COLUMNS:
+        op.add_column("core_finals", sa.Column(name, sa.Text()))
+    op.execute(
+        """UPDATE core_finals SET (test, answers) = (
+           SELECT test, answers FROM core_evaluations WHERE id = core_finals.evaluation_id)"""
+    )
     op.add_column("core_datasets", sa.Column("seen_in_train", sa.LargeBinary()))
     op.add_column("core_datasets", sa.Column("seen_in_valid", sa.LargeBinary()))
     op.add_column("core_runs", sa.Column("overlap", sa.Integer()))
@@ -30,7 +51,59 @@ def upgrade() -> None:
         op.execute(f"CREATE VIEW runs AS {view}")
 
 
+def _key(table: str, column: str) -> sa.ForeignKey:
+    return sa.ForeignKey(f"core_{column.removesuffix('_id')}s.id", name=f"fk_{table}_{column}")
+
+
+def _move_weights() -> None:
+    """One at a time, since all of them may not fit in memory. Large ones stay in the database."""
+    op.add_column("core_evaluations", sa.Column("weights", sa.Text()))
+    new = op.create_table(
+        "core_run_weights",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Integer(), _key("core_run_weights", "run_id"), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("content", sa.LargeBinary()),
+        sa.PrimaryKeyConstraint("id", name="pk_core_run_weights"),
+        sa.UniqueConstraint("hash", "run_id", name="uq_core_run_weights_hash_run_id"),
+    )
+    op.create_index("ix_core_run_weights_run_id", "core_run_weights", ["run_id"])
+    execute, moved = op.get_bind().execute, set()
+    rows = sa.text("SELECT run_id, evaluation_id FROM core_weights ORDER BY evaluation_id")
+    read = sa.text("SELECT content FROM core_weights WHERE run_id = :run AND evaluation_id = :id")
+    name = sa.text("UPDATE core_evaluations SET weights = :hash WHERE id = :id")
+    for run, evaluation in execute(rows).all():
+        content = bytes(execute(read, {"run": run, "id": evaluation}).scalar_one())
+        row = {"run_id": run, "hash": hashlib.sha256(content).hexdigest(), "size": len(content)}
+        execute(name, {"hash": row["hash"], "id": evaluation})
+        if (run, row["hash"]) not in moved:
+            execute(new.insert(), row | {"content": content})
+            moved.add((run, row["hash"]))
+    op.drop_table("core_weights")
+
+
 def downgrade() -> None:
+    """Schema 0001 has no place for weights in files, and takes them to have been dropped."""
+    op.create_table(
+        "core_weights",
+        sa.Column("run_id", sa.Integer(), _key("core_weights", "run_id"), nullable=False),
+        sa.Column(
+            "evaluation_id", sa.Integer(), _key("core_weights", "evaluation_id"), nullable=False
+        ),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "evaluation_id", name="pk_core_weights"),
+    )
+    op.create_index("ix_core_weights_evaluation_id", "core_weights", ["evaluation_id"])
+    op.execute(
+        """INSERT INTO core_weights SELECT w.run_id, e.id, w.content FROM core_run_weights w
+           JOIN core_evaluations e ON e.weights = w.hash WHERE w.content IS NOT NULL"""
+    )
+    op.drop_table("core_run_weights")
+    op.drop_table("core_charges")
+    op.drop_column("core_evaluations", "weights")
+    for name in FINAL_COLUMNS:
+        op.drop_column("core_finals", name)
     op.execute("DROP VIEW runs")
     op.execute(f"CREATE VIEW runs AS {RUNS.format(more='')}")
     op.drop_column("core_runs", "overlap")

@@ -1,4 +1,8 @@
-"""Takes runs to their ends. Every command that computes goes through here."""
+"""The life of a run: the search, the decision to stop, the final training, and MLflow.
+
+Each commits its result, and a run always starts from what is committed. So there is no separate
+path for resuming.
+"""
 
 import logging
 import shlex
@@ -11,18 +15,22 @@ from uuid import uuid4
 
 from phylon.config.plan import Plan, stored_plan
 from phylon.config.run_settings import Budget
-from phylon.engine.budget import Clock
-from phylon.engine.coordinator import Coordinator
+from phylon.engine.budget import Clock, TimeBudget
+from phylon.engine.context import Context
 from phylon.engine.evaluator import Evaluator
+from phylon.engine.final_training import FinalTraining
+from phylon.engine.search import SearchLoop
 from phylon.engine.upgrades import has_other_versions
 from phylon.errors import InfrastructureError, InputError, LockLostError
 from phylon.executors import concurrent_runs
 from phylon.interfaces.executor import Executor, Limits
 from phylon.interfaces.progress import Callback, Progress, Watcher
+from phylon.reports.answers import never_predicted
 from phylon.store.artifacts import Snapshots
+from phylon.store.checkpoints import Checkpoints
 from phylon.store.evaluations import EvaluationLog
 from phylon.store.models import AncestorRow, RunRow
-from phylon.store.run_store import RunStore
+from phylon.store.run_store import RunStore, schedule_of
 from phylon.store.store import Store
 from phylon.tracking.mirror import Mirror
 from phylon.utils.hashing import digest
@@ -61,7 +69,7 @@ class Driver:
             if kind in (KeyboardInterrupt, BrokenPipeError):
                 log.warning("Interrupted. To continue: %s", line)
             elif issubclass(kind, InfrastructureError):
-                log.warning("Stopped. Once the cause is mended: %s", line)
+                log.warning("Stopped. Fix the error, then run: %s", line)
 
     def start(
         self,
@@ -93,8 +101,8 @@ class Driver:
         )
         stem = stem or stem_of(Path(plan.data).stem)
         with self._store.lock(row.uid):
-            self._store.add_run(row, plan.family.dataset, stem[:90], ancestors)
-            log.info("Run %s: %s", row.name, plan.family.dataset.description)
+            self._store.add_run(row, plan.dataset, stem[:90], ancestors)
+            log.info("Run %s: %s", row.name, plan.dataset.description)
             self._drive(
                 row, self._store.take(row), plan, Clock(0.0, began, self.executor.now), pruner
             )
@@ -104,7 +112,7 @@ class Driver:
         self, row: RunRow, began: float, budget: Budget | None = None, pruner: Pruner | None = None
     ) -> None:
         """Continue a run whose lock is held, with a new budget if there is one."""
-        if row.status == "finished" and budget is None and not self._store.lost_model_epochs(row):
+        if row.status == "finished" and budget is None and not self._store.lost_model(row):
             Mirror(self._store, row, row.settings["mlflow"], restores=True).sync()
             return
         limits = budget.model_dump() if budget else {}
@@ -122,10 +130,10 @@ class Driver:
         mirror = Mirror(store, row, settings.mlflow, restores=row.owner is not None)
         limits = Limits(settings.snapshot_seconds, settings.hang_seconds)
         executor = self.executor.for_run(plan.family.default_workers, limits)
-        scope = digest([row.uid, plan.code()])  # mended code must not meet its old failures
+        scope = digest([row.uid, plan.code()])  # fixed code must not get its old failures
         self._resuming = ["resume", row.name]
-        stays_here = plan.family.runner_for(plan.strategy).in_process
-        if stays_here and self.executor.is_cluster and plan.strategy.command == "evolve":
+        stays_here = plan.runner.in_process
+        if stays_here and self.executor.is_cluster and plan.method:
             log.warning("This search's jobs are too short to send, so it runs on this machine.")
 
         def on_progress(progress: Progress) -> None:
@@ -135,22 +143,17 @@ class Driver:
                 with self._watching:
                     self._watch(progress)
 
-        def is_hopeless() -> bool:
-            return bool(pruner and pruner(row))
-
         def from_what_is_committed() -> None:
             run_store.record("running", clock.seconds)
-            snapshots = Snapshots(store.files, row.uid)
-            evaluator = Evaluator(
-                EvaluationLog(run_store, store.artifacts), snapshots, executor, scope
+            snapshots, every = Snapshots(store.files, row.uid), settings.snapshot_seconds
+            evaluator = Evaluator(EvaluationLog(run_store), snapshots, executor, scope, every)
+            checkpoints = Checkpoints(run_store, plan.family.space, settings.spare_weights * 1e6)
+            earlier = run_store.earlier_finals()
+            budget = TimeBudget(
+                plan, clock, evaluator, checkpoints, mirror.measure_closing, *earlier
             )
-            parts = (settings, plan.strategy, plan.family)
-            hooks = (on_progress, is_hopeless, self._callbacks)
-            coordinator = Coordinator(run_store, evaluator, *parts, clock, *hooks)
-            coordinator.run()
-            if epochs := store.lost_model_epochs(store.run(row.name)):
-                log.warning("The model's file is missing or damaged, so it is trained again.")
-                coordinator.replace_model(epochs)
+            context = Context(plan, run_store, checkpoints, evaluator, budget, on_progress)
+            self._run_phases(context, lambda: bool(pruner and pruner(row)))
             snapshots.clear()
             mirror.sync()  # before `finished`, so that a kill in here leaves a run to resume
             run_store.record("finished", clock.seconds)
@@ -169,6 +172,18 @@ class Driver:
         finally:
             mirror.close()
 
+    def _run_phases(self, context: Context, should_prune: Callable[[], bool]) -> None:
+        final, method = FinalTraining(context), context.plan.method
+        if context.run_store.row().stop_reason is None:
+            search = method and SearchLoop(context, method, should_prune, self._callbacks)
+            final.plan(search.run() if search else final.train_ancestors())
+        classes = context.plan.dataset.terminals.get("outputs", ())
+        if (done := final.run()) and (text := never_predicted(done.answers, classes)):
+            log.warning("%s", text)
+        if lost := self._store.lost_model(context.run_store.row()):
+            log.warning("The model's file is missing or damaged, so it is trained again.")
+            final.replace_model(schedule_of(lost[0]), lost[1].artifact)
+
     def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
         try:
             plan = stored_plan(self._store, row, self.executor.ask, **limits)
@@ -179,7 +194,7 @@ class Driver:
         self._refuse_changed_data(row, plan)
         then, now = row.environment, plan.environment()
         changes = {
-            "The trainer or torch has another version": has_other_versions(then, now),
+            "The family or torch has another version": has_other_versions(then, now),
             "Your strategy or fitness function has other code": then["code"] != now["code"],
         }
         for what, is_so in changes.items():
@@ -192,7 +207,7 @@ class Driver:
         return plan
 
     def _refuse_changed_data(self, row: RunRow, plan: Plan) -> None:
-        then, now = self._store.dataset(row), plan.family.dataset
+        then, now = self._store.dataset(row), plan.dataset
         changed = [s for s, found in now.fingerprints.items() if then.fingerprints.get(s) != found]
         if changed:
             inputs = self._store.inputs_of(row)

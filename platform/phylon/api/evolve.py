@@ -2,16 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from time import monotonic
 from typing import Any
 
 from phylon.api.driver import Driver, checked_callbacks
 from phylon.api.run import Run, located
-from phylon.config import plugins
+from phylon.config.checking import family_for
 from phylon.config.plan import PathLike, Plan, given_settings, on_disk
 from phylon.config.run_settings import Budget
 from phylon.config.warm_start import WarmStart
-from phylon.engine.budget import CALLBACK, CONVERGENCE, PRUNING, revise
+from phylon.engine.stopping import CALLBACK, CONVERGENCE, PRUNING, revise
 from phylon.errors import InputError
 from phylon.executors.select_executor import select_executor
 from phylon.interfaces.progress import Callback, Watcher
@@ -19,6 +18,7 @@ from phylon.store import queries
 from phylon.store.location import workspace_folder
 from phylon.store.models import RunRow
 from phylon.store.store import LOCK_SECONDS, Store
+from phylon.utils import clock
 from phylon.utils.names import checked_name
 
 log = logging.getLogger("phylon")
@@ -52,7 +52,7 @@ def evolve(
     `progress` is called a few times a second, and `callbacks` after each generation; one that
     returns True stops the search. `cluster` is a Dask client, or a scheduler's address.
     """
-    began = monotonic()
+    began = clock.call_start()
     callbacks = checked_callbacks(callbacks)
     name = None if name is None else checked_name("run", name)
     workspace, from_run = located(from_run, workspace)
@@ -62,8 +62,8 @@ def evolve(
         if from_run is not None:
             store = Store(folder, create=False)
             origin = WarmStart.choose(store, from_run, from_individual, from_generation)
-            plan, overlap = origin.plan(data, given, is_search=True, ask=executor.ask)
-            if not plan.strategy.takes_ancestors:
+            plan, overlap = origin.plan(data, given, ask=executor.ask)
+            if plan.method and not plan.method.takes_ancestors:
                 raise InputError(
                     f"The strategy {plan.settings.strategy} builds its networks from nothing, and "
                     "cannot start from a run. Leave out --from, or add another, such as "
@@ -75,8 +75,8 @@ def evolve(
             raise InputError(f"Expected {wanted}, as in --from photos-1.")
         else:
             source = on_disk(data, folder)
-            plan = Plan.make(plugins.family_for(source, given), source, given, ask=executor.ask)
-        if plan.strategy.command == "train":
+            plan = Plan.make(family_for(source, given), source, given, ask=executor.ask)
+        if plan.method is None:
             raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
         store = Store(folder, create=True)
         with Driver(store, executor, progress, callbacks=callbacks) as driver:
@@ -102,7 +102,7 @@ def resume(
 
     The limits are totals for the whole run. A finished run reopens only if one of them is raised.
     """
-    began = monotonic()
+    began = clock.call_start()
     limits = {"generations": generations, "time": time, "patience": patience}
     asked = Budget.pick(limits | {"evaluations": evaluations, "compute": compute})
     callbacks = checked_callbacks(callbacks)

@@ -34,8 +34,8 @@ def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
             for sweep in sweeps:
                 sweep.discard(session)
             copies = set(garbage.unused_data(session, store.files)) - set(unused_before)
-        snapshots = [f"snapshots/{run.uid}" for run in runs]
-        for path in (*(f"artifacts/{name}" for name in artifacts), *snapshots, *copies):
+        folders = [f"{kind}/{run.uid}" for run in runs for kind in ("snapshots", "weights")]
+        for path in (*(f"artifacts/{name}" for name in artifacts), *folders, *copies):
             store.files.remove(path)
         if local := store.local_copies:
             for path in copies:
@@ -62,9 +62,8 @@ def _collect(store: Store, dry_run: bool) -> dict[str, int]:
     # No run can start or resume during a write, so what is unneeded stays so until it is gone.
     with store.database.write() as session:
         for run in session.scalars(select(RunRow).where(RunRow.status != "running")).all():
-            freed["weights"] += weights.trim(
-                session, run.id, garbage.needed_weights(session, run), 0
-            )
+            kept = garbage.needed_weights(session, run)
+            freed["weights"] += weights.trim(session, run.id, kept, 0)[0]
         for kind, files, path in garbage.unneeded_files(session, store.files, store.local_copies):
             freed[kind] += files.size(path)
             session.execute(select(1))  # a server ends a write that is silent for long

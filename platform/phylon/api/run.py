@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from phylon.api import output_files
 from phylon.config import plugins
 from phylon.config.plan import PathLike, locate
-from phylon.engine.budget import PRUNING
+from phylon.engine.stopping import PRUNING
 from phylon.errors import InputError
 from phylon.interfaces.family import Model, Row
 from phylon.reports import lineage, run_report, tendency
 from phylon.store import queries, views
 from phylon.store.files import write_whole
 from phylon.store.location import workspace_folder
-from phylon.store.models import RunRow
+from phylon.store.models import EvaluationRow, RunRow
 from phylon.store.store import Store
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Run:
         """What a tendency study has found so far. `plot` is the path of its picture."""
         row = self._row()
         if row.strategy != "tendency":
-            raise InputError(f"Run {self.name!r} is no tendency study: see `phylon tendency`.")
+            raise InputError(f"Run {self.name!r} is not a tendency study: see `phylon tendency`.")
         with self._store.database.read() as session:
             found = tendency.report(session, row)
         plot = self._store.plot(row)
@@ -121,7 +121,7 @@ class Run:
         return plugins.family_named(family).load_model(content)
 
     def _stored_model(self) -> tuple[str, bytes]:
-        """Its trainer's name, and its file."""
+        """Its family's name, and its file."""
         row = self._row()
         with self._store.database.read() as session:
             finals = queries.finished_finals(session, row.id)
@@ -139,14 +139,15 @@ class Run:
         summary, row = self.summary(), self._row()
         number = queries.checked_individual(summary, individual)
         with self._store.database.read() as session:
-            remains = queries.remains(session, row.id, number)
-        if remains is None:
-            raise InputError(f"Individual {number} of {self.name!r} failed, or was never scored.")
-        artifact, weights = remains
-        if artifact and (content := self._store.artifacts.whole(artifact)):
+            found = queries.living(session, row.id, individual=number)
+            if number not in found:
+                raise InputError(f"Individual {number} of {self.name!r} failed, or has no score.")
+            result = session.get_one(EvaluationRow, found[number])
+            weights = [*self._store.weights(row).find(session, [result.weights]).values()]
+        if result.artifact and (content := self._store.models.file(result.artifact).whole()):
             return plugins.family_named(row.family).load_model(content)
         if weights and summary["model"]:  # which knows how to read the data
-            return self._model().with_weights(weights)
+            return self._model().with_weights(weights[0].read())
         why = "was never made a model" if weights else "has no weights that were kept"
         command = ["phylon", "train", self.name, "--individual", str(number)]
         raise InputError(

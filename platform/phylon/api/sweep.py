@@ -10,6 +10,7 @@ from phylon.api.driver import Driver
 from phylon.api.sweep_worker import SweepWorker, run_name
 from phylon.api.workspace import Sweep
 from phylon.config import plugins
+from phylon.config.checking import family_for
 from phylon.config.plan import PathLike
 from phylon.errors import InputError
 from phylon.executors.select_executor import select_executor
@@ -134,13 +135,15 @@ def _continues(sweep_store: SweepStore, new: SweepRow) -> bool:
 
 
 def _space(file: Source, workspace: PathLike | None) -> tuple[Space, SweepStore | None]:
-    """With the stored sweep of that name, which keeps the trainer that it began with."""
+    """With the stored sweep of that name, which keeps the family that it began with."""
     folder, sweep_store = workspace_folder(workspace), None
     definition = Definition.read(file, folder)
     if schema.upgrade(database_of(folder), may_create=False):
         sweep_store = SweepStore.all(Store(folder, create=False)).get(definition.name)
     if sweep_store and not sweep_store.is_blank():
         family = sweep_store.sweep().family
-        if plugins.family_named(family).accepts(definition.data):
+        if plugins.family_named(family).data_source.accepts(definition.data, {}):
             return Space(definition, family), sweep_store
-    return Space(definition, plugins.family_for(definition.data, definition.settings)), sweep_store
+    return Space(
+        definition, family_for(definition.data, definition.settings, definition.space)
+    ), sweep_store

@@ -9,7 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from phylon.api.driver import Driver, Pruner
 from phylon.config.run_settings import RunSettings
-from phylon.engine.budget import PRUNING
+from phylon.engine.stopping import PRUNING
 from phylon.errors import (
     InfrastructureError,
     InputError,
@@ -138,7 +138,7 @@ class SweepWorker:
                 self._driver.resume(store.run(run.name), now(), pruner=pruner)
         else:
             plan = self._planner.plan(params, seed=seed)
-            if plan.family.dataset.fingerprint not in self._sweep.datasets.values():
+            if plan.dataset.fingerprint not in self._sweep.datasets.values():
                 check_data(self._sweep_store.sweep(), self._planner)
             stem = run_name(self._sweep.name, trial.number, seed)
             name = None if store.has_run(stem) else stem

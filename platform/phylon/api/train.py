@@ -1,19 +1,19 @@
 """Training a run's individuals again, as a new run that descends from it."""
 
-from time import monotonic
 from typing import Any
 
 from phylon.api.driver import Driver
 from phylon.api.run import Run, located
 from phylon.config import plugins
 from phylon.config.plan import PathLike, given_settings
-from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, Budget
+from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, NO_SEARCH, Budget
 from phylon.config.warm_start import WarmStart
 from phylon.errors import InputError
 from phylon.executors.select_executor import select_executor
 from phylon.interfaces.progress import Watcher
 from phylon.store.location import workspace_folder
 from phylon.store.store import Store
+from phylon.utils import clock
 from phylon.utils.names import checked_name
 
 
@@ -36,7 +36,7 @@ def train(
 
     The data, the epochs and the trainer's settings are the run's, but for those that are given.
     """
-    began = monotonic()
+    began = clock.call_start()
     name = None if name is None else checked_name("run", name)
     workspace, origin_name = located(run, workspace)
     store = Store(workspace_folder(workspace), create=False)
@@ -49,14 +49,16 @@ def train(
         raise InputError(f"A training has no search, so {limits[0]!r} does not apply. Give epochs.")
     usual = plugins.family_named(origin.run.family).fixed_epochs or DEFAULT_FINAL_EPOCHS
     before = round((origin.summary["model"] or {}).get("epochs", usual))
-    given = {"final_epochs": before} | given | {"strategy": "retrain"}
+    given = {"final_epochs": before} | given | {"strategy": NO_SEARCH}
     if epochs is not None:
         given["final_epochs"] = epochs
     if len(origin.evaluations) > 1 and "final_threads" in origin.run.settings:
         given.setdefault("final_threads", 1)  # they train side by side
 
     with select_executor(workers, cluster) as executor, Driver(store, executor, progress) as driver:
-        plan, overlap = origin.plan(data, given, is_search=False, ask=executor.ask)
+        plan, overlap = origin.plan(data, given, ask=executor.ask)
+        if not plan.settings.final_epochs:
+            raise InputError("Bad setting 'final_epochs': a training needs 1 epoch or more.")
         stem, ancestors = f"{origin.run.name}-train", origin.ancestors(plan)
         row = driver.start(plan, name, began, stem=stem, ancestors=ancestors, overlap=overlap)
     return Run(store, row.name)

@@ -1,36 +1,45 @@
-"""Strategies and trainers are found through entry points, the built-in ones like any other."""
+"""Strategies, studies and families are found through entry points, the built-in ones too."""
 
 import inspect
 from collections.abc import Mapping
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from phylon.errors import InputError, unknown
 from phylon.interfaces.family import Family
-from phylon.interfaces.strategy import Strategy
+from phylon.interfaces.strategy import Method, Strategy
 from phylon.utils import user_code
 
-STRATEGIES, FAMILIES = "phylon.strategies", "phylon.families"
+STRATEGIES, STUDIES, FAMILIES = "phylon.strategies", "phylon.studies", "phylon.families"
+BUILT_IN = "phylon_trainers."
 
 
 def strategy_named(name: str, family: str) -> type[Strategy[Any]]:
     """An installed one, or a user's own by its reference.
 
-    A method that differs by the kind of data registers each further form as `name.trainer`.
+    A method that differs by family registers each further form as `name.family`.
     """
     if user_code.is_reference(name):
         found = user_code.load(name)
     else:
         form = f"{name}.{family}"
         _check_known("strategy", STRATEGIES, name)
-        found = _load(STRATEGIES, form if form in _names(STRATEGIES) else name)
+        found = _load(STRATEGIES, form if form in _points(STRATEGIES) else name)
     if not (isinstance(found, type) and issubclass(found, Strategy)) or inspect.isabstract(found):
         raise InputError(
             f"{name}: expected a subclass of phylon.extending.Strategy, with a method `step`."
         )
     return found
+
+
+def is_strategy(name: str) -> bool:
+    return user_code.is_reference(name) or name in _points(STRATEGIES)
+
+
+def method_named(name: str, family: str) -> type[Method[Any]]:
+    return studies()[name] if name in _points(STUDIES) else strategy_named(name, family)
 
 
 def strategies(family: str) -> dict[str, type[Strategy[Any]]]:
@@ -40,44 +49,45 @@ def strategies(family: str) -> dict[str, type[Strategy[Any]]]:
 
 def every_strategy() -> dict[str, type[Strategy[Any]]]:
     """By the names under which they are registered."""
-    return {name: _load(STRATEGIES, name) for name in _names(STRATEGIES)}
+    return {name: _load(STRATEGIES, name) for name in _points(STRATEGIES)}
+
+
+def studies() -> dict[str, type[Method[Any]]]:
+    return {name: _load(STUDIES, name) for name in _points(STUDIES)}
 
 
 def families() -> dict[str, type[Family]]:
-    return {name: family_named(name) for name in _names(FAMILIES)}
+    return {name: family_named(name) for name in _points(FAMILIES)}
 
 
 def family_named(name: str) -> type[Family]:
-    _check_known("trainer", FAMILIES, name)
+    _check_known("family", FAMILIES, name)
     family: type[Family] = _load(FAMILIES, name)
     return family
 
 
-def family_for(source: str, given: Mapping[str, Any] | None = None) -> str:
-    """The name of the first trainer that reads this data. Users' own are asked before ours.
-
-    Where two read it, the `given` settings can decide: a trainer's class of settings may have a
-    method `rule_out(source, given)`.
-    """
-    reads = []
-    points = entry_points(group=FAMILIES)
-    for point in sorted(points, key=lambda p: (p.module.startswith("phylon_trainers."), p.name)):
-        family = family_named(point.name)
-        rule_out = getattr(family.settings_type, "rule_out", None)
-        if not (given and rule_out and rule_out(source, given)) and family.accepts(source):
-            return point.name
-        reads.append(family.reads)
+def families_for(source: str, given: Mapping[str, Any]) -> list[str]:
+    """Those of the first data source that accepts this data. Users' own are asked before ours."""
+    points = _points(FAMILIES)
+    own = [name for name in points if not points[name].module.startswith(BUILT_IN)]
+    names = [*own, *(name for name in points if name not in own)]
+    for name in names:
+        if (data_source := family_named(name).data_source).accepts(source, given):
+            # Ours are slow to import, and cannot have a user's data source.
+            others = names if data_source.__module__.startswith(BUILT_IN) else own
+            return [each for each in others if family_named(each).data_source is data_source]
+    reads = dict.fromkeys(family_named(name).data_source.reads for name in names)
     found = "a file of another kind" if Path(source).exists() else "no such file, folder or name"
     raise InputError(f"{source}: expected {'; or '.join(reads)}. Found {found}.")
 
 
 @cache  # finding entry points takes milliseconds, and a sweep checks thousands of points
-def _names(group: str) -> list[str]:
-    return sorted(entry_points(group=group).names)
+def _points(group: str) -> dict[str, EntryPoint]:
+    return {each.name: each for each in sorted(entry_points(group=group), key=lambda p: p.name)}
 
 
 def _public_names(group: str) -> list[str]:
-    return [name for name in _names(group) if "." not in name]
+    return [name for name in _points(group) if "." not in name]
 
 
 def _check_known(what: str, group: str, name: str) -> None:
@@ -87,4 +97,4 @@ def _check_known(what: str, group: str, name: str) -> None:
 
 @cache
 def _load(group: str, name: str) -> Any:
-    return entry_points(group=group)[name].load()
+    return _points(group)[name].load()

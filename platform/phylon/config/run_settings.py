@@ -1,4 +1,4 @@
-"""The settings that every run has, whatever its strategy and trainer."""
+"""The settings that every run has, whatever its strategy and family."""
 
 import re
 from typing import Any
@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from phylon.interfaces.settings import Settings
 
+NO_SEARCH = "retrain"  # what a run of `phylon train` stores in place of a strategy
 DEFAULT_FINAL_EPOCHS = 30
 # Past this, a time budget is better spent on the search.
 MOST_FINAL_EPOCHS = 100
@@ -28,8 +29,8 @@ class Budget(Settings):
     time: float | None = Field(
         None,
         gt=0,
-        description="Active time for search and final training together: 90s, 10m, 1h30m, 2d, "
-        "or seconds.",
+        description="Active time for the whole run, from reading the data to saving the model: "
+        "90s, 10m, 1h30m, 2d, or seconds.",
     )
     patience: int | None = Field(
         None,
@@ -63,6 +64,11 @@ class Budget(Settings):
 
 
 class RunSettings(Budget):
+    family: str | None = Field(
+        None,
+        description="The kind of network: `graph` for tables, or `cnn` for images. Unset: the best "
+        "one for the data that has the strategy and the settings that you give.",
+    )
     strategy: str | None = Field(
         None,
         description="The search method: a name, or your own as `file.py:Class`. Unset: `greedy`, "
@@ -81,7 +87,7 @@ class RunSettings(Budget):
         None,
         ge=0,
         description=f"Epochs of the champion's final training; 0 for none. Unset: "
-        f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit, up to {MOST_FINAL_EPOCHS}.",
+        f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit.",
     )
     final_share: float = Field(
         0.35,

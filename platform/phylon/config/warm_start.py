@@ -12,7 +12,7 @@ from phylon.errors import InputError
 from phylon.interfaces.data_source import History, Seen
 from phylon.interfaces.executor import Ask
 from phylon.interfaces.family import Row
-from phylon.store import datasets, queries, weights
+from phylon.store import datasets, queries
 from phylon.store.models import AncestorRow, EvaluationRow, GenomeRow, IndividualRow, RunRow
 from phylon.store.store import Store
 
@@ -49,9 +49,7 @@ class WarmStart:
             raise InputError(f"{who} failed in {run.name!r}. The `evaluations` view says why.")
         return cls(store, run, summary, found)
 
-    def plan(
-        self, data: Any, given: Mapping[str, Any], is_search: bool, ask: Ask
-    ) -> tuple[Plan, int | None]:
+    def plan(self, data: Any, given: Mapping[str, Any], ask: Ask) -> tuple[Plan, int | None]:
         """With the first run's data and settings, but for those that are given.
 
         Also says how many of its examples an ancestor learned from, or None if that is not known.
@@ -59,15 +57,14 @@ class WarmStart:
         family, stored = self.run.family, self.store.inputs_of(self.run)
         self.store.fetch_data(stored)
         place = stored["data"] if data is None else on_disk(data, self.store.folder)
-        if not plugins.family_named(family).accepts(place):
-            reads = plugins.family_named(family).reads
-            raise InputError(f"{place}: the networks of {self.run.name!r} need {reads}.")
+        if not (source := plugins.family_named(family).data_source).accepts(place, {}):
+            raise InputError(f"{place}: the networks of {self.run.name!r} need {source.reads}.")
         kept = {*plugins.family_named(family).settings_type.model_fields, *RUN_SETTINGS}
         kept = kept | {"valid", "test"} if data is None else kept - {"final_images"}
-        if is_search and given.get("strategy", stored["strategy"]) == stored["strategy"]:
-            strategy = plugins.strategy_named(stored["strategy"], family)
-            if strategy.command == "evolve":
-                kept |= {"strategy", "final_epochs", "final_share", *strategy.model_fields}
+        strategy = stored["strategy"]
+        if plugins.is_strategy(strategy) and given.get("strategy", strategy) == strategy:
+            own = plugins.strategy_named(strategy, family).model_fields
+            kept |= {"strategy", "final_epochs", "final_share", *own}
         # Only what was given: what was sized from the data or the machine is sized again.
         inherited = {name: stored[name] for name in self.run.given if name in kept}
         # The weights hold only under the settings in their basis, whatever a new strategy implies.
@@ -78,7 +75,7 @@ class WarmStart:
         history = History(self.run.basis, [seen for seen, _ in found.values() if seen])
         plan = Plan.make(family, place, given, inherited, history, ask)
         self._check_weights(plan)
-        dataset = plan.family.dataset
+        dataset = plan.dataset
         if dataset.seen and (unmatched := [name for name, (seen, _) in found.items() if not seen]):
             log.warning(
                 "The data of %s has changed or gone, and that run is too old to have recorded its "
@@ -118,7 +115,7 @@ class WarmStart:
             if recorded := datasets.seen(session, run):
                 return recorded, True
         try:
-            again = stored_plan(self.store, run, ask).family.dataset
+            again = stored_plan(self.store, run, ask).dataset
         except InputError:
             return None, False
         stored = self.store.dataset(run)
@@ -130,12 +127,14 @@ class WarmStart:
     def _check_weights(self, plan: Plan) -> None:
         with self.store.database.read() as session:
             rows = [session.get_one(EvaluationRow, each) for each in self.evaluations.values()]
-            had = {row.id for row in rows if row.has_weights}
-            lost = len(had) - len(weights.stored(session, had))
-        if lost:
-            log.warning("The weights of %d individual(s) were not kept: they learn anew.", lost)
+            had = [row.weights for row in rows if row.has_weights]
+            held = self.store.weights(self.run).find(session, had)
+        if lost := sum(name not in held for name in had):
+            log.warning(
+                "The weights of %d individual(s) were not kept: they start from new ones.", lost
+            )
         trained_on = self.store.dataset(self.run).fingerprints.get("train")
-        is_other = plan.family.dataset.fingerprints.get("train") != trained_on
+        is_other = plan.dataset.fingerprints.get("train") != trained_on
         if had and is_other and plan.family.basis is None:
             log.warning(
                 "The training split is not that of %s, so its networks start from new weights.",

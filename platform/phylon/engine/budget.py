@@ -1,13 +1,29 @@
-"""When the search stops, and how long the final training is."""
+"""Every estimate of time: when the search must end, and how long the final training is.
+
+Speeds are measured, and measured again as the run goes on. Times are in active seconds.
+"""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, MOST_FINAL_EPOCHS, Budget, RunSettings
+from phylon.config.plan import Plan
+from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, MOST_FINAL_EPOCHS
+from phylon.engine.evaluator import Evaluator
+from phylon.interfaces.jobs import Job, Pause, Paused
+from phylon.interfaces.schedule import Schedule
+from phylon.store.checkpoints import Checkpoints
 
-CONVERGENCE, PRUNING = "convergence", "pruning"  # the reasons to stop that no budget undoes
-CALLBACK = "callback"
+PROBE_SECONDS = 0.3
+MEASURING_SHARE = 0.05  # the most of a run's time that repeated measurements may take
+# A search that stops for time leaves up to a generation over, and the training takes that too.
+MOST_FILLING_EPOCHS = 5 * MOST_FINAL_EPOCHS
+# A training pauses after this share of the time that is left, to be scheduled again.
+FIRST_STAGE_SHARE, STAGE_SHARE, SHORTEST_STAGE_SECONDS = 0.05, 0.25, 0.5
+LAST_STAGE_SECONDS, LAST_STAGE_SHARE = 1.0, 0.005
+# A training that stopped at a high learning rate would give a poor model. So even if the time is
+# up, it goes on for this share of its epochs so far, times the part of its schedule that is left.
+COOL_DOWN_SHARE = 0.1
 
 
 class Clock:
@@ -24,90 +40,141 @@ class Clock:
         self._origin += seconds
 
 
-def generation_limit(budget: Budget, default: int | None) -> int | None:
-    has_other = budget.time or budget.patience or budget.evaluations or budget.compute
-    return budget.generations or (None if has_other else default)
-
-
-def count_reached(budget: Budget, default: int | None, generations: int, stale: int) -> str | None:
-    """The limit that the generations alone have reached, if there is one.
-
-    `stale` counts those since the champion's that could have given a new one.
-    """
-    most = generation_limit(budget, default)
-    if most is not None and generations >= most:
-        return "generations"
-    if budget.patience is not None and stale >= budget.patience:
-        return "patience"
-    return None
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Shares `time` between the search and the final training. Times are in active seconds.
+@dataclass
+class TimeBudget:
+    """Shares `time` between the search, the final training and the closing of the run.
 
     A run that was reopened has spent `opened` seconds, and trained a model for `earlier_epochs`.
     Its next final training is never shorter, or a little more time could give a worse model.
-    `epoch_seconds` measures the champion, and so is called only when it is needed.
     """
 
-    settings: RunSettings
-    closing_seconds: float
+    plan: Plan
+    clock: Clock
+    evaluator: Evaluator
+    checkpoints: Checkpoints
+    measure_closing: Callable[[], float]  # the seconds that MLflow's copy and the report take
     opened: float
     earlier_epochs: float
-    epoch_seconds: Callable[[], float]
 
-    def search_deadline(self) -> float:
-        """The latest that the search can end and still leave the final training its time."""
-        time, epochs = self.settings.time, self.settings.final_epochs
-        if time is None:
+    def __post_init__(self) -> None:
+        self._time = self.plan.settings.time or math.inf
+        self._epoch_seconds = self._timed_cost = 0.0  # and the cost of the network that was timed
+        self._closing_each = 0.0  # seconds for each individual, since the report reads them all
+        self._due: dict[str, float] = {}  # when each of those is measured again
+        self._search_ends = self._time
+        self._first_report: tuple[float, float] | None = None
+        self._step_seconds: list[float] = []  # of the last two generations
+        self._step_cost = self._cost = 0.0  # of the last generation's jobs, and of this one's
+
+    def add_generation(self, seconds: float) -> None:
+        self._step_seconds = [*self._step_seconds[-1:], seconds]
+        self._step_cost, self._cost = self._cost, 0.0
+
+    def add_jobs(self, cost: float) -> float:
+        """Returns the work of these jobs as a multiple of the last generation's, or 0."""
+        self._cost += cost
+        return cost / self._step_cost if self._step_cost else 0.0
+
+    def generation_seconds(self) -> float:
+        """A process's first one also pays for the start-up, and says little about the next."""
+        return self._step_seconds[1] if self._step_seconds[1:] else 0.0
+
+    def search_seconds_left(self, generations: float | None) -> float | None:
+        """`generations` are those that are left, if there is a limit on them."""
+        left = max(0.0, self._time - self.clock.seconds)
+        if generations is not None and self._step_seconds:
+            left = min(left, max(0.0, generations) * self._step_seconds[-1])
+        return None if left == math.inf else left
+
+    def search_deadline(self, champion: Job | None) -> float:
+        """There is none until there is a champion, however long that takes."""
+        if champion is None or self._time == math.inf:
             return math.inf
-        if epochs == 0:
-            return time
-        pace = self.epoch_seconds()
-        wanted = epochs or self._fitted(self.settings.final_share * (time - self.opened) / pace)
-        return time - self.closing_seconds - wanted * pace
+        epochs: float | None = self.plan.settings.final_epochs
+        pace = 0.0 if epochs == 0 else self._pace(champion)
+        if epochs is None:
+            share = self.plan.settings.final_share * (self._time - self.opened)
+            epochs = self._bounded(share / pace, MOST_FINAL_EPOCHS)
+        self._search_ends = self._training_ends(pace) - epochs * pace
+        return self._search_ends
 
-    def final_epochs(self, clock: Clock) -> float:
-        if self.settings.final_epochs is not None:
-            return self.settings.final_epochs
-        if self.settings.time is None:
+    def final_epochs(self, champion: Job, stop_reason: str) -> float:
+        """The first decision on the length of the final training."""
+        if self.plan.settings.final_epochs is not None:
+            return self.plan.settings.final_epochs
+        if self._time == math.inf:
             return max(DEFAULT_FINAL_EPOCHS, self.earlier_epochs)
-        pace = self.epoch_seconds()
-        return self._fitted((self.settings.time - self.closing_seconds - clock.seconds) / pace)
+        return self._fitting(0, self._pace(champion), stop_reason)
 
-    def overrun(self, epochs: float, clock: Clock) -> float | None:
+    def overrun(self, champion: Job, epochs: float) -> float | None:
         """When the run will end, if that is well past its time."""
-        if self.settings.time is None or not epochs:
+        if self._time == math.inf or not epochs:
             return None
-        end = epochs * self.epoch_seconds() + clock.seconds + self.closing_seconds
-        return end if end > 1.1 * self.settings.time else None
+        pace = self._pace(champion)
+        late = self.clock.seconds + epochs * pace - self._training_ends(pace)
+        return self._time + late if late > 0.1 * self._time else None
 
-    def _fitted(self, epochs: float) -> float:
-        return max(min(round(epochs, 1), MOST_FINAL_EPOCHS), self.earlier_epochs, 1)
+    def next_pause(self, schedule: Schedule) -> Pause | None:
+        """When the final training is to be scheduled again, unless its length is given."""
+        if self._time == math.inf or self.plan.settings.final_epochs is not None:
+            return None
+        left = self._training_ends(self._epoch_seconds) - self.clock.seconds
+        is_first = not schedule.decisions[1:]
+        if not is_first and left < max(LAST_STAGE_SECONDS, LAST_STAGE_SHARE * self._time):
+            return None
+        seconds = max(
+            left * (FIRST_STAGE_SHARE if is_first else STAGE_SHARE), SHORTEST_STAGE_SECONDS
+        )
+        return Pause(seconds, past=schedule.decisions[-1][0] / schedule.end)
 
+    def rescheduled(self, schedule: Schedule, paused: Paused, stop_reason: str) -> Schedule:
+        """With one more decision, by the speed that the training has just had."""
+        done, self._search_ends = paused.fraction * schedule.end, self._time
+        self._epoch_seconds = paused.whole_seconds / schedule.end
+        cool_down = max(COOL_DOWN_SHARE * done * (1 - schedule.progress(done)), 0.01)
+        end = max(self._fitting(done, self._epoch_seconds, stop_reason), round(done + cool_down, 2))
+        return Schedule([*schedule.decisions, [done, float(end)]])
 
-def revise(
-    old: Budget, asked: Budget, spent: Mapping[str, float], stop_reason: str | None
-) -> Budget | None:
-    """The budget after a resume that asks for `asked`, or None if it stays as it is.
+    def final_seconds_left(self, schedule: Schedule, fraction: float) -> float | None:
+        """A resumed training begins part-way, so its speed counts from the first report."""
+        if not fraction:
+            return None
+        now, done = self.clock.seconds, fraction * schedule.end
+        began, start = self._first_report = self._first_report or (now, done)
+        return (now - began) * (schedule.end - done) / (done - start) if done > start else None
 
-    `spent` has what the run has used of each limit but patience.
-    Once the search has stopped, only a raised limit counts. It also lifts the limit that
-    stopped the search, which would otherwise stop it again at once. Patience is the exception,
-    so that five generations and five more stay equal to ten.
-    """
-    limits = asked.model_dump(exclude_none=True)
-    if stop_reason is None:
-        return old.model_copy(update=limits) if limits else None
-    if stop_reason in (CONVERGENCE, PRUNING):
-        return None
-    used = {**spent, "patience": math.inf}
-    raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}
-    if stop_reason == "patience":
-        return old.model_copy(update=limits) if "patience" in raised else None
-    if stop_reason == CALLBACK:  # no limit was reached, so naming one is enough
-        return old.model_copy(update=limits) if limits else None
-    if stop_reason in raised or (stop_reason not in limits and raised.keys() - {"patience"}):
-        return old.model_copy(update={stop_reason: None} | limits)
-    return None
+    def _fitting(self, done: float, pace: float, stop_reason: str) -> float:
+        most = MOST_FILLING_EPOCHS if stop_reason == "time" else MOST_FINAL_EPOCHS
+        return self._bounded(done + (self._training_ends(pace) - self.clock.seconds) / pace, most)
+
+    def _bounded(self, epochs: float, most: float) -> float:
+        return float(max(min(round(epochs, 2), most), self.earlier_epochs, 1))
+
+    def _training_ends(self, pace: float) -> float:
+        now, individuals = self.clock.seconds, self.checkpoints.last.individuals
+        # A run that ends long before its time has no need to know.
+        if now >= self._due.get("closing", self.opened + (self._search_ends - self.opened) / 3):
+            seconds = self.measure_closing()
+            self._closing_each = seconds / individuals
+            self._put_off("closing", seconds)
+        closing = self._closing_each * individuals + self.plan.family.test_epochs * pace
+        # A short budget is better a little late than spent on nothing but the closing.
+        return self._time - min(closing, self._time / 3)
+
+    def _pace(self, champion: Job) -> float:
+        """The seconds of an epoch. A network of about the last one's cost is not timed again."""
+        final, began = self.plan.family.final, self.clock.seconds
+        cost = final.cost(champion) or 1.0
+        if not self._timed_cost / 2 < cost < self._timed_cost * 2 or began >= self._due["epoch"]:
+            job = replace(champion, options=Schedule.lasting(MOST_FINAL_EPOCHS).options())
+            outcome = self.evaluator.measure(final, job, Pause(PROBE_SECONDS))
+            seconds = outcome.paused.whole_seconds if outcome.paused else outcome.seconds
+            self._epoch_seconds, self._timed_cost = max(seconds / MOST_FINAL_EPOCHS, 1e-9), cost
+            self._put_off("epoch", self.clock.seconds - began)
+        return self._epoch_seconds * cost / self._timed_cost
+
+    def _put_off(self, measurement: str, took: float) -> None:
+        """It is due again half-way to the end of this phase, if that is not too often."""
+        now = self.clock.seconds
+        wait = max((self._search_ends - now) / 2, took / MEASURING_SHARE, 1.0)
+        self._due[measurement] = now + wait

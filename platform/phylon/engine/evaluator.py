@@ -1,14 +1,24 @@
 """Turns jobs into stored evaluations: from the cache where it can, by computing where it must."""
 
-import hashlib
 import math
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import cast
 
-from phylon.executors import in_process
-from phylon.executors.in_process import OnEvents
+from phylon.executors.reporting import OnEvents, run_in_process
 from phylon.interfaces.executor import Event, RunExecutor
-from phylon.interfaces.jobs import Advance, Evaluation, Failure, Job, Outcome, Runner, Task
+from phylon.interfaces.jobs import (
+    Advance,
+    Evaluation,
+    Failure,
+    Job,
+    Outcome,
+    Pause,
+    Paused,
+    Runner,
+    Task,
+)
 from phylon.store.artifacts import Snapshots
 from phylon.store.evaluations import EvaluationLog
 from phylon.utils.hashing import digest
@@ -19,34 +29,61 @@ ATTEMPTS = 3
 OnTick = Callable[[float], None]
 
 
+@dataclass
 class Evaluator:
-    def __init__(
-        self, log: EvaluationLog, snapshots: Snapshots, executor: RunExecutor, scope: str
-    ) -> None:
-        self._log, self._snapshots, self._executor = log, snapshots, executor
-        self._scope = scope  # within which a private runner's results are reused
+    log: EvaluationLog
+    snapshots: Snapshots
+    executor: RunExecutor
+    scope: str  # within which a private runner's results are reused
+    snapshot_seconds: float
 
-    def evaluate(
-        self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick, snapshot_seconds: float
-    ) -> list[Evaluation]:
+    def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
+        return cast(list[Evaluation], self._evaluate(runner, jobs, on_tick, None))
+
+    def evaluate_one(
+        self, runner: Runner, job: Job, on_tick: OnTick, pause: Pause | None
+    ) -> Evaluation | Paused:
+        return self._evaluate(runner, [job], on_tick, pause)[0]
+
+    @contextmanager
+    def continuing(self, runner: Runner, old: Job, new: Job, snapshot: bytes) -> Iterator[None]:
+        """`new` goes on where `old` paused. While the block commits that, both have a snapshot."""
+        old_key, new_key = self._keys(runner, [old, new])
+        self.snapshots.write(new_key, snapshot)
+        yield
+        self.snapshots.discard([old_key])
+
+    def _evaluate(
+        self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick, pause: Pause | None
+    ) -> list[Evaluation | Paused]:
         keys = self._keys(runner, jobs)
-        found = self._log.cached(keys)
+        found: dict[str, Evaluation | Paused] = {**self.log.cached(keys)}
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         progress = dict.fromkeys(missing, 0.0)
 
         def attempt(chosen: Sequence[str], is_last: bool) -> None:
             def store(events: list[Event]) -> None:
-                finished = self._sift(events, progress, is_last)
-                found.update(self._log.add([(missing[o.key].genome, o) for o in finished]))
-                self._snapshots.discard(outcome.key for outcome in finished)
+                finished = []
+                for event in events:
+                    if isinstance(event, Advance):
+                        progress[event.key] = event.fraction
+                        if event.snapshot is not None:
+                            self.snapshots.write(event.key, event.snapshot)
+                    elif event.paused:
+                        found[event.key], progress[event.key] = event.paused, event.paused.fraction
+                    elif is_last or event.failure is None or event.failure.repeats:
+                        progress[event.key], genome = 1.0, missing[event.key].genome
+                        finished.append((genome, _checked(event, needs_fitness=bool(genome))))
+                found.update(self.log.add(finished))
+                self.snapshots.discard(outcome.key for _, outcome in finished)
                 on_tick(sum(progress.values()) / len(progress))
 
-            tasks = [Task(key, missing[key], self._snapshots.read(key)) for key in chosen]
-            self._run(runner, tasks, store, snapshot_seconds)
+            tasks = [Task(key, missing[key], self.snapshots.read(key), pause) for key in chosen]
+            self._run(runner, tasks, store)
 
         if missing:
             attempt(sorted(missing, key=lambda key: -runner.cost(missing[key])), is_last=False)
-        # What died, hung or ran out of memory may have had its neighbours to blame: try it alone.
+        # A job may have died, hung or run out of memory because of the others: try it alone.
         for key in missing:
             for count in range(2, ATTEMPTS + 1):
                 if key not in found:
@@ -56,7 +93,7 @@ class Evaluator:
     def cached(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation | None]:
         """For each distinct job, its result if the workspace has one."""
         keys = list(set(self._keys(runner, jobs)))
-        found = self._log.cached(keys)
+        found = self.log.cached(keys)
         return [found.get(key) for key in keys]
 
     def cached_as(
@@ -64,14 +101,14 @@ class Evaluator:
     ) -> list[Evaluation | None]:
         """For each job, its result from when the digest of the runner's identity was this one."""
         keys = self._keys(runner, jobs, identity)
-        found = self._log.cached(keys)
+        found = self.log.cached(keys)
         return [found.get(key) for key in keys]
 
-    def measure(self, runner: Runner, job: Job) -> Outcome:
-        """Run a job whose result is a reading of this machine, and so is never stored."""
+    def measure(self, runner: Runner, job: Job, pause: Pause) -> Outcome:
+        """Run a job whose result is a measurement of this machine, and so is never stored."""
         for _ in range(ATTEMPTS):
             events: list[Event] = []
-            self._run(runner, [Task("0", job)], events.extend, math.inf)
+            self._run(runner, [Task("0", job, pause=pause)], events.extend)
             outcome = next(event for event in events if isinstance(event, Outcome))
             if outcome.failure is None:
                 break
@@ -79,44 +116,28 @@ class Evaluator:
 
     def _keys(self, runner: Runner, jobs: Sequence[Job], identity: str | None = None) -> list[str]:
         identity = identity or digest(runner.identity())
-        return [_key(identity + (self._scope if runner.is_private else ""), job) for job in jobs]
+        return [_key(identity + (self.scope if runner.is_private else ""), job) for job in jobs]
 
-    def _run(
-        self, runner: Runner, tasks: Sequence[Task], on_events: OnEvents, snapshot_seconds: float
-    ) -> None:
+    def _run(self, runner: Runner, tasks: Sequence[Task], on_events: OnEvents) -> None:
         if runner.in_process:
-            in_process.run(runner, tasks, on_events, snapshot_seconds)
+            run_in_process(runner, tasks, on_events, self.snapshot_seconds)
             return
-        with closing(self._executor.run(runner, tasks)) as ticks:
+        with closing(self.executor.run(runner, tasks)) as ticks:
             for events in ticks:
                 on_events(events)
 
-    def _sift(
-        self, events: Sequence[Event], progress: dict[str, float], is_last: bool
-    ) -> list[Outcome]:
-        """Note each job's progress, and return the outcomes that are not to be tried again."""
-        finished = []
-        for event in events:
-            if isinstance(event, Advance):
-                progress[event.key] = event.fraction
-                if event.snapshot is not None:
-                    self._snapshots.write(event.key, event.snapshot)
-            elif is_last or event.failure is None or event.failure.repeats:
-                progress[event.key] = 1.0
-                finished.append(_checked(event))
-        return finished
-
 
 def _key(identity: str, job: Job) -> str:
-    weights = job.weights and hashlib.sha256(job.weights).hexdigest()
-    return digest([identity, job.genome.hash, job.seed, dict(job.options), weights or None])
+    genome, weights = job.genome and job.genome.hash, job.weights and job.weights.hash
+    return digest([identity, genome, job.seed, dict(job.options), weights])
 
 
-def _checked(outcome: Outcome) -> Outcome:
-    """A result with NaN or infinity in it is a divergence, whichever trainer gave it."""
+def _checked(outcome: Outcome, needs_fitness: bool) -> Outcome:
+    """A result with NaN or infinity in it is a divergence, whichever family gave it."""
     if outcome.failure == Failure.PRUNED and all(map(math.isfinite, outcome.metrics.values())):
         return outcome
-    numbers = [outcome.fitness, *outcome.metrics.values(), *outcome.test.values()]
+    fitness = outcome.fitness if needs_fitness else outcome.fitness or 0.0
+    numbers = [fitness, *outcome.metrics.values(), *outcome.test.values()]
     numbers += [value for epoch in outcome.curve for value in epoch.values()]
     if outcome.failure is None and all(n is not None and math.isfinite(n) for n in numbers):
         return outcome

@@ -1,72 +1,42 @@
 """What a search has cost, in terms that neither the cache nor the number of workers changes."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from time import monotonic
+from dataclasses import replace
 
-from phylon.config.run_settings import Budget
-from phylon.engine.budget import CONVERGENCE
 from phylon.interfaces.jobs import Evaluation
-from phylon.store.checkpoints import Checkpoint, Checkpoints
-
-# A search that only repeats itself would never spend a budget of evaluations.
-IDLE_GENERATIONS = 100
+from phylon.store.checkpoints import Checkpoint, Checkpoints, Cost
+from phylon.utils import clock
 
 
-@dataclass
 class Meter:
-    """Follows one step, and adds its cost to the run's."""
+    """Follows one step. Each distinct job is charged once to a run, a member's or not."""
 
-    checkpoints: Checkpoints
-    last: Checkpoint
-
-    def __post_init__(self) -> None:
-        self._began, self._asked = monotonic(), 0
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self.results: list[Evaluation] = []  # of all that the step has asked for
+        self._checkpoints, self._last, self._began = checkpoints, checkpoints.last, clock.now()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Jobs count by their own seconds, and not by the wait for them."""
-        began = monotonic()
+        began = clock.now()
         try:
             yield
         finally:
-            self._began += monotonic() - began
+            self._began += clock.now() - began
 
     def count(self, results: Sequence[Evaluation | None]) -> int:
-        """Add distinct jobs, each None if it is not cached, and give the run's evaluations."""
-        known = [each for each in results if each]
-        self._asked += len(results) - len(known) + len(self.checkpoints.uncounted(known))
-        return self.last.cost.evaluations + self._asked
+        """The run's evaluations with these distinct jobs, each None if it is not cached."""
+        new = self._checkpoints.uncounted([*self.results, *filter(None, results)])
+        return self._last.cost.evaluations + len(new) + results.count(None)
 
-    def charged(self, checkpoint: Checkpoint) -> Checkpoint:
-        thinking, before = monotonic() - self._began, self.last.cost
-        living = {member.evaluation.id for member in self.last.members}
-        results = [m.evaluation for m in checkpoint.members if m.evaluation.id not in living]
-        new = self.checkpoints.uncounted(results)
-        compute = thinking + sum(each.seconds for each in new)
-        cost = replace(
-            before,
-            evaluations=before.evaluations + len(new),
-            compute=before.compute + compute,
-            last_compute=compute,
-            idle=0 if new else before.idle + 1,
-        )
-        return replace(checkpoint, cost=cost)
-
-
-def is_nearest_end(budget: Budget, last: Checkpoint, growth: float = 1.0) -> bool:
-    """Whether one more generation, `growth` times as dear, would end further from `compute`."""
-    return last.cost.compute + growth * last.cost.last_compute / 2 >= (budget.compute or math.inf)
-
-
-def cost_reached(budget: Budget, last: Checkpoint) -> str | None:
-    cost = last.cost
-    if budget.evaluations and cost.evaluations >= budget.evaluations:
-        return "evaluations"
-    if is_nearest_end(budget, last):
-        return "compute"
-    if (budget.evaluations or budget.compute) and cost.idle >= IDLE_GENERATIONS:
-        return CONVERGENCE
-    return None
+    def charge(self, checkpoint: Checkpoint) -> tuple[Checkpoint, list[Evaluation]]:
+        """The checkpoint with the run's new cost, and the results that added to it."""
+        stepping, before = clock.now() - self._began, self._last.cost
+        living = {member.evaluation.id for member in self._last.members}
+        results = [*self.results, *(member.evaluation for member in checkpoint.members)]
+        new = self._checkpoints.uncounted([each for each in results if each.id not in living])
+        compute = stepping + sum(each.seconds for each in new)
+        idle = 0 if new else before.idle + 1
+        cost = Cost(before.evaluations + len(new), before.compute + compute, compute, idle)
+        return replace(checkpoint, cost=cost), new

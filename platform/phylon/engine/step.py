@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from random import Random
 from typing import Any, cast, get_type_hints
@@ -9,10 +10,18 @@ from typing import Any, cast, get_type_hints
 from pydantic import TypeAdapter
 
 from phylon.errors import PhylonError, first_line
-from phylon.interfaces.genome import Change, Genome, Loader, Space
+from phylon.interfaces.artifact import Artifact
+from phylon.interfaces.genome import Change, Genome, Space
 from phylon.interfaces.jobs import Evaluation, Job
-from phylon.interfaces.strategy import Birth, Generation, Individual, Member, Prediction, Strategy
-from phylon.store.checkpoints import Checkpoint
+from phylon.interfaces.strategy import (
+    Birth,
+    Generation,
+    Individual,
+    Member,
+    Method,
+    Prediction,
+)
+from phylon.store.checkpoints import Checkpoint, Checkpoints
 
 
 class Step:
@@ -20,20 +29,19 @@ class Step:
 
     def __init__(
         self,
-        last: Checkpoint,
+        checkpoints: Checkpoints,
         seed: int,
-        space: Loader,
-        ancestors: Sequence[Member],
-        evaluate: Callable[[Sequence[Job], bool], list[Evaluation]],
-        history: Callable[[], Sequence[Member]],
+        ancestors: Sequence[Member] = (),
+        evaluate: Callable[[Sequence[Job]], list[Evaluation]] | None = None,
     ) -> None:
+        last, space = checkpoints.last, checkpoints.space
         self.ancestors = ancestors
         self.generation, self.population = last.generations, last.members
         self.seed, self.space = seed, cast(Space[Any], space)  # the plan has checked its type
         self.rng = Random(f"{seed}/{self.generation}")
         self.births: list[Birth] = []
         self.predictions: dict[int, Prediction] = {}
-        self._last, self._evaluate, self._history = last, evaluate, history
+        self._last, self._evaluate, self._history = last, evaluate, checkpoints.history
 
     @property
     def history(self) -> Sequence[Member]:
@@ -72,23 +80,29 @@ class Step:
         spread = None if deviation is None else float(deviation)
         self.predictions[individual.number] = Prediction(individual, float(fitness), spread)
 
-    def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
-        return self._evaluate(jobs, final)
+    def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
+        assert self._evaluate
+        return self._evaluate(jobs)
 
-    def take(self, strategy: Strategy[Any]) -> Checkpoint:
+    def take(self, method: Method[Any]) -> Checkpoint:
         # The state is read from its JSON even when nothing was interrupted, so that a resumed
         # run cannot see anything that an unbroken one does not.
-        codec = _state_codec(type(strategy))
-        generation = strategy.step(codec.validate_json(self._last.state), self)
-        self._check(generation, type(strategy).__name__)
+        codec = _state_codec(type(method))
+        state = codec.validate_json(self._last.state, context=self._last.artifacts)
+        generation = method.step(state, self)
+        self._check(generation, type(method).__name__)
+        if generation.phase in method.trial_phases:
+            generation = replace(generation, contenders=())
+        state, artifacts = _state_json(codec, generation.state)
+        return replace(self.checkpoint(generation), state=state, artifacts=artifacts)
+
+    def checkpoint(self, generation: Generation[Any]) -> Checkpoint:
         new = generation.members if generation.contenders is None else generation.contenders
-        is_trial = generation.phase in strategy.trial_phases
-        contenders = [self._last.champion, *(() if is_trial else new)]
+        contenders = [self._last.champion, *new]
         return Checkpoint(
             generations=self.generation + 1,
             individuals=self._last.individuals + len(self.births),
             members=tuple(generation.members),
-            state=_state_json(codec, generation.state),
             phase=generation.phase,
             is_last=generation.is_last,
             champion=max(
@@ -99,7 +113,7 @@ class Step:
         )
 
     def _check(self, generation: object, name: str) -> None:
-        """The slips of a user's strategy, which would otherwise surface as errors of SQL."""
+        """The mistakes of a user's strategy, which would otherwise surface as errors of SQL."""
         members = list(generation.members) if isinstance(generation, Generation) else []
         if not members or not all(isinstance(member, Member) for member in members):
             raise PhylonError(
@@ -113,20 +127,21 @@ class Step:
             )
 
 
-def _state_json(codec: TypeAdapter[Any], state: object) -> str:
+def _state_json(codec: TypeAdapter[Any], state: object) -> tuple[str, dict[str, Artifact]]:
     """A state that cannot be read back must not become the checkpoint."""
+    artifacts: dict[str, Artifact] = {}
     try:
-        text = codec.dump_json(state, warnings="error")
-        codec.validate_json(text)
+        text = codec.dump_json(state, warnings="error", context=artifacts)
+        codec.validate_json(text, context=artifacts)
     except ValueError as error:
         raise PhylonError(
             "A strategy's state must go to JSON and back, as the type that `step` declares for "
             f"it. Found {reprlib.repr(state)}: {first_line(error)}."
         ) from None
-    return text.decode()
+    return text.decode(), artifacts
 
 
 @cache
-def _state_codec(strategy: type[Strategy[Any]]) -> TypeAdapter[Any]:
-    declared = get_type_hints(strategy.step).get("state", Any)
+def _state_codec(method: type[Method[Any]]) -> TypeAdapter[Any]:
+    declared = get_type_hints(method.step).get("state", Any)
     return TypeAdapter(declared | None)  # there is none before the first step

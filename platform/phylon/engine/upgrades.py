@@ -6,11 +6,10 @@ from typing import Any
 
 from phylon.engine.evaluator import Evaluator
 from phylon.interfaces.jobs import Evaluation, Job, Runner
-from phylon.store import recall
 from phylon.store.checkpoints import Checkpoints
 from phylon.utils.hashing import digest
 
-UNRECORDED_VERSION = 2  # of the trainers, in the runs that did not record it
+UNRECORDED_VERSION = 2  # of the families, in the runs that did not record it
 
 
 @dataclass
@@ -26,13 +25,13 @@ class EarlierResults:
     runner: Runner  # of the search
 
     def __post_init__(self) -> None:
-        self._identity = recall.first_identity(self.checkpoints.run_store)
+        self._identity = str(self.checkpoints.run_store.row().environment["jobs"])
         self._has_changed = self._identity != digest(self.runner.identity())
 
-    def find(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation | None]:
-        if runner is not self.runner or not self._has_changed:
+    def find(self, jobs: Sequence[Job]) -> list[Evaluation | None]:
+        if not self._has_changed:
             return [None] * len(jobs)
-        found = self.evaluator.cached_as(self._identity, runner, jobs)
+        found = self.evaluator.cached_as(self._identity, self.runner, jobs)
         foreign = {each.id for each in self.checkpoints.uncounted([e for e in found if e])}
         return [None if each is None or each.id in foreign else each for each in found]
 

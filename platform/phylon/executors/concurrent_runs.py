@@ -1,7 +1,7 @@
 """Running as many of a sweep's runs at once as it takes to keep the workers busy.
 
 A generation waits for its slowest job, and then for the coordinator. One run can therefore never
-fill a large cluster, but several can, each in a thread: a strand.
+fill a large cluster, but several can, each in a thread of its own.
 """
 
 import logging
@@ -61,7 +61,7 @@ def name_this_one(label: str) -> None:
 def check_in(has_sent_jobs: bool = False) -> None:
     """A run calls this at each tick. Ctrl-C reaches only the main thread, and is passed on here.
 
-    A search that stays in this process sends no jobs, and so is given no company.
+    A search that stays in this process sends no jobs, so no other run is started beside it.
     """
     if isinstance(thread := threading.current_thread(), RunThread):
         thread.has_sent_jobs |= has_sent_jobs
@@ -72,7 +72,7 @@ def check_in(has_sent_jobs: bool = False) -> None:
 def _supervise(
     executor: Executor, take_a_run: Callable[[], bool], threads: list[RunThread]
 ) -> None:
-    """Start strands while there is room, until the last to end has found nothing to take."""
+    """Start threads while there is room, until the last to end has found nothing to take."""
     not_before = 0.0
     while True:
         if not threads or (time.monotonic() >= not_before and _wants_another(executor, threads)):

@@ -20,6 +20,7 @@ from phylon.errors import InfrastructureError, PhylonError
 from phylon.executors.worker import ENTRY, SLOT, Raised, Started, write
 from phylon.interfaces.executor import TICK_SECONDS, Event, Limits
 from phylon.interfaces.jobs import Advance, Failure, Outcome, Runner, Task
+from phylon.utils import clock
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ class Pool:
             self._drop(worker)
 
     def now(self) -> float:
-        return monotonic()
+        return clock.now()
 
     def has_room(self) -> bool:
         return False
@@ -170,8 +171,8 @@ class Pool:
                         self._inbox.put((worker, message))
                         break
                     case Raised():
-                        if message.trouble:
-                            raise InfrastructureError(message.trouble)
+                        if message.machine_error:
+                            raise InfrastructureError(message.machine_error)
                         raise PhylonError(f"A worker raised an error:\n{message.traceback}")
                     case None:
                         events += self._handle_exit(worker, waiting)

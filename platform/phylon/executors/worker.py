@@ -30,10 +30,10 @@ class Started:
 
 @dataclass(frozen=True)
 class Raised:
-    """The runner raised an error, which is no verdict on the candidate."""
+    """The runner raised an error, which is not the candidate's fault."""
 
     traceback: str
-    trouble: str | None = None  # the message, if the machine is to blame and not the settings
+    machine_error: str | None = None  # the message, if the machine is to blame and not the settings
 
 
 def worker_slot() -> int:
@@ -48,7 +48,7 @@ def write(pipe: Any, message: object) -> None:
 
 def serve() -> None:
     gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting
-    # Whatever a trainer prints must not end up among the events.
+    # Whatever a runner prints must not end up among the events.
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     streams.ignore_closed_pipes()
@@ -64,7 +64,9 @@ def serve() -> None:
         except OSError:
             os._exit(0)
 
-    from phylon.interfaces.executor import Reporter  # after the listener, which guards slow imports
+    from phylon.executors.reporting import (
+        run_tasks,
+    )  # after the listener, which guards slow imports
 
     runners: list[Runner] = []
     while True:
@@ -73,8 +75,7 @@ def serve() -> None:
             runner = runners[wanted] if isinstance(wanted, int) else wanted
             runners = [*(runners[place] for place in kept), runner]
             send(Started())
-            for outcome in runner.run([task], Reporter(send, snapshot_seconds)):
-                send(outcome)
+            run_tasks(runner, [task], send, snapshot_seconds)
         except Exception as error:
             send(
                 Raised(

@@ -1,8 +1,9 @@
 """What a data source provides: it reads and splits one kind of data, and knows no model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from phylon.interfaces.executor import Ask, ask_here
 from phylon.utils.hashing import digest
@@ -13,7 +14,7 @@ UNUSED = {"train": "unused", "test": "unused_test"}
 
 @dataclass(frozen=True)
 class Seen:
-    """The examples that a run trained and validated on, in a form that its trainer chooses."""
+    """The examples that a run trained and validated on, in a form that its data source chooses."""
 
     train: bytes
     valid: bytes
@@ -62,3 +63,24 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         return digest([self.fingerprints, self.split])
+
+
+class DataSource(ABC):
+    """Several families can share one, and each takes the examples from its other attributes."""
+
+    reads: ClassVar[str]  # for the message to a user whose data no source accepts
+    dataset: Dataset
+
+    @abstractmethod
+    def __init__(self, sources: Sources, settings: Any) -> None:
+        """Read and split the data, or raise InputError."""
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
+        """Whether `source` looks like its kind of data under these settings, without reading it."""
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        """Data in memory as the content and suffix of a file that it reads, if it can."""
+        return None

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from phylon.interfaces.jobs import Advance, Outcome, Runner, Task
@@ -50,29 +49,9 @@ class Executor(Protocol):
         """Call a function on a machine of the workers, to learn about it."""
 
     def now(self) -> float:
-        """Like `time.monotonic`, but it stands still while there is no worker to do a job."""
+        """Like `clock.now`, but it stands still while there is no worker to do a job."""
 
     def has_room(self) -> bool:
         """Whether another run at the same time would keep more of them busy."""
 
     def close(self) -> None: ...
-
-
-@dataclass
-class Reporter:
-    """Thins a job's reports, which may come at every step, down to a few events."""
-
-    send: Callable[[Advance], None]
-    snapshot_seconds: float
-
-    def __post_init__(self) -> None:
-        self._sent = self._saved = monotonic()
-
-    def __call__(self, key: str, fraction: float, snapshot: Callable[[], bytes]) -> None:
-        now = monotonic()
-        if now - self._saved >= self.snapshot_seconds:
-            self.send(Advance(key, fraction, snapshot()))
-            self._sent = self._saved = monotonic()
-        elif now - self._sent >= TICK_SECONDS:
-            self.send(Advance(key, fraction))
-            self._sent = now

@@ -1,4 +1,4 @@
-"""All that the engine knows of a trainer."""
+"""What a family provides: the code that trains, scores and exports one kind of genome."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from phylon.interfaces.data_source import Dataset, Sources
+from phylon.interfaces.data_source import DataSource, Sources
 from phylon.interfaces.genome import Loader
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.settings import Settings
-from phylon.interfaces.strategy import Strategy
+from phylon.interfaces.strategy import Method
 
 Row = dict[str, Any]
 
@@ -39,19 +39,21 @@ class Model(Protocol):
 
 
 class Family(ABC):
-    """Reads a kind of data, and trains, scores and exports a kind of genome."""
+    """It registers in the entry point group `phylon.families`, under the name for `--family`."""
 
-    settings_type: ClassVar[type[Settings]]
+    data_source: ClassVar[type[DataSource]]
+    settings_type: ClassVar[type[Settings]]  # they include those of its data source
+    space_type: ClassVar[type]  # it decides which strategies can search this family
     default_strategy: ClassVar[str]
-    reads: ClassVar[str]  # for the message to a user whose data no trainer accepts
+    priority: ClassVar[int] = 0  # of the families that suit a run, the highest is taken
     fixed_epochs: ClassVar[int | None] = None  # if its final training has only one length
     reading_settings: ClassVar[Sequence[str]] = ()  # only these can make `__init__` refuse the data
     has_weights: ClassVar[bool] = True  # so that its models predict and export
 
     settings: Settings  # with every automatic value resolved
-    dataset: Dataset
+    data: DataSource
     space: Loader
-    default_workers: int
+    default_workers: int = 1
     hardware: Mapping[str, str] = {}  # recorded with the run
     # If weights carry over to other runs: how it read the data, as JSON, for those to read alike.
     basis: Mapping[str, Any] | None = None
@@ -59,36 +61,27 @@ class Family(ABC):
     objectives: Mapping[str, bool] = {"accuracy": True, "balanced_accuracy": True, "loss": False}
 
     candidates: Runner
-    final: Runner  # takes the option `epochs`, and gives the model as its artifact
-    pace: Runner  # times `final` for the option `seconds`, and gives the metric `epoch_seconds`
+    final: Runner  # follows `Schedule.of(job)`, and gives the model as its artifact
+    test: Runner  # scores the model in a job's `weights`. No other runner gets the test split
+    test_epochs: float = 0.0  # the work of that, in epochs of the final training
 
     @abstractmethod
     def __init__(self, sources: Sources, settings: Any) -> None:
-        """Read the data, or raise InputError."""
+        """Read the data through its data source, and prepare the space and the runners."""
 
-    def runner_for(self, strategy: Strategy[Any]) -> Runner:
-        """The one that does this strategy's search."""
+    def runner_for(self, method: Method[Any]) -> Runner:
+        """The one that does this method's jobs."""
         return self.candidates
 
     @classmethod
-    def unused_by(cls, strategy: type[Strategy[Any]]) -> set[str]:
-        """The settings that would have no effect under this strategy."""
+    def unused_by(cls, method: type[Method[Any]]) -> set[str]:
+        """The settings that would have no effect under this method."""
         return set()
 
     @classmethod
-    def check(cls, strategy: Strategy[Any], settings: Any) -> None:
-        """Raise InputError for values that this strategy cannot work with."""
+    def check(cls, method: Method[Any], settings: Any) -> None:
+        """Raise InputError for values that this method cannot work with."""
         return
-
-    @classmethod
-    @abstractmethod
-    def accepts(cls, source: str) -> bool:
-        """Whether `source` looks like this trainer's kind of data, without reading it."""
-
-    @classmethod
-    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
-        """Data in memory as the content and suffix of a file that this trainer reads, if it can."""
-        return None
 
     @classmethod
     @abstractmethod

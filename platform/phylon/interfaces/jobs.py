@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
 
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Genome
 
 
@@ -13,10 +14,10 @@ from phylon.interfaces.genome import Genome
 class Job:
     """A request to train and score. Jobs with one `seed` see the same batches."""
 
-    genome: Genome
+    genome: Genome | None  # None for a job about no one genome, such as a test of the model
     seed: int
     options: Mapping[str, Any] = field(default_factory=dict)
-    weights: bytes | None = None  # to start from, as an earlier evaluation gave them
+    weights: Artifact | None = None  # to start from, as an earlier evaluation gave them
 
 
 class Failure(StrEnum):
@@ -42,9 +43,24 @@ class Evaluation:
     params: int | None
     metrics: Mapping[str, float]
     error: str | None = None
-    weights: bytes | None = None
-    has_model: bool = False  # it was a final training
+    weights: Artifact | None = None
+    model: Artifact | None = None  # of a final training
     seconds: float = field(default=0.0, compare=False)  # for budgets: a strategy has no clock
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Asks for a job to pause after this many seconds, once it is past that fraction."""
+
+    seconds: float
+    past: float = 0.0
+
+
+@dataclass(frozen=True)
+class Paused:
+    fraction: float
+    whole_seconds: float  # what the whole job would take at the speed that it had
+    snapshot: bytes
 
 
 @dataclass(frozen=True)
@@ -54,11 +70,12 @@ class Task:
     key: str
     job: Job
     snapshot: bytes | None = None
+    pause: Pause | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a job gave. `metrics` are on validation data; only a final training has `test`."""
+    """What a job gave. `metrics` are on validation data; only a model's test has `test`."""
 
     key: str
     seconds: float = 0.0
@@ -67,11 +84,12 @@ class Outcome:
     metrics: Mapping[str, float] = field(default_factory=dict)
     test: Mapping[str, float] = field(default_factory=dict)
     curve: Sequence[Mapping[str, float]] = ()
-    answers: Mapping[str, Any] = field(default_factory=dict)  # a final training's, for the report
-    weights: bytes | None = None  # kept in the database, and handed to the strategy
-    artifact: bytes | None = None
+    answers: Mapping[str, Any] = field(default_factory=dict)  # a test's, for the report
+    weights: bytes | None = None  # they are stored, and handed to the strategy
+    artifact: bytes | None = None  # a final training's model
     failure: Failure | None = None
     error: str | None = None
+    paused: Paused | None = None  # then it has no result yet
 
 
 @dataclass(frozen=True)
@@ -89,7 +107,7 @@ class Report(Protocol):
 
 
 class Runner(ABC):
-    """The part of a trainer that travels to workers, with the data that it needs."""
+    """The part of a family that travels to workers, with the data that it needs."""
 
     # Jobs that take microseconds would spend longer in a pipe than at work. Long ones must report.
     in_process: bool = False
@@ -105,7 +123,7 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, tasks: Sequence[Task], report: Report) -> Iterable[Outcome]:
-        """An outcome for each task. Trouble that is not the candidate's is raised."""
+        """An outcome for each task. An error that is not the candidate's fault is raised."""
 
     def cost(self, job: Job) -> float:
         """In proportion to a job's length, or 0. The longest start first, to end together."""

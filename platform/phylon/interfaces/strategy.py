@@ -105,26 +105,30 @@ class Search(Protocol):
     def predict(self, individual: Individual, fitness: float, deviation: float | None) -> None:
         """Record what a surrogate expects of one that was born in this generation."""
 
-    def evaluate(self, jobs: Sequence[Job], *, final: bool = False) -> list[Evaluation]:
-        """Results in the order asked: parallel, cached and durable. `final` trains as champions."""
+    def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
+        """Results in the order asked: parallel, cached, stored and charged to the budget."""
 
 
-class Strategy(Settings, Generic[State]):
-    """A search method. It has no clock, no I/O and no randomness but `search.rng`.
+class Method(Settings, Generic[State]):
+    """Makes a run's generations: a strategy, or a study.
 
-    The state goes to JSON and back between steps, as the type that `step` declares for it.
+    It has no clock, no I/O and no randomness but `search.rng`. Its state goes to JSON and back
+    between steps, as the type that `step` declares for it, and may hold an `Artifact`.
     """
 
-    space_type: ClassVar[type] = Space  # what it needs of the trainer's space
+    space_type: ClassVar[type] = Space  # what it needs of the family's space
     default_generations: ClassVar[int | None] = 10  # None for a method that ends by itself
-    implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the trainer
+    implies: ClassVar[Mapping[str, Any]] = {}  # its own defaults for the run and the family
     inherits_weights: ClassVar[bool] = False  # its jobs go on from those of earlier ones
     # Their scores cannot be compared with a champion's, so these phases never give a new one.
     trial_phases: ClassVar[Sequence[str]] = ()
     takes_ancestors: ClassVar[bool] = True  # it can start from another run's individuals
     slow_imports: ClassVar[Sequence[str]] = ()  # made before its steps, so that none pays for them
-    command: ClassVar[str] = "evolve"  # the one that starts it
 
     @abstractmethod
     def step(self, state: State | None, search: Search) -> Generation[State]:
         """Make one generation."""
+
+
+class Strategy(Method[State]):
+    """A search method: it decides who is born and who survives."""

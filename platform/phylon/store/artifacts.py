@@ -4,37 +4,53 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from phylon.errors import PhylonError
+from phylon.errors import InfrastructureError
+from phylon.interfaces.artifact import Artifact
 from phylon.store.files import Files
 
 CHECK_BYTES = hashlib.sha256().digest_size
 
 
 @dataclass(frozen=True)
-class Artifacts:
+class StoredFile:
+    """A file that is named by its hash. It is the source of an `Artifact`, also in a worker."""
+
     files: Files
+    name: str
+    advice: str = "Restore it, or set PHYLON_ARTIFACTS_URL as it was when the file was written."
+
+    def __call__(self) -> bytes:
+        if (content := self.whole()) is None:
+            raise InfrastructureError(
+                f"The artifact {self.files.place}/{self.name} is missing or damaged. {self.advice}"
+            )
+        return content
+
+    def whole(self) -> bytes | None:
+        content = self.files.read(self.name) or b""
+        return content if self.name.endswith(hashlib.sha256(content).hexdigest()) else None
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    files: Files
+
+    def file(self, name: str) -> StoredFile:
+        return StoredFile(self.files, f"artifacts/{name}")
+
+    def get(self, name: str | None) -> Artifact | None:
+        return Artifact(name, self.file(name)) if name else None
 
     def write(self, content: bytes) -> str:
         name = hashlib.sha256(content).hexdigest()
-        self.files.write(f"artifacts/{name}", content)
+        self.files.write(self.file(name).name, content)
         return name
-
-    def whole(self, name: str) -> bytes | None:
-        content = self.files.read(f"artifacts/{name}") or b""
-        return content if hashlib.sha256(content).hexdigest() == name else None
 
     def use(self, name: str) -> bool:
         """Whether it is whole. Its new time tells a clean-up that a running run wants it."""
-        if (content := self.whole(name)) is not None:
-            self.files.touch(f"artifacts/{name}", content)
+        if (content := self.file(name).whole()) is not None:
+            self.files.touch(self.file(name).name, content)
         return content is not None
-
-    def read(self, name: str, advice: str) -> bytes:
-        if (content := self.whole(name)) is None:
-            raise PhylonError(
-                f"The artifact {self.files.place}/artifacts/{name} is missing or damaged. {advice}"
-            )
-        return content
 
 
 class Snapshots:

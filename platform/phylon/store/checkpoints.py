@@ -1,13 +1,13 @@
 """Writing a generation in one transaction, and reading the last one back."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, func, select, union
 from sqlalchemy.orm import Session
 
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Loader
 from phylon.interfaces.jobs import Evaluation
 from phylon.interfaces.strategy import Birth, Individual, Member, Prediction
@@ -18,6 +18,7 @@ from phylon.store.evaluations import add_genomes, evaluation_from
 from phylon.store.models import (
     AncestorRow,
     Base,
+    ChargeRow,
     EvaluationRow,
     GenerationRow,
     GenomeRow,
@@ -27,12 +28,16 @@ from phylon.store.models import (
     ParentRow,
     PredictionRow,
 )
-from phylon.store.queries import last_generation, needed_evaluations
+from phylon.store.queries import last_generation
 from phylon.store.run_store import RunStore
 
 # With the run in its condition, a planner might read all of that run's members.
-USERS = select(MemberRow.evaluation_id, MemberRow.run_id).distinct()
-USERS = USERS.where(MemberRow.evaluation_id.in_(bindparam("ids")))
+CHARGED = union(
+    *(
+        select(table.evaluation_id, table.run_id).where(table.evaluation_id.in_(bindparam("ids")))
+        for table in (MemberRow, ChargeRow)
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Checkpoint:
     phase: str | None = None
     is_last: bool = False
     cost: Cost = Cost()
+    artifacts: Mapping[str, Artifact] = field(default_factory=dict)  # those in the state
 
 
 @dataclass
@@ -64,20 +70,24 @@ class Checkpoints:
     """Besides the weights that the run needs, it keeps about `spare_bytes` of the newest."""
 
     run_store: RunStore
+    space: Loader
     spare_bytes: float
-    _untrimmed: float = math.inf
+    _next_trim: float = 0
     _history: dict[int, Member] | None = None  # by number, once a strategy has asked for it
 
     def __post_init__(self) -> None:
         self.database, self.run_id = self.run_store.database, self.run_store.run_id
+        self.last = self._latest()
 
     def commit(
         self,
         checkpoint: Checkpoint,
         births: Sequence[Birth],
         predictions: Sequence[Prediction],
+        charged: Sequence[Evaluation],
         seconds: float,
     ) -> None:
+        """`charged` has the results that this generation added to the run's cost."""
         number, champion = checkpoint.generations - 1, checkpoint.champion
         generation = {
             "number": number,
@@ -109,52 +119,57 @@ class Checkpoints:
             }
             for each in predictions
         ]
+        others = {each.id for each in charged} - {m.evaluation.id for m in checkpoint.members}
+        saved = {name: self.run_store.weights.save(a) for name, a in checkpoint.artifacts.items()}
+        checkpoint = replace(checkpoint, artifacts=saved)
         with self.run_store.write() as session:
             self._add_births(session, births)
             self._insert(session, PredictionRow, guesses)
             self._insert(session, GenerationRow, [generation])
             self._insert(session, MemberRow, members)
-            self._keep_weights(session, checkpoint)
+            self._insert(session, ChargeRow, [{"evaluation_id": each} for each in sorted(others)])
+            dropped = self._keep_weights(session, checkpoint)
+        self.run_store.weights.remove_files(dropped)
+        self.last = checkpoint
         if self._history is not None:
             for each in checkpoint.members:
                 bare = replace(each, evaluation=replace(each.evaluation, weights=None))
                 self._history.setdefault(each.individual.number, bare)
 
     def uncounted(self, results: Sequence[Evaluation]) -> list[Evaluation]:
-        """Those that no member of this run has had, each once."""
+        """Those that this run has not been charged for, each once."""
         new = {each.id: each for each in results}
         with self.database.read() as session:
             for ids in chunks(list(new)):
-                for number, run_id in session.connection().execute(USERS, {"ids": ids}):
+                for number, run_id in session.connection().execute(CHARGED, {"ids": ids}):
                     if run_id == self.run_id:
                         del new[number]
         return list(new.values())
 
-    def history(self, space: Loader) -> list[Member]:
+    def history(self) -> list[Member]:
         """Old weights may have been dropped, so for a resume to be exact none are given."""
         if self._history is None:
             self._history = {}
             with self.database.read() as session:
                 for row, spec, result, niche in session.execute(self._slots()):
                     if row.number not in self._history:
-                        individual = Individual(row.number, space.load(spec), row.born)
-                        evaluation = evaluation_from(result, None)
+                        individual = Individual(row.number, self.space.load(spec), row.born)
+                        evaluation = evaluation_from(result, None, None)
                         self._history[row.number] = Member(individual, evaluation, niche)
         return [self._history[number] for number in sorted(self._history)]
 
-    def latest(self, space: Loader) -> Checkpoint:
+    def _latest(self) -> Checkpoint:
         with self.database.read() as session:
             last = last_generation(session, self.run_id)
             if last is None:
                 return Checkpoint()
             slots = session.execute(self._slots().where(MemberRow.generation == last.number))
-            members = tuple(_member(session, space, *slot) for slot in slots.all())
+            members = tuple(self._member(session, *slot) for slot in slots.all())
             champion = None
             if last.champion is not None:
                 individual = session.get_one(IndividualRow, (self.run_id, last.champion))
-                champion = _member(
+                champion = self._member(
                     session,
-                    space,
                     individual,
                     session.get_one(GenomeRow, individual.genome).spec,
                     session.get_one(EvaluationRow, last.champion_evaluation_id),
@@ -168,9 +183,10 @@ class Checkpoints:
                 last.phase,
                 last.is_last,
                 self._cost(session, last),
+                self.run_store.weights.find(session, weights.HASH.findall(last.state)),
             )
 
-    def ancestors(self, space: Loader) -> list[Member]:
+    def ancestors(self) -> list[Member]:
         with self.database.read() as session:
             rows = session.execute(
                 select(IndividualRow, GenomeRow.spec, EvaluationRow)
@@ -181,7 +197,7 @@ class Checkpoints:
                 .where(AncestorRow.run_id == self.run_id)
                 .order_by(AncestorRow.source_run_id, AncestorRow.individual)
             )
-            return [_member(session, space, *row, run_id=row[0].run_id) for row in rows.all()]
+            return [self._member(session, *row, run_id=row[0].run_id) for row in rows.all()]
 
     def _slots(self) -> Any:
         return (
@@ -202,16 +218,16 @@ class Checkpoints:
         own = last.compute - (before.compute if before else 0)
         return Cost(last.evaluations, last.compute, own, session.scalars(alike).one() - 1)
 
-    def _keep_weights(self, session: Session, checkpoint: Checkpoint) -> None:
-        """A result from the cache has its weights only with another run, which may drop them."""
-        living = [each.evaluation for each in (*checkpoint.members, checkpoint.champion) if each]
-        weights.hold(session, self.run_id, {each.id: each.weights for each in living})
-        self._untrimmed += sum(len(each.weights or b"") for each in living)
-        if self._untrimmed > self.spare_bytes / 8:  # trimming reads every size, so it is rare
-            weights.trim(
-                session, self.run_id, needed_evaluations(session, self.run_id), self.spare_bytes
-            )
-            self._untrimmed = 0
+    def _keep_weights(self, session: Session, checkpoint: Checkpoint) -> list[str]:
+        """Returns the hashes whose files are no longer needed."""
+        living = [m.evaluation.weights for m in (*checkpoint.members, checkpoint.champion) if m]
+        # A result from the cache has its weights only with another run, which may drop them.
+        self.run_store.weights.hold(session, self.run_id, [*living, *checkpoint.artifacts.values()])
+        if self.run_store.weights.added_bytes < self._next_trim:  # it reads every size
+            return []
+        self._next_trim = self.run_store.weights.added_bytes + self.spare_bytes / 8
+        kept = weights.needed(session, self.run_id)
+        return weights.trim(session, self.run_id, kept, self.spare_bytes)[1]
 
     def _add_births(self, session: Session, births: Sequence[Birth]) -> None:
         individuals, parents, mutations = [], [], []
@@ -246,17 +262,16 @@ class Checkpoints:
     def _insert(self, session: Session, table: type[Base], rows: list[dict[str, Any]]) -> None:
         add_rows(session, table, [row | {"run_id": self.run_id} for row in rows])
 
-
-def _member(
-    session: Session,
-    space: Loader,
-    row: IndividualRow,
-    spec: Any,
-    result: EvaluationRow,
-    niche: str | None = None,
-    *,
-    run_id: int | None = None,
-) -> Member:
-    content = weights.stored(session, [result.id]).get(result.id) if result.has_weights else None
-    individual = Individual(row.number, space.load(spec), row.born, run_id)
-    return Member(individual, evaluation_from(result, content), niche)
+    def _member(
+        self,
+        session: Session,
+        row: IndividualRow,
+        spec: Any,
+        result: EvaluationRow,
+        niche: str | None = None,
+        run_id: int | None = None,
+    ) -> Member:
+        held = self.run_store.weights.find(session, [result.weights]).get(str(result.weights))
+        evaluation = evaluation_from(result, held, self.run_store.models.get(result.artifact))
+        individual = Individual(row.number, self.space.load(spec), row.born, run_id)
+        return Member(individual, evaluation, niche)

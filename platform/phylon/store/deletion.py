@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from phylon.errors import InputError
 from phylon.store.models import (
     AncestorRow,
+    ChargeRow,
     DatasetRow,
     EvaluationRow,
     FinalRow,
@@ -26,10 +27,10 @@ from phylon.store.models import (
 # Each comes before those that it refers to.
 OWN_ROWS = (
     *(ResultRow, FinalRow, MemberRow, GenerationRow),
-    *(PredictionRow, MutationRow, ParentRow, AncestorRow),
+    *(PredictionRow, MutationRow, ParentRow, AncestorRow, ChargeRow),
 )
 USES = union_all(
-    *(select(t.run_id, t.evaluation_id) for t in (MemberRow, FinalRow, AncestorRow, WeightsRow)),
+    *(select(t.run_id, t.evaluation_id) for t in (MemberRow, FinalRow, AncestorRow, ChargeRow)),
     select(GenerationRow.run_id, GenerationRow.champion_evaluation_id),
 ).subquery()
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import Row, bindparam, or_, select
+from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session
 
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Genome
 from phylon.interfaces.jobs import Evaluation, Failure, Outcome
-from phylon.store import weights
-from phylon.store.artifacts import Artifacts
 from phylon.store.bulk import add_rows
 from phylon.store.database import chunks
 from phylon.store.models import EvaluationRow, GenomeRow
@@ -30,52 +30,52 @@ KNOWN = select(GenomeRow.hash).where(GenomeRow.hash.in_(bindparam("hashes")))
 @dataclass(frozen=True)
 class EvaluationLog:
     run_store: RunStore
-    artifacts: Artifacts
 
     def cached(self, keys: Sequence[str]) -> dict[str, Evaluation]:
         """The results that any run has stored for these keys, and that can be used again."""
+        weights, models = self.run_store.weights, self.run_store.models
         with self.run_store.database.read() as session:
             connection = session.connection()
             rows = [
                 row for own in chunks(keys) for row in connection.execute(CACHED, {"keys": own})
             ]
-            found = weights.stored(session, [row.id for row in rows if row.has_weights])
+            held = weights.find(session, (row.weights for row in rows))
+        found = weights.copies(held.values())
         return {
-            row.key: evaluation_from(row, found.get(row.id))
+            row.key: evaluation_from(row, found.get(row.weights), models.get(row.artifact))
             for row in rows
-            if row.id in found or not row.has_weights
-            if row.artifact is None or self.artifacts.use(row.artifact)
+            if row.weights in found or not row.has_weights
+            if row.artifact is None or models.use(row.artifact)
         }
 
-    def add(self, finished: Sequence[tuple[Genome, Outcome]]) -> dict[str, Evaluation]:
-        """Commit these together. Artifacts are written first, so that no row lacks its file."""
+    def add(self, finished: Sequence[tuple[Genome | None, Outcome]]) -> dict[str, Evaluation]:
+        """Commit these together. Files are written first, so that no row lacks its file."""
         if not finished:
             return {}
-        rows = [self._row(genome, outcome) for genome, outcome in finished]
+        weights, models = self.run_store.weights, self.run_store.models
+        saved = [
+            None if outcome.weights is None else weights.save(Artifact.of(outcome.weights))
+            for _, outcome in finished
+        ]
+        rows = [self._row(*pair, each) for pair, each in zip(finished, saved, strict=True)]
         with self.run_store.write() as session:
-            add_genomes(session, (genome for genome, _ in finished))
+            add_genomes(session, (genome for genome, _ in finished if genome))
             ids = dict(add_rows(session, EvaluationRow, rows, returning=("key", "id")))
-            held = {ids[outcome.key]: outcome.weights for _, outcome in finished}
-            weights.hold(session, self.run_store.run_id, held)
+            weights.hold(session, self.run_store.run_id, saved)
         return {
-            o.key: Evaluation(
-                ids[o.key],
-                o.fitness,
-                o.params,
-                o.metrics,
-                o.error,
-                o.weights,
-                bool(o.artifact),
-                o.seconds,
+            row["key"]: evaluation_from(
+                SimpleNamespace(id=ids[row["key"]], **row), each, models.get(row["artifact"])
             )
-            for _, o in finished
+            for row, each in zip(rows, saved, strict=True)
         }
 
-    def _row(self, genome: Genome, outcome: Outcome) -> dict[str, Any]:
+    def _row(
+        self, genome: Genome | None, outcome: Outcome, weights: Artifact | None
+    ) -> dict[str, Any]:
         return {
             "key": outcome.key,
             "run_id": self.run_store.run_id,
-            "genome": genome.hash,
+            "genome": genome and genome.hash,
             "status": STATUS.get(outcome.failure, "failed"),
             "failure": outcome.failure,
             "error": outcome.error,
@@ -87,8 +87,9 @@ class EvaluationLog:
             "test": dict(outcome.test),
             "curve": [dict(epoch) for epoch in outcome.curve],
             "answers": dict(outcome.answers),
-            "has_weights": outcome.weights is not None,
-            "artifact": outcome.artifact and self.artifacts.write(outcome.artifact),
+            "has_weights": weights is not None,
+            "weights": weights and weights.hash,
+            "artifact": outcome.artifact and self.run_store.models.write(outcome.artifact),
             "seconds": float(outcome.seconds),
         }
 
@@ -98,16 +99,9 @@ def _as(kind: type[float], value: float | None) -> float | None:
     return None if value is None else kind(value)
 
 
-def evaluation_from(row: EvaluationRow | Row[Any], content: bytes | None) -> Evaluation:
+def evaluation_from(row: Any, weights: Artifact | None, model: Artifact | None) -> Evaluation:
     return Evaluation(
-        row.id,
-        row.fitness,
-        row.params,
-        row.metrics,
-        row.error,
-        content,
-        bool(row.artifact),
-        row.seconds,
+        row.id, row.fitness, row.params, row.metrics, row.error, weights, model, row.seconds
     )
 
 

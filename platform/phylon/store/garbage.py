@@ -9,9 +9,17 @@ from datetime import UTC
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from phylon.store import weights
 from phylon.store.files import Files
-from phylon.store.models import EvaluationRow, FinalRow, MemberRow, RunRow, SweepRow
-from phylon.store.queries import needed_evaluations
+from phylon.store.models import (
+    ChargeRow,
+    EvaluationRow,
+    FinalRow,
+    MemberRow,
+    RunRow,
+    SweepRow,
+    WeightsRow,
+)
 
 # A run copies its data before it is in the database, and reading that can take a while.
 DATA_GRACE_SECONDS = 3600
@@ -20,8 +28,14 @@ LOCAL_SLACK_SECONDS, REMOTE_SLACK_SECONDS = 2, 600
 UID, MODEL = "[0-9a-f]{32}", r"[0-9a-f]{64}|[0-9a-f]{32}\.partial"
 
 
-def needed_weights(session: Session, run: RunRow) -> set[int]:
-    return needed_evaluations(session, run.id) | _in_hand(session, run)
+def needed_weights(session: Session, run: RunRow) -> set[str | None]:
+    """With those of a generation that was interrupted, whose jobs a resume finds in the cache."""
+    paid = select(EvaluationRow.weights).filter_by(run_id=run.id)
+    for table in (MemberRow, ChargeRow):
+        is_used = select(table.run_id).filter_by(run_id=run.id, evaluation_id=EvaluationRow.id)
+        paid = paid.where(~is_used.exists())
+    uncommitted = () if run.status == "finished" else session.scalars(paid)
+    return {*weights.needed(session, run.id), *uncommitted}
 
 
 def unneeded_files(
@@ -35,6 +49,13 @@ def unneeded_files(
     for path in _ours(files, "artifacts", MODEL):
         if path not in models and (not starts or _is_older(files, path, min(starts) - slack)):
             yield "models", files, path
+    running = {f"weights/{run.uid}" for run in runs if run.status == "running"}
+    in_files = select(RunRow.uid, WeightsRow.hash).join(WeightsRow).filter_by(content=None)
+    held = {f"weights/{uid}/{name}" for uid, name in session.execute(in_files)}
+    for folder in set(_ours(files, "weights", UID)) - running:
+        for path in set(_ours(files, folder, MODEL)) - held:
+            if not starts or _is_older(files, path, min(starts) - slack):
+                yield "weights", files, path
     unfinished = {f"snapshots/{run.uid}" for run in runs if run.status != "finished"}
     for path in _ours(files, "snapshots", UID):
         if path not in unfinished:
@@ -70,12 +91,3 @@ def _needed_models(session: Session, run: RunRow) -> set[str]:
         used = select(EvaluationRow.artifact).join(MemberRow).where(MemberRow.run_id == run.id)
         found |= {*session.scalars(paid), *session.scalars(used.distinct())}
     return {name for name in found if name}
-
-
-def _in_hand(session: Session, run: RunRow) -> set[int]:
-    """The finished jobs of a generation that was cut off. A resume finds them in the cache."""
-    if run.status == "finished":
-        return set()
-    is_member = select(MemberRow.slot).filter_by(run_id=run.id, evaluation_id=EvaluationRow.id)
-    paid = select(EvaluationRow.id).filter_by(run_id=run.id)
-    return set(session.scalars(paid.where(~is_member.exists())))

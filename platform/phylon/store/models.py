@@ -166,7 +166,7 @@ class RunRow(Base):
     given: Mapped[Any] = mapped_column(Json, nullable=False)  # the names of those not left to us
     environment: Mapped[Any] = mapped_column(Json, nullable=False)
     terminals: Mapped[Any] = mapped_column(Json, nullable=False)  # names of inputs and outputs
-    basis: Mapped[Any] = mapped_column(Json, nullable=False)  # the trainer's
+    basis: Mapped[Any] = mapped_column(Json, nullable=False)  # the family's
     status: Mapped[str]
     # How many of its examples an ancestor learned from. None without ancestors, or if not known.
     overlap: Mapped[int | None]
@@ -268,17 +268,32 @@ class EvaluationRow(Base):
     curve: Mapped[Any] = mapped_column(Json, nullable=False)
     answers: Mapped[Any] = mapped_column(Json, nullable=False)
     has_weights: Mapped[bool]  # it gave some, though they may have been dropped since
+    weights: Mapped[str | None]  # their hash, unless they were dropped under schema 0001
     artifact: Mapped[str | None]
     seconds: Mapped[float]
     finished_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class WeightsRow(Base):
-    __tablename__ = "core_weights"
+    """A run's copy of some weights, or of an artifact in its strategy's state."""
+
+    __tablename__ = "core_run_weights"
+    __table_args__ = (UniqueConstraint("hash", "run_id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), index=True)
+    hash: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    content: Mapped[bytes | None]  # None if it is in a file
+
+
+class ChargeRow(Base):
+    """A job that a run's budget was charged for, though it was no member's."""
+
+    __tablename__ = "core_charges"
 
     run_id: Mapped[int] = mapped_column(ForeignKey("core_runs.id"), primary_key=True)
     evaluation_id: Mapped[int] = _evaluation(primary_key=True)
-    content: Mapped[bytes]
 
 
 class GenerationRow(Base):
@@ -329,6 +344,9 @@ class FinalRow(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     individual: Mapped[int]
     epochs: Mapped[float]
+    schedule: Mapped[Any] = mapped_column(Json, nullable=True)  # the decisions on its length
+    test: Mapped[Any] = mapped_column(Json, nullable=True)
+    answers: Mapped[Any] = mapped_column(Json, nullable=True)
     evaluation_id: Mapped[int | None] = _evaluation()
     seconds: Mapped[float | None]  # the run's active time when it was done
     finished_at: Mapped[datetime | None]

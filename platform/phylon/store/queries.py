@@ -5,7 +5,6 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InputError
 from phylon.interfaces.family import Row
-from phylon.store import weights
 from phylon.store.models import (
     AncestorRow,
     DatasetRow,
@@ -32,7 +31,8 @@ def summary(session: Session, run: RunRow) -> Row:
         "status": run.status,
         "sweep": sweep.name if (sweep := sweep_of(session, run)) else None,
         "strategy": run.strategy,
-        "trainer": run.family,
+        "family": run.family,
+        "trainer": run.family,  # as in the view `runs`
         "data": run.data,
         "data_description": session.scalar(
             select(DatasetRow.description).where(DatasetRow.fingerprint == run.dataset)
@@ -51,7 +51,7 @@ def summary(session: Session, run: RunRow) -> Row:
         # A reopened search may have found a champion that has had no final training yet.
         "model_is_outdated": bool(final and last and final.individual != last.champion),
         "valid": result and result.metrics,
-        "test": result and result.test,
+        "test": final and final.test,
         "mlflow_run_id": run.mlflow_run_id,
         "started_at": run.started_at.isoformat(" ", "seconds"),
         "settings": run.settings,
@@ -63,18 +63,6 @@ def last_generation(session: Session, run_id: int) -> GenerationRow | None:
     return session.scalar(
         select(GenerationRow).where(GenerationRow.run_id == run_id).order_by(newest_first).limit(1)
     )
-
-
-def needed_evaluations(session: Session, run_id: int) -> set[int]:
-    """The evaluations behind a run's champion, its model and its next generation."""
-    last = last_generation(session, run_id)
-    if last is None:
-        return set(session.scalars(select(AncestorRow.evaluation_id).filter_by(run_id=run_id)))
-    members = select(MemberRow.evaluation_id).filter_by(run_id=run_id, generation=last.number)
-    finals = select(FinalRow.evaluation_id).filter_by(run_id=run_id)
-    finals = finals.where(FinalRow.evaluation_id.is_not(None)).order_by(FinalRow.number.desc())
-    found = {*session.scalars(members), last.champion_evaluation_id, session.scalar(finals)}
-    return {number for number in found if number is not None}
 
 
 def checked_individual(summary: Row, individual: int | None) -> int:
@@ -154,14 +142,6 @@ def living(
     found = {slot.individual: slot.evaluation_id for slot in session.execute(slots)}
     trained = {final.individual: result.id for final, result in finished_finals(session, run_id)}
     return {number: trained.get(number, result) for number, result in found.items()}
-
-
-def remains(session: Session, run_id: int, number: int) -> tuple[str | None, bytes | None] | None:
-    """An individual's artifact and its weights, where it has them. None if it has no fitness."""
-    if (evaluation := living(session, run_id, individual=number).get(number)) is None:
-        return None
-    artifact = session.get_one(EvaluationRow, evaluation).artifact
-    return artifact, weights.stored(session, [evaluation]).get(evaluation)
 
 
 def champion(session: Session, generation: GenerationRow | None) -> Row | None:

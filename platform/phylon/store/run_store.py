@@ -14,9 +14,12 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import LockLostError
 from phylon.interfaces.jobs import Evaluation
-from phylon.store import queries, weights
+from phylon.interfaces.schedule import Schedule
+from phylon.store import queries
+from phylon.store.artifacts import ModelFiles
 from phylon.store.database import Database
-from phylon.store.models import EvaluationRow, FinalRow, ResultRow, RunRow, now
+from phylon.store.models import EvaluationRow, FinalRow, GenerationRow, ResultRow, RunRow, now
+from phylon.store.weights import WeightStore
 
 Status = Literal["running", "interrupted", "finished", "failed"]
 
@@ -29,6 +32,8 @@ class RunStore:
     run_id: int
     name: str
     token: str
+    weights: WeightStore
+    models: ModelFiles
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -46,9 +51,15 @@ class RunStore:
         with self.write() as session:
             self._update(session, status=status, error=error, seconds=seconds, heartbeat_at=now())
 
-    def is_searching(self) -> bool:
+    def row(self) -> RunRow:
         with self.database.read() as session:
-            return session.get_one(RunRow, self.run_id).stop_reason is None
+            return session.get_one(RunRow, self.run_id)
+
+    def phases(self) -> list[str | None]:
+        """Of each generation, in order."""
+        own = select(GenerationRow.phase).filter_by(run_id=self.run_id)
+        with self.database.read() as session:
+            return list(session.scalars(own.order_by(GenerationRow.number)))
 
     def earlier_finals(self) -> tuple[float, float]:
         """The active time at which the last final training ended, and the most epochs of any."""
@@ -65,7 +76,7 @@ class RunStore:
         with self.write() as session:
             self._update(session, stop_reason=reason, seconds=seconds)
             if epochs:
-                self._plan_final(session, champion, epochs)
+                self._plan_final(session, champion, Schedule.lasting(epochs))
 
     def reopen(self, settings: Mapping[str, Any]) -> None:
         """Take a new budget, and withdraw a decision to stop that the old one led to."""
@@ -74,41 +85,41 @@ class RunStore:
             if pending := self._pending_final(session):
                 session.delete(pending)
 
-    def pending_final_epochs(self) -> float | None:
+    def pending_schedule(self) -> Schedule | None:
         with self.database.read() as session:
             pending = self._pending_final(session)
-            return pending.epochs if pending else None
+            return schedule_of(pending) if pending else None
 
-    def finish_final(self, result: Evaluation, seconds: float) -> None:
+    def reschedule(self, schedule: Schedule) -> None:
         with self.write() as session:
             final = self._pending_final(session)
             assert final
-            self._finish(session, final, result, seconds)
+            final.epochs, final.schedule = schedule.end, schedule.decisions
 
-    def replace_model(self, result: Evaluation, seconds: float) -> None:
-        """A lost model was trained again. If it came out otherwise, it gets its own results."""
+    def finish_final(self, trained: Evaluation, tested: Evaluation, seconds: float) -> FinalRow:
+        """If none is pending, this is a lost model that came out otherwise when trained again."""
         with self.write() as session:
-            final, lost = queries.finished_finals(session, self.run_id)[-1]
-            if session.get_one(EvaluationRow, result.id).artifact != lost.artifact:
-                again = self._plan_final(session, final.individual, final.epochs)
-                self._finish(session, again, result, seconds)
+            if (final := self._pending_final(session)) is None:
+                lost, _ = queries.finished_finals(session, self.run_id)[-1]
+                final = self._plan_final(session, lost.individual, schedule_of(lost))
+            test = session.get_one(EvaluationRow, tested.id)
+            final.evaluation_id, final.test, final.answers = trained.id, test.test, test.answers
+            final.seconds, final.finished_at = seconds, now()
+            self.weights.hold(session, self.run_id, [trained.weights])
+            session.add_all(
+                ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
+                for split, metrics in (("valid", trained.metrics), ("test", test.test))
+                for m, v in metrics.items()
+            )
+            return final
 
-    def _plan_final(self, session: Session, individual: int, epochs: float) -> FinalRow:
+    def _plan_final(self, session: Session, individual: int, schedule: Schedule) -> FinalRow:
         done = session.scalar(select(func.count()).where(FinalRow.run_id == self.run_id))
-        final = FinalRow(run_id=self.run_id, number=done, individual=individual, epochs=epochs)
+        final = FinalRow(run_id=self.run_id, number=done, individual=individual)
+        final.epochs, final.schedule = schedule.end, schedule.decisions
         session.add(final)
         session.flush()
         return final
-
-    def _finish(self, session: Session, final: FinalRow, result: Evaluation, at: float) -> None:
-        final.evaluation_id, final.seconds, final.finished_at = result.id, at, now()
-        weights.hold(session, self.run_id, {result.id: result.weights})
-        evaluation = session.get_one(EvaluationRow, result.id)
-        session.add_all(
-            ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
-            for split, metrics in (("valid", evaluation.metrics), ("test", evaluation.test))
-            for m, v in metrics.items()
-        )
 
     def _pending_final(self, session: Session) -> FinalRow | None:
         return session.scalar(
@@ -117,3 +128,8 @@ class RunStore:
 
     def _update(self, session: Session, **values: Any) -> None:
         session.execute(update(RunRow).where(RunRow.id == self.run_id).values(values))
+
+
+def schedule_of(final: FinalRow) -> Schedule:
+    """Schema 0001 stored only the epochs."""
+    return Schedule(final.schedule) if final.schedule else Schedule.lasting(final.epochs)

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -16,13 +17,22 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, LockLostError, unknown
 from phylon.interfaces.data_source import Dataset, Stored
-from phylon.store import datasets, queries, schema, weights
-from phylon.store.artifacts import Artifacts
+from phylon.store import datasets, queries, schema
+from phylon.store.artifacts import ModelFiles
 from phylon.store.files import Files, write_whole
 from phylon.store.location import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
-from phylon.store.models import AncestorRow, DatasetRow, IdentityRow, RunRow, SweepRow
+from phylon.store.models import (
+    AncestorRow,
+    DatasetRow,
+    EvaluationRow,
+    FinalRow,
+    IdentityRow,
+    RunRow,
+    SweepRow,
+)
 from phylon.store.moved_paths import data_copies, relocated
 from phylon.store.run_store import RunStore
+from phylon.store.weights import WeightStore
 from phylon.utils.names import composed
 
 log = logging.getLogger("phylon")
@@ -51,8 +61,13 @@ class Store:
         return files_of(self.folder, self.database, uid)
 
     @property
-    def artifacts(self) -> Artifacts:
-        return Artifacts(self.files)
+    def models(self) -> ModelFiles:
+        return ModelFiles(self.files)
+
+    def weights(self, run: RunRow) -> WeightStore:
+        """A shared database without shared files must hold all that a resume elsewhere needs."""
+        uses_files = is_own(self.folder, self.database) or os.environ.get("PHYLON_ARTIFACTS_URL")
+        return WeightStore(self.files, run.uid, bool(uses_files))
 
     @property
     def local_copies(self) -> Files | None:
@@ -73,7 +88,9 @@ class Store:
 
     def take(self, run: RunRow) -> RunStore:
         """Become the run's coordinator, in place of any other. The caller holds its lock."""
-        run_store = RunStore(self.database, run.id, run.name, uuid4().hex)
+        run_store = RunStore(
+            self.database, run.id, run.name, uuid4().hex, self.weights(run), self.models
+        )
         if run.owner and run.files != self._files_place:
             log.warning(
                 "This run has kept its files in %s, and from here on they go to %s. If that is not "
@@ -95,16 +112,15 @@ class Store:
                 f"Run {run.name!r} kept its files in {run.files or run.home}. Set "
                 "PHYLON_ARTIFACTS_URL as it was for that run, or copy the file from there."
             )
-        return self.artifacts.read(artifact, advice)
+        return replace(self.models.file(artifact), advice=advice)()
 
-    def lost_model_epochs(self, run: RunRow) -> float | None:
-        """The epochs of the run's model, if its file is missing or damaged."""
+    def lost_model(self, run: RunRow) -> tuple[FinalRow, EvaluationRow] | None:
+        """The final training of the run's model, if its file is missing or damaged."""
         with self.database.read() as session:
             finals = queries.finished_finals(session, run.id)
         if not finals or run.files != self._files_place:
             return None
-        final, result = finals[-1]
-        return final.epochs if self.artifacts.whole(str(result.artifact)) is None else None
+        return finals[-1] if self.models.file(str(finals[-1][1].artifact)).whole() is None else None
 
     def share_data(self, inputs: Mapping[str, Any]) -> None:
         """Data from Python was copied into this folder. Other machines need it among the files."""
@@ -127,6 +143,11 @@ class Store:
         if os.environ.get("PHYLON_ARTIFACTS_URL"):
             self.files.check_writable()
         self.share_data({"data": run.data, **run.settings})
+        weights = self.weights(run)
+        with self.database.read() as session:
+            results = [session.get_one(EvaluationRow, each.evaluation_id) for each in ancestors]
+            held = weights.find(session, (each.weights for each in results))
+        inherited = weights.copies(held.values())
         with self.database.write() as session:
             names = _names(session)
             twins = select(RunRow.name).filter_by(trial_id=run.trial_id, seed=run.seed)
@@ -145,8 +166,7 @@ class Store:
             for ancestor in ancestors:
                 ancestor.run_id = run.id
             session.add_all(ancestors)
-            inherited = weights.stored(session, [each.evaluation_id for each in ancestors])
-            weights.hold(session, run.id, inherited)
+            weights.hold(session, run.id, inherited.values())
 
     def run(self, name: str) -> RunRow:
         name = composed(name)
@@ -154,7 +174,7 @@ class Store:
             run = session.scalar(select(RunRow).where(RunRow.name == name))
             if run is None and self.has_sweep(name):
                 raise InputError(
-                    f"{name!r} is a sweep, and no run. `phylon show` names its best run, and "
+                    f"{name!r} is a sweep, not a run. `phylon show` names its best run, and "
                     "`phylon sweep FILE.toml` continues it."
                 )
             if run is None:

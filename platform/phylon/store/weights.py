@@ -1,50 +1,124 @@
-"""The small weights that jobs hand on, which are kept in the database.
+"""The weights that runs keep, by hash: small ones in the database, and large ones in files.
 
-Each run holds its own copy of those that it uses, so dropping one run's never harms another.
+Each run has copies of its own, so that it can drop them without harm to another run.
 """
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, func, insert, select
+from sqlalchemy import bindparam, delete, insert, select, union
 from sqlalchemy.orm import Session
 
+from phylon.interfaces.artifact import Artifact
+from phylon.store.artifacts import StoredFile
 from phylon.store.database import chunks
-from phylon.store.models import WeightsRow
+from phylon.store.files import Files
+from phylon.store.models import AncestorRow, EvaluationRow, FinalRow, MemberRow, RunRow, WeightsRow
+from phylon.store.queries import last_generation
 
-_CHOSEN = WeightsRow.evaluation_id.in_(bindparam("ids"))
-ANY_RUNS = select(WeightsRow.evaluation_id, WeightsRow.content).where(_CHOSEN)
-HELD = select(WeightsRow.evaluation_id).where(_CHOSEN, WeightsRow.run_id == bindparam("run_id"))
+LARGE_BYTES = 2**18
+HASH = re.compile("[0-9a-f]{64}")
 
-
-def stored(session: Session, evaluation_ids: Collection[int]) -> dict[int, bytes]:
-    """Those that some run still holds."""
-    return {
-        row.evaluation_id: row.content
-        for chunk in chunks(list(evaluation_ids))
-        for row in session.connection().execute(ANY_RUNS, {"ids": chunk})
-    }
+_CHOSEN = WeightsRow.hash.in_(bindparam("hashes"))
+ANY_RUNS = select(WeightsRow.hash, WeightsRow.content, RunRow.uid).join(RunRow).where(_CHOSEN)
+HELD = select(WeightsRow.hash).where(_CHOSEN, WeightsRow.run_id == bindparam("run_id"))
 
 
-def hold(session: Session, run_id: int, weights: Mapping[int, bytes | None]) -> None:
-    """Give the run a copy of those that it lacks. They are named by their evaluations."""
-    new = {number: content for number, content in weights.items() if content is not None}
-    for chunk in chunks(list(new)):
-        for held in session.connection().scalars(HELD, {"ids": chunk, "run_id": run_id}):
-            del new[held]
-    if new:  # row by row, since PostgreSQL would take an array of them as text
-        rows = [{"run_id": run_id, "evaluation_id": n, "content": each} for n, each in new.items()]
-        session.connection().execute(insert(WeightsRow), rows)
+@dataclass
+class WeightStore:
+    """One run's. Without `uses_files` all go to the database, where other machines find them."""
+
+    files: Files
+    run_uid: str
+    uses_files: bool
+    added_bytes: int = 0
+
+    def find(self, session: Session, hashes: Iterable[str | None]) -> dict[str, Artifact]:
+        """Those that some run still holds, and where this run does, its own copy."""
+        found: dict[str, Artifact] = {}
+        for chunk in chunks(list({*hashes} - {None})):
+            for name, content, uid in session.connection().execute(ANY_RUNS, {"hashes": chunk}):
+                if name not in found or uid == self.run_uid:
+                    source = self._file(name, uid) if content is None else content
+                    found[name] = Artifact(name, source)
+        return found
+
+    def copies(self, found: Iterable[Artifact]) -> dict[str, Artifact]:
+        """This run's copies of those whose files, if they have any, are whole."""
+        return {
+            each.hash: self.save(each)
+            for each in found
+            if not isinstance(each.source, StoredFile) or each.source.whole() is not None
+        }
+
+    def save(self, artifact: Artifact) -> Artifact:
+        """Write a large one to this run's folder. That comes before `hold`, and its transaction."""
+        file = self._file(artifact.hash, self.run_uid)
+        if artifact.source == file:
+            return artifact
+        content = artifact.read()
+        if len(content) < LARGE_BYTES or not self.uses_files:
+            return Artifact(artifact.hash, content)
+        self.files.write(file.name, content)
+        return Artifact(artifact.hash, file)
+
+    def hold(self, session: Session, run_id: int, saved: Iterable[Artifact | None]) -> None:
+        """Add the rows that the run lacks."""
+        new, connection = {each.hash: each.source for each in saved if each}, session.connection()
+        for chunk in chunks(list(new)):
+            for held in connection.scalars(HELD, {"hashes": chunk, "run_id": run_id}):
+                del new[held]
+        rows = []
+        for name, source in new.items():
+            content = source if isinstance(source, bytes) else None
+            file = self._file(name, self.run_uid).name
+            size = self.files.size(file) if content is None else len(content)
+            self.added_bytes += size
+            rows.append({"run_id": run_id, "hash": name, "size": size, "content": content})
+        if rows:  # row by row, since PostgreSQL would take an array of them as text
+            connection.execute(insert(WeightsRow), rows)
+
+    def remove_files(self, hashes: Iterable[str]) -> None:
+        for name in hashes:
+            self.files.remove(self._file(name, self.run_uid).name)
+
+    def _file(self, name: str, run_uid: str) -> StoredFile:
+        return StoredFile(self.files, f"weights/{run_uid}/{name}")
 
 
-def trim(session: Session, run_id: int, kept: Collection[int], spare_bytes: float) -> int:
-    """Drop all but `kept` and the newest `spare_bytes` of the rest. Returns the bytes dropped."""
-    sizes = select(WeightsRow.evaluation_id, func.length(WeightsRow.content))
-    sizes = sizes.filter_by(run_id=run_id).order_by(WeightsRow.evaluation_id.desc())
-    dropped = {}
-    for number, size in session.connection().execute(sizes):
-        if number not in kept and (spare_bytes := spare_bytes - size) < 0:
-            dropped[number] = size
-    for chunk in chunks(list(dropped)):
+def needed(session: Session, run_id: int) -> set[str | None]:
+    """Those of a run's champion, its model and its next generation."""
+    if (last := last_generation(session, run_id)) is None:
+        ancestors = (
+            select(EvaluationRow.weights).join(AncestorRow).where(AncestorRow.run_id == run_id)
+        )
+        return set(session.scalars(ancestors))
+    of = select(EvaluationRow.weights)
+    members = of.join(MemberRow).where(
+        MemberRow.run_id == run_id, MemberRow.generation == last.number
+    )
+    living = union(members, of.filter_by(id=last.champion_evaluation_id))
+    model = of.join(FinalRow).where(FinalRow.run_id == run_id).order_by(FinalRow.number.desc())
+    return {*session.scalars(living), session.scalar(model), *HASH.findall(last.state)}
+
+
+def trim(
+    session: Session, run_id: int, kept: Collection[str | None], spare_bytes: float
+) -> tuple[int, list[str]]:
+    """Drop the rows of all but `kept` and the newest `spare_bytes` of the rest.
+
+    Returns the bytes freed in the database, and the hashes whose files can go after the commit.
+    """
+    sizes = select(WeightsRow.hash, WeightsRow.size, WeightsRow.content.is_(None))
+    sizes = sizes.filter_by(run_id=run_id).order_by(WeightsRow.id.desc())
+    dropped = [
+        (name, size, is_file)
+        for name, size, is_file in session.connection().execute(sizes)
+        if name not in kept and (spare_bytes := spare_bytes - size) < 0
+    ]
+    for chunk in chunks([name for name, *_ in dropped]):
         own = delete(WeightsRow).filter_by(run_id=run_id).where(_CHOSEN)
-        session.connection().execute(own, {"ids": chunk})
-    return sum(dropped.values())
+        session.connection().execute(own, {"hashes": chunk})
+    freed = sum(size for _, size, is_file in dropped if not is_file)
+    return freed, [name for name, _, is_file in dropped if is_file]

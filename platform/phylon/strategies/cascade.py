@@ -51,7 +51,7 @@ class Cascade(Strategy[Stagnation]):
         self, record: Stagnation, learner: Individual, wiring: Wiring, search: Search
     ) -> Generation[Stagnation]:
         options = {"do": "settle", "frozen": len(wiring.hidden), "penalty": self.penalty}
-        [evaluation] = search.evaluate([Job(learner.genome, 0, options, wiring.to_bytes())])
+        [evaluation] = search.evaluate([Job(learner.genome, 0, options, wiring.artifact())])
         member = Member(learner, evaluation)
         record = record.after(member.rank)
         room = cast(NodeSpace, search.space).nodes_that_fit(wiring, len(_sources(wiring)))
@@ -69,7 +69,7 @@ class Cascade(Strategy[Stagnation]):
             candidates.append(
                 search.birth(grown.genome(), "candidate", {"parent": parent}, changes)
             )
-            jobs.append(Job(candidates[-1].genome, 0, options, grown.to_bytes()))
+            jobs.append(Job(candidates[-1].genome, 0, options, grown.artifact()))
         members = [Member(*pair) for pair in zip(candidates, search.evaluate(jobs), strict=True)]
         all_failed = all(member.evaluation.fitness is None for member in members)
         return Generation(members, record, phase="growing", is_last=all_failed)

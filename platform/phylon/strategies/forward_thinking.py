@@ -65,7 +65,7 @@ class ForwardThinking(Strategy[State]):
         if count == 1:
             return self._learn(state, children[0], mutants[0][0], search)
         seed, options = search.rng.getrandbits(32), {"frozen": sum(state.widths)}
-        jobs = [Job(grown.genome(), seed, options, grown.to_bytes()) for grown, _ in mutants]
+        jobs = [Job(grown.genome(), seed, options, grown.artifact()) for grown, _ in mutants]
         members = [Member(*pair) for pair in zip(children, search.evaluate(jobs), strict=True)]
         return Generation(
             members,
@@ -86,7 +86,7 @@ class ForwardThinking(Strategy[State]):
         self, state: State, learner: Individual, wiring: Wiring, search: Search
     ) -> Generation[State]:
         space, options = cast(NodeSpace, search.space), {"do": "learn", "frozen": sum(state.widths)}
-        job = Job(learner.genome, search.rng.getrandbits(32), options, wiring.to_bytes())
+        job = Job(learner.genome, search.rng.getrandbits(32), options, wiring.artifact())
         member = Member(learner, search.evaluate([job])[0])
         state = State(
             widths=state.widths, record=state.record, layer=state.layer.after(member.rank)

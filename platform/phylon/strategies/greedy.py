@@ -83,7 +83,7 @@ class Greedy(Strategy[State]):
     def _learn(
         self, state: State, learner: Individual, wiring: Wiring, space: NodeSpace, search: Search
     ) -> Generation[State]:
-        job = Job(learner.genome, search.rng.getrandbits(32), {"do": "learn"}, wiring.to_bytes())
+        job = Job(learner.genome, search.rng.getrandbits(32), {"do": "learn"}, wiring.artifact())
         [evaluation] = search.evaluate([job])
         members = [Member(learner, evaluation)]
         if evaluation.fitness is None:
@@ -123,7 +123,7 @@ class Greedy(Strategy[State]):
                     wiring, changes, operator = crossed, changes + cut, "crossover"
                     roles["mate"] = parents[mate].individual
             children.append(search.birth(wiring.genome(), operator, roles, changes))
-            jobs.append(Job(children[-1].genome, seed, weights=wiring.to_bytes()))
+            jobs.append(Job(children[-1].genome, seed, weights=wiring.artifact()))
         members = [Member(*pair) for pair in zip(children, search.evaluate(jobs), strict=True)]
 
         after: dict[str, object] = {"step": state.step + 1}

@@ -70,7 +70,7 @@ class Neat(Strategy[State]):
         elites, children = (
             self._bred(species, state, search) if species else ([], self._first(search))
         )
-        jobs = [Job(c.individual.genome, 0, {"do": "score"}, c.wiring.to_bytes()) for c in children]
+        jobs = [Job(c.individual.genome, 0, {"do": "score"}, c.wiring.artifact()) for c in children]
         newborn = zip((child.individual for child in children), search.evaluate(jobs), strict=True)
         members = [*elites, *(Member(*pair) for pair in newborn)]
         members, founded = self._speciated(members, species, state.founded, search)

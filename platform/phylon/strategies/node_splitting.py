@@ -48,7 +48,7 @@ class NodeSplitting(Strategy[Stagnation]):
             wiring, changes = operators.add_nodes(before, twin, rng)
             learner = search.birth(wiring.genome(), "split", {"parent": parent.individual}, changes)
             options["split_step"] = self.split_step
-        job = Job(learner.genome, rng.getrandbits(32), options, wiring.to_bytes())
+        job = Job(learner.genome, rng.getrandbits(32), options, wiring.artifact())
         member = Member(learner, search.evaluate([job])[0])
         record = (state or Stagnation()).after(member.rank)
         is_spent = record.stale >= self.stale_nodes or not space.nodes_that_fit(wiring, len(inputs))

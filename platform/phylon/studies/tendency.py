@@ -1,4 +1,4 @@
-"""The tendency study: does a network's loss after a few epochs foretell its loss at the best epoch?
+"""The tendency study: does a network's loss after a few epochs predict its loss at the best epoch?
 
 Darnowsky 2022, section 4.1. Nothing is bred. Each generation is the random genomes of one length,
 and `reports/tendency.py` reads their curves.
@@ -10,15 +10,14 @@ from pydantic import Field
 
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Member, Search, Strategy
+from phylon.interfaces.strategy import Generation, Member, Method, Search
 
 Length = Annotated[int, Field(ge=1, le=1000)]
 
 
-class Tendency(Strategy[None]):
+class Tendency(Method[None]):
     space_type = BlockSpace
     default_generations = None
-    command = "tendency"
     # Only at a constant rate is epoch n of a long training the same as a training of n epochs.
     implies = {"final_epochs": 0, "one_cycle": False, "learning_rate": 0.001}
     presets = {"thesis": {"lengths": (5, 10, 15, 20, 25, 30), "networks": 100, "epochs": 100}}

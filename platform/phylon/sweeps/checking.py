@@ -25,11 +25,9 @@ def checked(planner: Planner) -> SweepRow:
     """Every point's settings are checked, and the data is read once for each way to read it."""
     space, datasets, objectives, held_out = planner.space, {}, [], set()
     for way, plan in planner.probes():
-        if plan.strategy.command != "evolve":
-            raise InputError(f"{plan.settings.strategy} is no search, so it cannot be swept.")
-        datasets[way] = plan.family.dataset.fingerprint
+        datasets[way] = plan.dataset.fingerprint
         objectives.append(plan.family.objectives)
-        held_out.add(digest(plan.family.dataset.split.get("valid")))
+        held_out.add(digest(plan.dataset.split.get("valid")))
     if len({"accuracy" in each for each in objectives}) > 1:
         raise InputError("Some points classify and some regress, so no one score can rank them.")
     if len(held_out) > 1:
@@ -88,7 +86,7 @@ def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, A
 
 def check_data(sweep: SweepRow, planner: Planner) -> None:
     """Raises InputError if the data is gone, or is not what the sweep began with."""
-    found = {way: plan.family.dataset.fingerprint for way, plan in planner.probes()}
+    found = {way: plan.dataset.fingerprint for way, plan in planner.probes()}
     _refuse_other_data(sweep, found)
 
 

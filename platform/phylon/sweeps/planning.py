@@ -29,7 +29,7 @@ class Planner:
         run = self._earlier_run(params)
         try:
             plan = Plan.make(*arguments, ask=self.ask)
-            if run is None or plan.family.dataset.fingerprint == run.dataset:
+            if run is None or plan.dataset.fingerprint == run.dataset:
                 return plan
         except InputError:
             if run is None:

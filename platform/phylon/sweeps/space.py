@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, get_args
 
 from phylon.config import plugins
-from phylon.config.plan import check
+from phylon.config.checking import check, flattened
 from phylon.config.run_settings import RunSettings
 from phylon.errors import InputError, unknown
 from phylon.sweeps.axes import Axis, Choice, Listed, Range, label
@@ -66,8 +66,7 @@ class Space:
 
     def resolved(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Every setting of a run at this point, defaults too."""
-        groups = check(self.family, self.settings(params))
-        return {k: v for group in groups for k, v in group.model_dump(mode="json").items()}
+        return flattened(check(self.family, self.settings(params)))
 
     def holds(self, choices: Choices, key: str) -> bool:
         """Whether a trial from an earlier version of the file is still wanted."""

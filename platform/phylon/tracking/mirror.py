@@ -7,6 +7,8 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ from phylon.config import plugins
 from phylon.config.run_settings import Budget
 from phylon.errors import first_line
 from phylon.reports import run_report, tendency
+from phylon.reports.page import Page
 from phylon.store import queries
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
 from phylon.store.queries import last_generation
@@ -32,6 +35,7 @@ from phylon.tracking.client import (
 from phylon.tracking.logged_models import LoggedModels
 from phylon.tracking.scope import load_mlflow, own_calls
 from phylon.tracking.sweep_mirror import parent_run
+from phylon.utils import clock
 from phylon.utils.forking import GlobalLock
 
 if TYPE_CHECKING:
@@ -63,7 +67,7 @@ class Mirror:
         self._connection: tuple[MlflowClient, str] | None = None
         self._generations: int | None = None
         self._behind: threading.Thread | None = None
-        self._not_before = 0.0
+        self._not_before = self._retry_at = 0.0
         self._warned = False
 
     def keep_up(self, generations: int) -> None:
@@ -91,6 +95,21 @@ class Mirror:
                 self._copy_status,
             )
 
+    def measure_closing(self) -> float:
+        """The seconds of the last `sync`, if it came now. It copies the report so far, timed."""
+
+        def load_the_rest(*_: object) -> None:
+            import_module("mlflow.pyfunc")
+            Page("", "", {}, [], {}).to_bytes()
+
+        if not self._is_on or not self._has_ended(CLOSE_SECONDS) or monotonic() < self._retry_at:
+            return 0.0
+        if not self._attempt(self._copy_settings, self._copy_generations, load_the_rest):
+            return 0.0
+        began = clock.now()
+        self._attempt(partial(self._copy_report, while_running=True))
+        return clock.now() - began
+
     def close(self) -> None:
         """For the way out of a run, where it is not worth starting MLflow or waiting long."""
         if self._has_ended(CLOSE_SECONDS) and self._connection:
@@ -115,7 +134,8 @@ class Mirror:
                 for copy in copies:
                     copy(client, mirrored, run)
         except Exception as error:
-            self._connection, self._not_before = None, monotonic() + RETRY_SECONDS
+            self._connection = None
+            self._not_before = self._retry_at = monotonic() + RETRY_SECONDS
             if not self._warned:
                 log.warning(
                     "MLflow is behind on %s: %s. The run is safe in SQL, and `phylon resume` or "
@@ -202,17 +222,19 @@ class Mirror:
         LoggedModels(client, self._store, mirrored).add(final.number, model.save_for_mlflow)
         client.set_tag(run_id, FINALS, len(finals))
 
-    def _copy_report(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
-        """Only of a run that has ended or was cut off, since a large one takes seconds."""
+    def _copy_report(
+        self, client: "MlflowClient", mirrored: "Run", run: RunRow, while_running: bool = False
+    ) -> None:
+        """Usually only of a run that has ended or was stopped, since a large one takes seconds."""
         with self._store.database.read() as session:
             is_over, last = queries.is_over(session, run), last_generation(session, run.id)
-            if last is None or (run.status == "running" and not is_over):
+            if last is None or (run.status == "running" and not is_over and not while_running):
                 return
             if last.individuals > MOST_REPORTED:
                 return
             finals = len(queries.finished_finals(session, run.id))
             stage = f"{last.number + 1} {finals} {'finished' if is_over else run.status}"
-            if mirrored.data.tags.get(REPORT) == stage:
+            if mirrored.data.tags.get(REPORT) == stage and not while_running:
                 return
             page = run_report.page(session, run)
         log_files(client, self._store, mirrored, {"report.html": page.to_bytes()})
@@ -236,7 +258,7 @@ def _steady(name: str, value: float) -> float:
 def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
     """Scores have the final training's number as their step, and each has curves of its own."""
     assert final.finished_at
-    for split, metrics in (("valid", result.metrics), ("test", result.test)):
+    for split, metrics in (("valid", result.metrics), ("test", final.test)):
         for name, value in metrics.items():
             yield f"{split}_{name}", value, final.finished_at, final.number
     # After a reopening, the latest `champion_` metrics may be of another individual than these.

@@ -9,18 +9,8 @@ import phylon
 import toy
 from helpers import count, history, query, set_flags
 from phylon.config.run_settings import Budget
-from phylon.engine.budget import revise
+from phylon.engine.stopping import revise
 from phylon.extending import Generation, Strategy, founders, scored
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    now = [0.0]
-    modules = ("executors.pool", "executors.in_process", "engine.coordinator", "engine.meter")
-    for module in ("api.evolve", *modules):
-        monkeypatch.setattr(f"phylon.{module}.monotonic", lambda: now[0])
-    monkeypatch.setattr(toy.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
-    return now
 
 
 def evolve(workspace, **settings):
@@ -55,14 +45,14 @@ def test_what_is_not_a_duration_is_refused(text):
     [
         ({"epoch_seconds": 10}, 21, 22.5),  # its share of the time, and what the search left over
         # So quick that the search gets most of that share.
-        ({"epoch_seconds": 0.5}, 100, 100),
+        ({"epoch_seconds": 0.5}, 100, 130),
         ({"epoch_seconds": 10, "final_epochs": 40}, 40, 40),
     ],
 )
 def test_time_covers_search_and_final_training(workspace, clock, settings, fewest, most):
     summary = evolve(workspace, time="10m", **settings)
     assert summary["stop_reason"] == "time"
-    assert 580 <= clock[0] <= 600
+    assert 585 <= clock[0] <= 606
     assert fewest <= summary["model"]["epochs"] <= most
 
 
@@ -173,7 +163,7 @@ def test_more_time_reopens_a_run_and_the_same_time_does_not(workspace, clock):
     assert phylon.resume(workspace=workspace, time="5m").summary() == first
     second = phylon.resume(workspace=workspace, time="10m").summary()
     assert second["generations"] > 1.8 * first["generations"]
-    assert 580 <= second["seconds"] <= 600
+    assert 590 <= second["seconds"] <= 606
     assert query(workspace, "SELECT DISTINCT final_number FROM results") == [(0,), (1,)]
     assert json.loads(query(workspace, "SELECT settings FROM runs")[0][0])["time"] == 600
 

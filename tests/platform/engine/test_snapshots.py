@@ -74,7 +74,7 @@ def test_a_job_continues_exactly_from_any_slice(monkeypatch, runner, options, ha
     small = {"learning_rounds": 3, "sample_rows": 200, "batch_size": 30}
     runner = getattr(Plan.make("graph", "iris", small).family, runner)
     wiring, snapshots = grown(0, inputs=4, outputs=3), []
-    task = Task("0", Job(wiring.genome(), 0, options, wiring.to_bytes() if has_weights else None))
+    task = Task("0", Job(wiring.genome(), 0, options, wiring.artifact() if has_weights else None))
 
     def outcome(task, report=lambda *_: None):
         [found] = runner.run([task], report)

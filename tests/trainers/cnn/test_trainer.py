@@ -138,11 +138,6 @@ def test_a_run_in_bfloat16_can_move_to_a_processor_without_it(monkeypatch, caplo
     assert "may be very slow" in caplog.text
 
 
-def test_the_pace_is_measured():
-    task = replace(TASK, job=replace(TASK.job, options={"seconds": 0.1}))
-    assert run(family().pace, task).metrics["epoch_seconds"] > 0
-
-
 def test_scores_worked_out_by_hand():
     probabilities = torch.tensor([[0.5, 0.25, 0.25]] * 3 + [[0.125, 0.125, 0.75]])
     metrics = score(probabilities.log(), torch.tensor([0, 0, 0, 1]))

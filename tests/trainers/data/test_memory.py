@@ -19,7 +19,7 @@ TENSOR = torch.from_numpy(IMAGES).permute(0, 3, 1, 2)
 
 
 def fingerprints(data, family="cnn"):
-    return Plan.make(family, on_disk(data, Path.cwd()), {}).family.dataset.fingerprints
+    return Plan.make(family, on_disk(data, Path.cwd()), {}).dataset.fingerprints
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_a_file_without_a_header_predicts_with_or_without_its_target(workspace):
 def test_the_final_training_continues_exactly_from_a_snapshot():
     final = Plan.make("graph", "iris", {}).family.final
     wiring = grown(0, inputs=4, outputs=3)
-    task, snapshots = Task("0", Job(wiring.genome(), 0, {"epochs": 5.5}, wiring.to_bytes())), []
+    task, snapshots = Task("0", Job(wiring.genome(), 0, {"epochs": 5.5}, wiring.artifact())), []
 
     def outcome(task):
         [found] = final.run([task], lambda key, fraction, snapshot: snapshots.append(snapshot()))

@@ -1,6 +1,6 @@
-"""The trainer for images: it reads them, and prepares the space and the runners.
+"""The family `cnn`: it prepares the space of block DAGs for some images, and the runners.
 
-Every trainer is asked whether it reads a user's data, so torch is imported only once this one does.
+Every family is loaded to see whether it suits a user's data, so torch is imported only later.
 """
 
 from dataclasses import replace
@@ -14,23 +14,25 @@ from phylon.genomes.blocks.unit_space import UnitSpace
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family, Model
 from phylon.interfaces.jobs import Runner
-from phylon.interfaces.strategy import Strategy
+from phylon.interfaces.strategy import Method
 from phylon_trainers.cnn import keys
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.common.objective import FitnessScorer
-from phylon_trainers.data.images import dataset, memory, sources
 from phylon_trainers.data.images.pictures import ImageSet
 from phylon_trainers.data.images.settings import ImageSettings
+from phylon_trainers.data.images.source import ImageSource
 
 # Each worker holds a context on its card, and a few are enough to keep it fed.
 WORKERS_PER_CARD = 3
-PACE_BATCHES = 20
+SCORING_SHARE = 1 / 3  # a forward pass, of the arithmetic of a training step
 
 
 class CnnFamily(Family):
     settings_type = CnnSettings
     default_strategy = "greedy"
-    reads = sources.READS
+    data_source = ImageSource
+    space_type = BlockSpace
+    priority = 1
     reading_settings = (*ImageSettings.model_fields, "device", "precision", "class_weight")
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
@@ -41,12 +43,13 @@ class CnnFamily(Family):
         machine = hardware.choose_machine(settings.device, given.ask)
         device, cores = machine.device, machine.cores
         precision = hardware.choose_precision(settings.precision, machine)
-        data = dataset.read(given, settings)
+        self.data = source = ImageSource(given, settings)
+        data = source.images
         train = _head(data.train, settings.final_images)
         flip = is_symmetric(train) if settings.final_flip is None else settings.final_flip
         chosen = {"device": device, "precision": precision, "final_flip": flip}
         settings = settings.model_copy(update=chosen).resolved(data.shape, len(train), cores)
-        self.settings, self.dataset = settings, data.summary()
+        self.settings = settings
         self.space = space = (UnitSpace if settings.layout == "units" else BlockSpace)(
             settings, data.shape, len(train.classes), settings.caps(), len(train)
         )
@@ -64,42 +67,33 @@ class CnnFamily(Family):
         self.objectives, common = scorer.objectives, (space, Inputs.fit(data.train), scorer)
         valid = _head(data.valid, settings.candidate_valid_images)
         few = {"train": _head(data.train, settings.candidate_images), "valid": valid}
-        timed = {"train": _head(train, PACE_BATCHES * recipe.batch_size), "valid": _head(valid, 1)}
-        searched, whole = few | {"train": train}, data.splits | {"train": train}
         self.candidates = runners.CandidateRunner(
             *common, keys.of_candidates(settings), settings.candidate_recipe(), shared, few
         )
         self.children = runners.InheritingRunner(
-            *common, keys.of_children(settings), recipe, shared, searched, alone
+            *common, keys.of_children(settings), recipe, shared, few | {"train": train}, alone
         )
-        final = (*common, keys.of_final(settings), recipe, alone)
-        self.final = runners.FinalRunner(*final, whole)
-        self.pace = runners.PaceRunner(*final, timed, len(train), len(data.valid))
+        final, tested = (*common, keys.of_final(settings), recipe, alone), [*data.splits][-1]
+        self.final = runners.FinalRunner(*final, {"train": train, "valid": data.valid})
+        self.test = runners.TestRunner(*final, {tested: data.splits[tested]})
+        self.test_epochs = SCORING_SHARE * (len(data.valid) + len(data.splits[tested])) / len(train)
 
-    def runner_for(self, strategy: Strategy[Any]) -> Runner:
-        return self.children if strategy.inherits_weights else self.candidates
-
-    @classmethod
-    def unused_by(cls, strategy: type[Strategy[Any]]) -> set[str]:
-        return FROM_SCRATCH if strategy.inherits_weights else set()
+    def runner_for(self, method: Method[Any]) -> Runner:
+        return self.children if method.inherits_weights else self.candidates
 
     @classmethod
-    def check(cls, strategy: Strategy[Any], settings: CnnSettings) -> None:
+    def unused_by(cls, method: type[Method[Any]]) -> set[str]:
+        return FROM_SCRATCH if method.inherits_weights else set()
+
+    @classmethod
+    def check(cls, method: Method[Any], settings: CnnSettings) -> None:
         blocks = set(settings.blocks)
-        if strategy.inherits_weights and (blocks - set(GROWABLE) or not blocks & set(CONVOLUTIONS)):
+        if method.inherits_weights and (blocks - set(GROWABLE) or not blocks & set(CONVOLUTIONS)):
             raise InputError(
                 f"Bad setting 'blocks': a network that grows needs a convolution, and takes only "
                 f"{', '.join(GROWABLE)}; found {', '.join(settings.blocks)}. Set others, or use "
                 "--strategy sdag."
             )
-
-    @classmethod
-    def accepts(cls, source: str) -> bool:
-        return sources.is_labelled_source(source)
-
-    @classmethod
-    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
-        return memory.to_npz(data)
 
     @classmethod
     def load_model(cls, artifact: bytes) -> Model:

@@ -7,7 +7,6 @@ import logging
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of, score
 from phylon_trainers.common import weights_file
+from phylon_trainers.common.model import ExportableModel
 from phylon_trainers.data.images import depth, files, lists, memory, pixels, portable, sources
 from phylon_trainers.data.images.depth import STEPS_A_LEVEL
 from phylon_trainers.data.images.files import Sides
@@ -29,7 +29,6 @@ from phylon_trainers.data.images.lists import Columns
 from phylon_trainers.data.images.loading import fitted
 from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
 from phylon_trainers.data.images.pixels import with_channels
-from phylon_trainers.export import mlflow_model
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
 
@@ -75,7 +74,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class CnnModel:
+class CnnModel(ExportableModel):
     genome: BlockDag
     inputs: Inputs
     network: Network
@@ -111,12 +110,6 @@ class CnnModel:
     def with_weights(self, weights: bytes) -> Self:
         return self.from_bytes(weights)
 
-    def export(self, format: str, stem: str) -> dict[str, bytes]:
-        return self._bundle().files(format, stem)
-
-    def save_for_mlflow(self, folder: Path) -> None:
-        mlflow_model.save(self._bundle(), folder)
-
     @staticmethod
     def probabilities(logits: Tensor) -> NDArray[np.float64]:
         return logits.cpu().double().softmax(dim=1).numpy()
@@ -138,7 +131,7 @@ class CnnModel:
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {name: t.cpu().numpy() for name, t in self.network.state_dict().items()}
 
-    def _bundle(self) -> Bundle:
+    def bundle(self) -> Bundle:
         shape = (2, *self._sides, self.inputs.channels)
         return Bundle(
             network=network_source.write(self.genome, self.inputs.shape, len(self.inputs.classes)),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from phylon.interfaces.schedule import Schedule
+
 SHORT_STEPS = 500  # `muon_rate` is for a training of up to this many
 
 
@@ -22,7 +24,8 @@ class Recipe:
     shift: int = 0
     shards: int = 1  # the parts of a batch, each with its own statistics in batch norm
     scores_train: bool = False  # after each epoch, in place of the mean loss of its steps
-    give_up_above: float | None = None  # the `early_loss` past which a candidate is hopeless
+    give_up_above: float | None = None  # the `early_loss` past which a candidate is stopped
+    schedule: Schedule | None = None  # in place of `epochs`, which is then only the first decision
 
     def lasting(self, epochs: float, images: int) -> Self:
         """Small turns add up like a random walk, so a longer training takes smaller ones."""

@@ -1,6 +1,5 @@
-"""What workers do with a block DAG: train it as a candidate or as the champion, or time it."""
+"""What workers do with a block DAG: train it as a candidate or as the champion, or test it."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import torch
 from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
+from phylon.interfaces.schedule import Schedule
 from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
 from phylon_trainers.cnn.inheritance import inherit
 from phylon_trainers.cnn.lanes import Lanes
@@ -21,8 +21,8 @@ from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of, score
 from phylon_trainers.cnn.training import Diverged, Examples, Hopeless, Training, seed_of
-from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.clock import working_seconds
+from phylon_trainers.common.metrics import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images.dataset import fingerprint
 from phylon_trainers.data.images.pictures import ImageSet
@@ -62,13 +62,15 @@ class CnnRunner(Runner):
         }
 
     def cost(self, job: Job) -> float:
-        return 0 if self.space.excess(_genome(job)) else self.space.measure(_genome(job)).cost
+        if job.genome is None or self.space.excess(_genome(job)):
+            return 0
+        return self.space.measure(_genome(job)).cost
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
             began = working_seconds()
             outcome = self._attempt(task, report)
-            params = self.space.measure(_genome(task.job)).params
+            params = self.space.measure(_genome(task.job)).params if task.job.genome else None
             yield replace(outcome, params=params, seconds=working_seconds() - began)
             if self.hardware.device == "cuda":
                 torch.cuda.empty_cache()  # other workers share the card
@@ -77,7 +79,7 @@ class CnnRunner(Runner):
     def _perform(self, task: Task, report: Report) -> Outcome: ...
 
     def _attempt(self, task: Task, report: Report) -> Outcome:
-        if excess := self.space.excess(_genome(task.job)):
+        if task.job.genome and (excess := self.space.excess(_genome(task.job))):
             return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
         try:
             self._hardware_for(task.job).apply()  # a full card can refuse even this
@@ -113,10 +115,10 @@ class CnnRunner(Runner):
     def _begin(self, task: Task, recipe: Recipe) -> Training:
         network = Network(_genome(task.job), self.space.image, self.space.classes)
         # Not from the whole key: a thread count or an unreached cap must not redraw the weights.
-        seed = seed_of(task.job.genome.hash, task.job.seed)
+        seed = seed_of(network.genome.hash, task.job.seed)
         network.initialise(seed, self.inputs.mean, self.inputs.std)
         if task.job.weights:
-            self._inherit(network, task.job, CnnModel.from_bytes(task.job.weights))
+            self._inherit(network, task.job, CnnModel.from_bytes(task.job.weights.read()))
         network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         train, valid = self._tensors["train"], self._tensors["valid"]
         return Training(network, train, valid, recipe, task.job.seed, self._hardware_for(task.job))
@@ -160,7 +162,7 @@ class CnnRunner(Runner):
 
 
 class CandidateRunner(CnnRunner):
-    """It is never given the test images. A job's options override its recipe."""
+    """A job's options override its recipe."""
 
     reports_early_loss = True
 
@@ -178,7 +180,7 @@ class InheritingRunner(CnnRunner):
 
     alone: Hardware
 
-    # Of a child's batch and rates. It must show its gain in few images, and not have it drowned.
+    # Of a child's batch and rates. With less noise, its gain shows in fewer images.
     CHILD_SHARE = 0.5
     FEWEST_STEPS = 4
 
@@ -202,46 +204,28 @@ class InheritingRunner(CnnRunner):
 
 class FinalRunner(CnnRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
-        recipe = self.recipe.lasting(task.job.options["epochs"], len(self.data["train"]))
-        model, outcome = self._train(task, recipe, report)
-        split = "test" if "test" in self.data else "valid"
-        logits = self._logits(model, split)
-        answers = self._answers(logits, split)
-        if split == "test":
-            metrics = score(logits, self._tensors[split].labels)
-            test = self.scorer.reported(self._completed(model, metrics, lambda: answers))
-            outcome = replace(outcome, test=test)
+        schedule = Schedule.of(task.job)
+        recipe = self.recipe.lasting(schedule.decisions[0][1], len(self.data["train"]))
+        model, outcome = self._train(task, replace(recipe, schedule=schedule), report)
         artifact = model.to_bytes()
-        # What inherited weights hands them on. What learnt from scratch is retrained from scratch.
-        weights = artifact if task.job.weights else None
-        return replace(outcome, answers=answers.digest(split), artifact=artifact, weights=weights)
+        # A network that began with inherited weights passes them on. Any other starts anew.
+        return replace(outcome, artifact=artifact, weights=artifact if task.job.weights else None)
 
 
-@dataclass(eq=False)
-class PaceRunner(CnnRunner):
-    """Times the final recipe on a few images, and scales that to the real counts."""
-
-    train_images: int
-    valid_images: int
-
-    WARM_STEPS = 2
-    MARGIN = 1.04  # a long training also takes snapshots, and meets busier moments
+class TestRunner(CnnRunner):
+    """Its one split is the test's or, for a run that has none, the validation's."""
 
     def _perform(self, task: Task, report: Report) -> Outcome:
-        # So long a cycle stays at a rate of nearly zero, and cannot diverge.
-        training = self._begin(task, replace(self.recipe, epochs=1e9))
-        marks: list[float] = []
-        for _ in training.steps():
-            self.hardware.wait()
-            marks.append(working_seconds())
-            timed = marks[self.WARM_STEPS :]
-            if len(timed) > self.WARM_STEPS and timed[-1] - timed[0] > task.job.options["seconds"]:
-                break
-        step = (timed[-1] - timed[0]) / (len(timed) - 1)
-        steps = self.train_images // training.batch_size
-        # Scoring an image takes about a third as long as learning from it.
-        steps += math.ceil(self.valid_images / training.batch_size / 3)
-        return Outcome(task.key, metrics={"epoch_seconds": self.MARGIN * step * steps})
+        assert task.job.weights
+        [split], model = self.data, CnnModel.from_bytes(task.job.weights.read())
+        model.network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        answers = self._answers(logits := self._logits(model, split), split)
+        test = {}
+        if split == "test":
+            test = self._completed(
+                model, score(logits, self._tensors[split].labels), lambda: answers
+            )
+        return Outcome(task.key, test=self.scorer.reported(test), answers=answers.digest(split))
 
 
 def _genome(job: Job) -> BlockDag:

@@ -1,11 +1,13 @@
 """A network's answers for many images, and how good they are."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from phylon_trainers.cnn.lanes import Lanes
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.common.metrics import of_classes
 
 CPU_BATCH, GPU_BATCH = 50, 500
 ONE_LANE = Lanes()
@@ -23,14 +25,8 @@ def logits_of(network: Network, images: Tensor, lanes: Lanes = ONE_LANE) -> Tens
 
 
 def score(logits: Tensor, labels: Tensor) -> dict[str, float]:
-    """Balanced accuracy is the mean of the accuracies of the classes that are present."""
     logits, labels = logits.cpu(), labels.cpu()
-    losses = functional.cross_entropy(logits, labels, reduction="none").double()
-    hits = (logits.argmax(dim=1) == labels).double()
-    counts = labels.bincount()
-    return {
-        "accuracy": hits.mean().item(),
-        "balanced_accuracy": (labels.bincount(hits) / counts)[counts > 0].mean().item(),
-        "loss": losses.mean().item(),
-        "loss_std": losses.std(correction=0).item(),
-    }
+    losses = functional.cross_entropy(logits, labels, reduction="none").double().numpy()
+    metrics = of_classes(labels.numpy(), logits.argmax(dim=1).numpy(), losses)
+    with np.errstate(invalid="ignore"):  # the engine stores NaN as a divergence
+        return metrics | {"loss_std": float(losses.std())}

@@ -1,4 +1,4 @@
-"""The CNN trainer's settings. The defaults suit a laptop, and the presets are the SDAG thesis's."""
+"""The settings of the family `cnn`. The defaults suit a laptop. The presets are SDAG's."""
 
 import math
 from typing import Literal, Self

@@ -4,16 +4,15 @@ The learning rate, the batches and their augmentation are functions of the seed 
 So a snapshot needs no scheduler and no random state: the step stands for both.
 """
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.hardware import Hardware
@@ -22,6 +21,7 @@ from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of, score
+from phylon_trainers.common import snapshots
 
 NORM_MOMENTUM = 0.1
 SMALLEST_SHARD = 16
@@ -60,7 +60,10 @@ class Training:
         # Batches are always full: batch norm cannot take a last one of a single image.
         self.batch_size = min(recipe.batch_size, len(train.labels))
         self.epoch_steps = len(train.labels) // self.batch_size
-        self.total_steps = max(1, round(recipe.epochs * self.epoch_steps))
+        self._schedule = (recipe.schedule or Schedule.lasting(recipe.epochs)).in_steps(
+            self.epoch_steps
+        )
+        self.total_steps = int(self._schedule.end)
         self.step = 0
         self.curve: list[dict[str, float]] = []
         self.metrics: dict[str, float] = {}
@@ -90,14 +93,13 @@ class Training:
     def snapshot(self) -> bytes:
         tensors = {f"network.{name}": t for name, t in self.network.state_dict().items()}
         tensors |= {f"optimiser.{name}": t for name, t in self.optimiser.state().items()}
-        progress = json.dumps([self.step, self.curve, self.metrics]).encode()
-        tensors["progress"] = torch.tensor(list(progress), dtype=torch.uint8)
         tensors["losses"] = self._losses
-        return safetensors.torch.save({n: t.cpu().contiguous() for n, t in tensors.items()})
+        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        return snapshots.save(arrays, [self.step, self.curve, self.metrics])
 
     def restore(self, snapshot: bytes) -> None:
-        tensors = safetensors.torch.load(snapshot)
-        self.step, self.curve, self.metrics = json.loads(tensors["progress"].numpy().tobytes())
+        arrays, (self.step, self.curve, self.metrics) = snapshots.load(snapshot)
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
         self._losses.copy_(tensors["losses"])
         self.network.load_state_dict(_under("network.", tensors))
         for name, tensor in self.optimiser.state().items():
@@ -110,7 +112,7 @@ class Training:
         shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()
         losses, gradients = zip(*self._lanes.map(self._gradients, enumerate(shards)), strict=True)
-        share = rate_share(self.recipe, (self.step + 0.5) / self.total_steps)
+        share = rate_share(self.recipe, float(self._schedule.progress(self.step + 0.5)))
         self.optimiser.step(gradients, share)
         loss = sum(losses)
         self._losses[0] += loss

@@ -1,20 +1,20 @@
-"""The trainer for tables: it reads one, and prepares the space and the runners."""
+"""The family `graph`: it prepares the space of node graphs for a table, and the runners."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from phylon.errors import InputError
 from phylon.genomes.nodes.space import NodeChoices, NodeSpace
-from phylon.interfaces.data_source import Dataset, Sources
+from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family
 from phylon_trainers.common.objective import FitnessScorer, Objective
-from phylon_trainers.data.tables import basis, dataset, sources
 from phylon_trainers.data.tables.settings import TableSettings
+from phylon_trainers.data.tables.source import TableSource
 from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
 from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
-from phylon_trainers.graph.runners import FinalRunner, PaceRunner
+from phylon_trainers.graph.runners import FinalRunner, TestRunner
 from phylon_trainers.graph.search_runner import SearchRunner
 
 DENSE_NODES, MOST_ADDED = 48, 5000
@@ -66,9 +66,10 @@ class GraphSettings(Objective, Recipe, NodeChoices, TableSettings):
 class GraphFamily(Family):
     settings_type = GraphSettings
     default_strategy = "greedy"
-    reads = sources.READS
+    data_source = TableSource
+    space_type = NodeSpace
+    priority = 1
     reading_settings = (*TableSettings.model_fields, "max_params", "max_madds", "class_weight")
-    default_workers = 1
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
         first = given.history.basis
@@ -77,8 +78,8 @@ class GraphFamily(Family):
                 f"The first run's networks have {before} nodes, and this one has activation = "
                 f"{settings.activation}. Set activation={before}, or evolve a new network."
             )
-        table = dataset.read(given, settings)
-        schema = table.schema
+        self.data = source = TableSource(given, settings)
+        table, schema = source.table, source.table.schema
         inputs, outputs = len(schema.feature_names), schema.outputs
         perceptron = (inputs + 1) * outputs
         dense = DENSE_NODES * (inputs + 1 + outputs)
@@ -104,32 +105,21 @@ class GraphFamily(Family):
                 shares := scorer.weights(labels_of(wanted)) if schema.classes else None
             ) is not None:
                 data[split] = data[split]._replace(shares=shares)
-        fingerprints = {split: dataset.fingerprint(*pair) for split, pair in table.splits.items()}
-        names = schema.classes or [target.name for target in schema.targets]
-        terminals = {"inputs": schema.feature_names, "outputs": [str(name) for name in names]}
-        self.dataset = Dataset(
-            table.description, fingerprints, table.held_out, terminals, table.seen, table.overlap
-        )
-        self.basis = basis.of(schema, settings) | {"activation": settings.activation}
+        self.basis = source.basis | {"activation": settings.activation}
         self.objectives = scorer.objectives
         # A ReLU output that starts below zero would never learn.
         self.space = space = NodeSpace(settings, inputs, outputs, 0.5 if output == "relu" else 0.0)
 
         in_keys = settings.model_dump(mode="json", exclude=NOT_IN_KEYS)
         common = (space, schema, Recipe.pick(settings.model_dump()), output, scorer, in_keys)
-        unseen = {split: data[split] for split in ("train", "valid")}
-        self.candidates, self.pace = SearchRunner(*common, unseen), PaceRunner(*common, unseen)
-        self.final = FinalRunner(*common, data, len(data["train"].features) < WORKER_ROWS)
+        learning = {split: data[split] for split in ("train", "valid")}
+        rows, tested = len(data["train"].features), "test" if "test" in data else "valid"
+        self.candidates = SearchRunner(*common, learning)
+        self.final = FinalRunner(*common, learning, rows < WORKER_ROWS)
+        self.test = TestRunner(*common, {tested: data[tested]})
+        self.test_epochs = (len(data["valid"].features) + len(data[tested].features)) / rows
         if not self.final.in_process:
             scorer.check_travels()
-
-    @classmethod
-    def accepts(cls, source: str) -> bool:
-        return sources.is_table(source)
-
-    @classmethod
-    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
-        return sources.to_parquet(data)
 
     @classmethod
     def load_model(cls, artifact: bytes) -> GraphModel:

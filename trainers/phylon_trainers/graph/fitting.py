@@ -1,4 +1,4 @@
-"""Wirings on their way through the kernel: a brief trial, learning until stagnation, and polish."""
+"""Training wirings in the kernel: a brief trial, or learning until the loss stagnates."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ RATE_CUT = 0.3
 # A few rows can always be told apart by their classes, and one growing phase would memorise them.
 DECAY, DECAY_ROWS = 0.1, 75
 # Connections times rows in one call of the kernel: a fraction of a second. It changes no result.
-SLICE_WORK = 500_000_000
+SLICE_WORK = 100_000_000
 
 ACTIVATIONS = {
     "relu": kernel.RELU,
@@ -69,14 +69,14 @@ class Recipe(Settings):
 class Fitting:
     """Some networks in the kernel's form, with their optimiser's state.
 
-    `train` works in slices, and calls `pause` after each with the share of it that is done. The
+    `train` works in slices, and calls `on_slice` after each with the share of it that is done. The
     `state` taken there can be restored in a new Fitting. Given the same calls of `train` again,
     that one skips the steps that were taken, and returns the losses that they had.
     """
 
     networks: Networks
     recipe: Recipe
-    pause: Callable[[float], None] = lambda share: None
+    on_slice: Callable[[float], None] = lambda share: None
 
     def __post_init__(self) -> None:
         self.calls = 0  # of `train`, since the start or `mark`
@@ -97,7 +97,7 @@ class Fitting:
             descent = Descent(rates[start:end], batch, self._taken, novel - start, is_adam, decay)
             kernel.run(self.networks, data, rows[start * batch : end * batch], descent, totals)
             self._taken = first + end
-            self.pause(end / len(rates))
+            self.on_slice(end / len(rates))
         losses: list[float] = (totals / len(rows)).tolist()
         return losses
 

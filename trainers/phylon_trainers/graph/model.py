@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +11,11 @@ from scipy.special import expit, log_softmax
 from phylon.genomes.nodes.genome import LINK, Wiring
 from phylon.interfaces.family import Row
 from phylon_trainers.common import weights_file
-from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.metrics import Answers, of_amounts, of_classes
+from phylon_trainers.common.model import ExportableModel
 from phylon_trainers.data.tables import dates, numerals, parsing, portable
 from phylon_trainers.data.tables import values as cell_values
 from phylon_trainers.data.tables.schema import Schema
-from phylon_trainers.export import mlflow_model
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
 from phylon_trainers.graph import kernel
@@ -39,7 +38,7 @@ READINGS = {
 
 
 @dataclass(frozen=True)
-class GraphModel:
+class GraphModel(ExportableModel):
     schema: Schema
     wiring: Wiring
     output: str
@@ -75,32 +74,12 @@ class GraphModel:
         return self.metrics(Examples(features, targets, READINGS[self.output]))
 
     def metrics(self, data: Examples, rows: Rows = ALL) -> dict[str, float]:
-        """With several targets, each metric is the mean over them, and each has its own too."""
         answers, wanted = self._answers(data.features[rows]), data.targets[rows]
         if self.schema.classes:
             labels = labels_of(wanted)
-            hits, counts = answers.argmax(1) == labels, np.bincount(labels)
-            return {
-                "accuracy": float(hits.mean()),
-                "balanced_accuracy": float(
-                    (np.bincount(labels, hits)[counts > 0] / counts[counts > 0]).mean()
-                ),
-                "loss": float(-answers[np.arange(len(labels)), labels].mean()),
-            }
-        truth = self.schema.in_units(wanted)
-        errors = self.schema.predictions(answers) - truth
-        squared, variance = (errors**2).mean(0), truth.var(0)
-        by_target = {
-            "mae": np.abs(errors).mean(0),
-            "rmse": np.sqrt(squared),
-            "r2": np.where(variance > 0, 1 - squared / np.where(variance > 0, variance, 1), 0),
-        }
-        metrics = {name: float(values.mean()) for name, values in by_target.items()}
-        metrics["loss"] = float(((answers - wanted) ** 2).mean())
-        if len(self.schema.targets) > 1:
-            for name, values in by_target.items():
-                metrics |= {f"{name}_{index}": value for index, value in enumerate(values.tolist())}
-        return metrics
+            return of_classes(labels, answers.argmax(1), -answers[np.arange(len(labels)), labels])
+        loss = float(((answers - wanted) ** 2).mean())
+        return of_amounts(self.schema.in_units(wanted), self.schema.predictions(answers), loss)
 
     def answers(self, data: Examples, rows: Rows = ALL) -> Answers:
         wanted = data.targets[rows]
@@ -110,13 +89,7 @@ class GraphModel:
     def with_weights(self, weights: bytes) -> Self:
         return replace(self, wiring=self.wiring.with_links(np.frombuffer(weights, LINK)))
 
-    def export(self, format: str, stem: str) -> dict[str, bytes]:
-        return self._bundle().files(format, stem)
-
-    def save_for_mlflow(self, folder: Path) -> None:
-        mlflow_model.save(self._bundle(), folder)
-
-    def _bundle(self) -> Bundle:
+    def bundle(self) -> Bundle:
         return Bundle(
             *network_source.write(self.schema, self.wiring, self.output),
             example=np.zeros((2, len(self.schema.inputs))),

@@ -1,4 +1,4 @@
-"""The jobs on node graphs: what all share, the final training, and its pace."""
+"""The jobs on node graphs: what all share, the final training, and the test."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,12 +9,13 @@ from typing import Any
 
 import numba
 import numpy as np
-import safetensors.numpy
 
 from phylon.genomes.nodes.genome import NodeGraph, Wiring
 from phylon.genomes.nodes.space import NodeSpace
-from phylon.interfaces.jobs import Failure, Outcome, Report, Runner, Task
+from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
+from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
+from phylon_trainers.common import snapshots
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.tables.dataset import fingerprint
@@ -61,11 +62,7 @@ class GraphRunner(Runner):
     def _wiring(self, task: Task) -> Wiring:
         if task.job.weights is not None:
             return self.space.wiring(task.job.weights)
-        return self.space.inherited(genome_of(task), None, Random(task.job.seed))
-
-    def _begin(self, task: Task) -> tuple[Wiring, Fitting]:
-        wiring = self._wiring(task)
-        return wiring, Fitting(pack([wiring]), self.recipe)
+        return self.space.inherited(genome_of(task.job), None, Random(task.job.seed))
 
     def _loss(self, fitting: Fitting, split: str) -> float:
         data = self.data[split]
@@ -89,66 +86,61 @@ class GraphRunner(Runner):
 class FinalRunner(GraphRunner):
     """Goes on from the champion's weights, and keeps those of the best epoch on validation data."""
 
+    def cost(self, job: Job) -> float:
+        return genome_of(job).connections
+
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
             began = working_seconds()
-            yield replace(self._polish(task, report), seconds=working_seconds() - began)
+            yield replace(self._train(task, report), seconds=working_seconds() - began)
 
-    def _polish(self, task: Task, report: Report) -> Outcome:
-        (wiring, fitting), train = self._begin(task), self.data["train"]
-        epochs, count = task.job.options["epochs"], len(train.features)
-        losses = np.zeros((math.ceil(epochs) + 1, 3))  # by epoch; row 0 is before the first
-        best, epoch = fitting.networks.weights.copy(), -1
+    def _train(self, task: Task, report: Report) -> Outcome:
+        wiring, train, batch = self._wiring(task), self.data["train"], self.recipe.batch_size
+        fitting, count = Fitting(pack([wiring]), self.recipe), len(train.features)
+        schedule = Schedule.of(task.job).in_steps(epoch_steps := math.ceil(count / batch))
+        best, best_fitness, steps = fitting.networks.weights.copy(), None, np.arange(0)
+        curve: list[dict[str, float]] = []
         if task.snapshot:
-            saved = safetensors.numpy.load(task.snapshot)
+            saved, (curve, best_fitness) = snapshots.load(task.snapshot)
             fitting.restore([saved])
-            losses[:], best[:], epoch = saved["losses"], saved["best"], saved["epoch"].item()
+            best[:] = saved["best"]
 
         def snapshot() -> bytes:
-            own = {"losses": losses, "best": best, "epoch": np.array([epoch])}
-            return safetensors.numpy.save({**fitting.state(), **own})
+            return snapshots.save({**fitting.state(), "best": best}, [curve, best_fitness])
 
-        def pause(share: float) -> None:
-            report(task.key, max(0, epoch + share * min(1, epochs - epoch)) / epochs, snapshot)
+        def on_slice(share: float) -> None:
+            done = len(curve) * epoch_steps + round(share * len(steps))
+            report(task.key, done / schedule.end, snapshot)
 
-        fitting.pause = pause
-        if epoch < 0:
+        fitting.on_slice = on_slice
+        if best_fitness is None:
             if task.job.weights is None:  # they were not kept
                 fitting.learn(train, task.job.seed)
-            best[:], losses[0, 1:] = fitting.networks.weights, self._standing(wiring, fitting)
+            best[:], best_fitness = fitting.networks.weights, self._standing(wiring, fitting)[1]
             fitting.mark()
-            epoch = 0
-        while epoch < epochs:
-            end = min(epoch + 1, epochs)
-            rng = np.random.default_rng([task.job.seed, epoch])
-            rows = draw(count, math.ceil(count * (end - epoch)), rng)
-            shares = [RATE_CUT * (1 - at / epochs) for at in (epoch, end)]
-            rates = fitting.rates(rows, *(shares if self.recipe.anneal else (1, 1)))
-            [train_loss] = fitting.train(train, rows, rates)
+        while (first := len(curve) * epoch_steps) < schedule.end:
+            steps = np.arange(first, min(first + epoch_steps, int(schedule.end)))
+            rows = draw(count, count, np.random.default_rng([task.job.seed, len(curve)]))
+            shares = RATE_CUT * (1 - schedule.progress(steps))
+            rates = self.recipe.learning_rate * np.where(self.recipe.anneal, shares, 1)
+            [loss] = fitting.train(train, rows[: len(steps) * batch], rates.astype(np.float32))
             fitting.mark()
-            epoch += 1
-            losses[epoch] = train_loss, *self._standing(wiring, fitting)
-            if not np.isfinite(losses[epoch, :2]).all():
-                error = f"the loss was not finite in epoch {epoch}"
+            valid_loss, fitness = self._standing(wiring, fitting)
+            curve.append({"epoch": len(curve) + 1, "train_loss": loss, "valid_loss": valid_loss})
+            if not np.isfinite([loss, valid_loss]).all():
+                error = f"the loss was not finite in epoch {len(curve)}"
                 return Outcome(task.key, failure=Failure.DIVERGED, error=error)
-            if losses[epoch, 2] > losses[:epoch, 2].max():
-                best[:] = fitting.networks.weights
+            if fitness > best_fitness:
+                best[:], best_fitness = fitting.networks.weights, fitness
 
         model = self._model(wiring.with_weights(best))
         metrics = self._metrics(model.wiring, self.data["valid"])
-        shown = "test" if "test" in self.data else "valid"
-        test = self._metrics(model.wiring, self.data["test"]) if shown == "test" else {}
         return Outcome(
             task.key,
             fitness=self.scorer.rank(metrics),
             params=len(wiring.active),
             metrics=metrics,
-            test=self.scorer.reported(test),
-            answers=model.answers(self.data[shown]).digest(shown),
-            curve=[
-                {"epoch": epoch, "train_loss": train_loss, "valid_loss": valid_loss}
-                for epoch, (train_loss, valid_loss, _) in enumerate(losses[1:].tolist(), 1)
-            ],
+            curve=curve,
             weights=model.wiring.to_bytes(),
             artifact=model.to_bytes(),
         )
@@ -164,21 +156,21 @@ class FinalRunner(GraphRunner):
         return loss, fitness if math.isfinite(fitness) else -math.inf
 
 
-class PaceRunner(GraphRunner):
+class TestRunner(GraphRunner):
+    """Its one split is the test's or, for a run that has none, the validation's."""
+
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        train = self.data["train"]
-        rows = draw(len(train.features), min(len(train.features), 20_000), np.random.default_rng(0))
+        [(split, data)] = self.data.items()
         for task in tasks:
-            _, fitting = self._begin(task)
-            began = working_seconds()
-            fitting.train(train, rows, fitting.rates(rows, 0, 0))
-            trained = working_seconds()
-            self._loss(fitting, "valid")
-            scoring = working_seconds() - trained
-            seconds = (trained - began) * len(train.features) / len(rows) + scoring
-            yield Outcome(task.key, metrics={"epoch_seconds": max(seconds, 1e-6)})
+            assert task.job.weights
+            began, model = working_seconds(), GraphModel.from_bytes(task.job.weights.read())
+            test = (
+                self.scorer.reported(self._metrics(model.wiring, data)) if split == "test" else {}
+            )
+            answers = model.answers(data).digest(split)
+            yield Outcome(task.key, working_seconds() - began, test=test, answers=answers)
 
 
-def genome_of(task: Task) -> NodeGraph:
-    assert isinstance(task.job.genome, NodeGraph)
-    return task.job.genome
+def genome_of(job: Job) -> NodeGraph:
+    assert isinstance(job.genome, NodeGraph)
+    return job.genome

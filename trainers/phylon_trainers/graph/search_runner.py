@@ -1,7 +1,7 @@
 """The jobs of a search on node graphs. Their option `do` names one of these.
 
 trial      a few epochs on a sample, scored on it; the default for a job with weights
-learn      train until the loss stagnates; the default without. `split_step` first parts a node
+learn      train until the loss stagnates; the default without. `split_step` first splits a node
 settle     solve for the outputs' weights, under a `penalty`
 correlate  train the last hidden node to covary with the errors, which is then the fitness
 score      no training
@@ -14,10 +14,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-import safetensors.numpy
-
 from phylon.genomes.nodes.genome import Wiring
 from phylon.interfaces.jobs import Failure, Outcome, Report, Task
+from phylon_trainers.common import snapshots
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.graph import full_batch
 from phylon_trainers.graph.fitting import Fitting, pack, spread
@@ -26,8 +25,6 @@ from phylon_trainers.graph.runners import GraphRunner, genome_of
 
 
 class SearchRunner(GraphRunner):
-    """It is never given the test rows."""
-
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         alone: dict[str, Callable[[Task, PartlyFrozen], Outcome]] = {
             "learn": partial(self._learn, report=report),
@@ -41,7 +38,7 @@ class SearchRunner(GraphRunner):
                 continue
             for task in group:
                 began = working_seconds()
-                if excess := self.space.excess(genome_of(task)):
+                if excess := self.space.excess(genome_of(task.job)):
                     yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
                 else:
                     outcome = alone[kind](task, self._partly_frozen(task))
@@ -52,7 +49,7 @@ class SearchRunner(GraphRunner):
         began = working_seconds()
         parts = [self._partly_frozen(task) for task in tasks]
         fitting = self._resumed(tasks, [part.top for part in parts])
-        fitting.pause = partial(_report_each, tasks, fitting, report)
+        fitting.on_slice = partial(_report_each, tasks, fitting, report)
         train, valid = (parts[0].pushed(self.data[split]) for split in ("train", "valid"))
         data, rows = fitting.trial(train, valid, seed)
         losses = fitting.losses(data, rows)
@@ -73,7 +70,7 @@ class SearchRunner(GraphRunner):
             weights, place = full_batch.parted(top, train, distance)
             top, chosen = top.with_weights(weights), {"parted_node": float(top.hidden[place])}
         fitting, rounds = self._resumed([task], [top]), self.recipe.learning_rounds
-        fitting.pause = lambda share: _report_each(
+        fitting.on_slice = lambda share: _report_each(
             [task], fitting, report, (fitting.calls - 1 + share) / rounds
         )
         losses = fitting.learn(train, task.job.seed)
@@ -118,7 +115,7 @@ class SearchRunner(GraphRunner):
 
     def _resumed(self, tasks: Sequence[Task], wirings: Sequence[Wiring]) -> Fitting:
         fitting = Fitting(pack(wirings), self.recipe)
-        if states := [safetensors.numpy.load(task.snapshot) for task in tasks if task.snapshot]:
+        if states := [snapshots.load(task.snapshot)[0] for task in tasks if task.snapshot]:
             fitting.restore(states)
         return fitting
 
@@ -129,13 +126,13 @@ class SearchRunner(GraphRunner):
 def _stage(task: Task) -> tuple[str, int, int]:
     """Its kind, its seed and the steps that it has had. Trials that share them train together."""
     kind = task.job.options.get("do", "learn" if task.job.weights is None else "trial")
-    steps = safetensors.numpy.load(task.snapshot)["steps"][-1] if task.snapshot else 0
+    steps = snapshots.load(task.snapshot)[0]["steps"][-1] if task.snapshot else 0
     return str(kind), task.job.seed, int(steps)
 
 
 def _report_each(tasks: Sequence[Task], fitting: Fitting, report: Report, fraction: float) -> None:
     def snapshot(network: int) -> bytes:
-        return safetensors.numpy.save(dict(fitting.state(network)))
+        return snapshots.save(fitting.state(network))
 
     for network, task in enumerate(tasks):
         report(task.key, fraction, partial(snapshot, network))

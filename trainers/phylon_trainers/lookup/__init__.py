@@ -1,1 +1,1 @@
-"""A trainer that looks scores up in NAS-Bench-201, for comparing searches over many seeds."""
+"""The family `cell`, which looks scores up in NAS-Bench-201 to compare searches."""

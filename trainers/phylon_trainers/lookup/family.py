@@ -12,7 +12,7 @@ from pydantic import Field
 from phylon.errors import InputError
 from phylon.genomes.cells.genome import FIXED_PARAMS, Cell
 from phylon.genomes.cells.space import CellSpace
-from phylon.interfaces.data_source import Dataset, Sources
+from phylon.interfaces.data_source import Dataset, DataSource, Sources
 from phylon.interfaces.family import Family
 from phylon.interfaces.jobs import Failure, Outcome, Report, Runner, Task
 from phylon.interfaces.settings import Settings
@@ -34,40 +34,34 @@ class LookupSettings(Settings):
 class Lookup(Runner):
     space: CellSpace
     settings: LookupSettings
-    version: Mapping[str, str]
-    valid: Mapping[str, float]
-    test: Mapping[str, float] | None = None
+    version: str
+    scores: Mapping[str, float]  # by cell, in percent
+    role: Literal["candidate", "final", "test"]
+
     in_process = True
 
     def identity(self) -> Mapping[str, Any]:
-        return {"runner": "Lookup", "settings": self.settings.model_dump(), "data": self.version}
+        return {"runner": self.role, "settings": self.settings.model_dump(), "data": self.version}
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
+            if task.job.weights:
+                score = self.scores[task.job.weights.read().decode()]
+                yield Outcome(task.key, test={"accuracy": score / 100})
+                continue
             cell = cast(Cell, task.job.genome)
             if excess := self.space.excess(cell):
                 yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
                 continue
             # In percent, since `sdag`'s slack of 0.01 is meant for a loss.
-            fitness = self.valid[cell.name]
+            fitness = self.scores[cell.name]
             yield Outcome(
                 task.key,
                 fitness=fitness,
                 params=cell.params,
                 metrics={"accuracy": fitness / 100},
-                test={"accuracy": self.test[cell.name] / 100} if self.test else {},
-                artifact=cell.name.encode() if self.test else None,
+                artifact=cell.name.encode() if self.role == "final" else None,
             )
-
-
-class Instant(Runner):
-    in_process = True
-
-    def identity(self) -> Mapping[str, Any]:
-        return {}
-
-    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        return (Outcome(task.key, metrics={"epoch_seconds": 1e-9}) for task in tasks)
 
 
 @dataclass(frozen=True)
@@ -88,31 +82,40 @@ class CellName:
         (folder / "cell.txt").write_text(self.name)
 
 
-class LookupFamily(Family):
-    settings_type = LookupSettings
-    default_strategy = "nasbot"
+class BenchmarkSource(DataSource):
     reads = f"a folder with {table.SHORT} and {table.FULL}"
-    reading_settings = ("benchmark",)
-    fixed_epochs = FULL_EPOCHS
-    has_weights = False
-    default_workers = 1
-    objectives = {"accuracy": True}
 
     def __init__(self, given: Sources, settings: LookupSettings) -> None:
         if given.valid or given.test:
             raise InputError("NAS-Bench-201 has its own splits. Leave out `valid` and `test`.")
         folder, name = Path(given.data), settings.benchmark
-        valid = table.read(folder / table.SHORT, f"{name}-val")
-        test = table.read(folder / table.FULL, f"{name}-test")
-        prints = {"valid": _fingerprint(valid), "test": _fingerprint(test)}
-        self.settings, self.space = settings, (space := CellSpace(settings.max_params))
-        self.dataset = Dataset(f"NAS-Bench-201 on {name}, {len(valid):,} cells", prints, {})
-        self.candidates = Lookup(space, settings, {"valid": prints["valid"]}, valid)
-        self.final, self.pace = Lookup(space, settings, prints, valid, test), Instant()
+        self.valid = table.read(folder / table.SHORT, f"{name}-val")
+        self.test = table.read(folder / table.FULL, f"{name}-test")
+        prints = {"valid": _fingerprint(self.valid), "test": _fingerprint(self.test)}
+        self.dataset = Dataset(f"NAS-Bench-201 on {name}, {len(self.valid):,} cells", prints, {})
 
     @classmethod
-    def accepts(cls, source: str) -> bool:
+    def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
         return any(Path(source, name).is_file() for name in (table.SHORT, table.FULL))
+
+
+class LookupFamily(Family):
+    data_source = BenchmarkSource
+    settings_type = LookupSettings
+    space_type = CellSpace
+    default_strategy = "nasbot"
+    reading_settings = ("benchmark",)
+    fixed_epochs = FULL_EPOCHS
+    has_weights = False
+    objectives = {"accuracy": True}
+
+    def __init__(self, given: Sources, settings: LookupSettings) -> None:
+        self.data = data = BenchmarkSource(given, settings)
+        self.settings, self.space = settings, (space := CellSpace(settings.max_params))
+        prints = data.dataset.fingerprints
+        self.candidates = Lookup(space, settings, prints["valid"], data.valid, "candidate")
+        self.final = Lookup(space, settings, prints["valid"], data.valid, "final")
+        self.test = Lookup(space, settings, prints["test"], data.test, "test")
 
     @classmethod
     def load_model(cls, artifact: bytes) -> CellName:

@@ -1,8 +1,8 @@
 """The executor for a Dask cluster. The runs of a sweep share it, each from a thread of its own.
 
-A job's way: its runner is packed as a parcel, and Dask gets a task that only names the parts. The
-seat that takes the task asks for the parts that its worker lacks, and the courier brings them. The
-seat reports through Dask's events, and all news of the job, its outcome last, meets in one inbox.
+A job's runner and large weights are parts, named by their hashes, and Dask gets a task that only
+names them. The worker that takes the task asks for the parts that it lacks, and `transfer` sends
+them. The worker reports through Dask's events, and all news of the job arrives in one queue.
 """
 
 import logging
@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from time import monotonic
 from typing import Any, TypeVar, cast
@@ -29,6 +30,7 @@ from phylon.executors.dask.connection import CONNECT_SECONDS, connect
 from phylon.executors.dask.serialization import PackedRunner, RemoteCall, pack
 from phylon.executors.dask.transfer import Transfer
 from phylon.executors.worker import Started
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.executor import TICK_SECONDS, Event, Limits
 from phylon.interfaces.jobs import Advance, Job, Outcome, Runner, Task
 
@@ -61,7 +63,7 @@ class PendingJob:
     parts: Mapping[str, memoryview]
     inbox: "queue.SimpleQueue[tuple[PendingJob, str, News]]"
     place: int  # in the cluster's queue
-    ticket: str = ""  # its key in Dask, which is new for each try
+    task_key: str = ""  # its key in Dask, which is new for each try
     future: Any = None
     is_stale: bool = False  # `task` has a newer snapshot than Dask does
     given_up: int = 0
@@ -79,7 +81,7 @@ class Cluster:
         self._places = count()
         self._empty_since: float | None = None
         self._empty_seconds = 0.0
-        self._client.subscribe_topic(self._topic, self._hear)
+        self._client.subscribe_topic(self._topic, self._on_event)
 
     def close(self) -> None:
         with suppress(Exception):  # the scheduler may be gone
@@ -102,8 +104,8 @@ class Cluster:
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         if (function, arguments) not in self._answers:
-            share, task = ClusterRun(self, Limits()), Task("0", cast(Job, None))
-            ticks = share.run(RemoteCall(function, arguments), [task])
+            executor, task = ClusterRun(self, Limits()), Task("0", Job(None, 0))
+            ticks = executor.run(RemoteCall(function, arguments), [task])
             [outcome] = [event for tick in ticks for event in tick if isinstance(event, Outcome)]
             if outcome.artifact is None:
                 raise InfrastructureError(
@@ -120,7 +122,14 @@ class Cluster:
         limits: Limits,
     ) -> Generator[list[Event]]:
         inbox: queue.SimpleQueue[tuple[PendingJob, str, News]] = queue.SimpleQueue()
-        jobs = [PendingJob(task, packed_runner, parts, inbox, next(self._places)) for task in tasks]
+        read = cache(Artifact.read)  # siblings share their parent's weights
+        jobs = []
+        for task in tasks:
+            own = dict(parts)
+            if (weights := task.job.weights) and callable(weights.source):
+                own[weights.hash] = memoryview(read(weights))
+                task = worker_task.with_weights_from(task, b"")
+            jobs.append(PendingJob(task, packed_runner, own, inbox, next(self._places)))
         left, heard = set(jobs), monotonic()
         try:
             for job in jobs:
@@ -129,19 +138,19 @@ class Cluster:
                 events: list[Event] = []
                 with suppress(queue.Empty):
                     while True:
-                        job, ticket, news = inbox.get(block=not events, timeout=TICK_SECONDS)
+                        job, task_key, news = inbox.get(block=not events, timeout=TICK_SECONDS)
                         heard = monotonic()
                         if isinstance(news, Exception) and events:
-                            inbox.put((job, ticket, news))  # first hand over the finished work
+                            inbox.put((job, task_key, news))  # first hand over the finished work
                             break
-                        if ticket == job.ticket and job in left:
+                        if task_key == job.task_key and job in left:
                             events += self._handle(job, news, limits)
                             if isinstance(news, Outcome):
                                 left.remove(job)
                 yield events
                 concurrent_runs.check_in()
                 if monotonic() - heard > QUIET_SECONDS:
-                    self._explain_silence()
+                    self._check_for_workers()
                     heard = monotonic()
         finally:
             for job in left:
@@ -182,14 +191,16 @@ class Cluster:
 
     def _submit(self, job: PendingJob, limits: Limits) -> None:
         self._release(job)
-        job.ticket = ticket = f"phylon-{uuid4().hex}"
-        job.is_stale, self._pending[ticket] = False, job
+        job.task_key = task_key = f"phylon-{uuid4().hex}"
+        job.is_stale, self._pending[task_key] = False, job
         order = pickle.dumps(
-            worker_task.Order(self._topic, ticket, job.packed_runner, job.task, limits)
+            worker_task.Order(
+                self._topic, task_key, job.packed_runner, tuple(job.parts), job.task, limits
+            )
         )
         try:
             future = self._client.submit(
-                worker_task.perform, order, key=ticket, priority=-job.place
+                worker_task.perform, order, key=task_key, priority=-job.place
             )
         except Exception as error:
             raise InfrastructureError(f"The cluster takes no jobs: {first_line(error)}.") from None
@@ -197,46 +208,46 @@ class Cluster:
         def fetch() -> None:
             try:
                 packed = future.result()
-                job.inbox.put((job, ticket, pickle.loads(packed) if packed else Dropped()))
+                job.inbox.put((job, task_key, pickle.loads(packed) if packed else Dropped()))
             except Exception as error:
-                job.inbox.put((job, ticket, error))
+                job.inbox.put((job, task_key, error))
 
         job.future = future
-        future.add_done_callback(lambda _: _aside(fetch))
+        future.add_done_callback(lambda _: _in_background(fetch))
 
     def _release(self, job: PendingJob) -> None:
-        self._pending.pop(job.ticket, None)
+        self._pending.pop(job.task_key, None)
         if job.future is not None:
             job.future.release()  # which stops the job, if it is running
             job.future = None
 
-    def _hear(self, event: tuple[float, Sequence[Any]]) -> None:
+    def _on_event(self, event: tuple[float, Sequence[Any]]) -> None:
         """It is called in the client's event loop, which nothing may hold up."""
-        _, (ticket, worker, kind, fraction) = event
+        _, (task_key, worker, kind, fraction) = event
         if since := self._empty_since:
             self._empty_since, self._empty_seconds = None, self._empty_seconds + monotonic() - since
-        if (job := self._pending.get(ticket)) is None:
+        if (job := self._pending.get(task_key)) is None:
             return
 
         def advance(snapshot: bytes | None = None) -> None:
-            job.inbox.put((job, ticket, Advance(job.task.key, fraction, snapshot)))
+            job.inbox.put((job, task_key, Advance(job.task.key, fraction, snapshot)))
 
         def deliver() -> None:
             try:
                 self._transfer.deliver(worker, job.parts)
-            except InfrastructureError as trouble:
-                job.inbox.put((job, ticket, trouble))
+            except InfrastructureError as error:
+                job.inbox.put((job, task_key, error))
 
         if kind == "needs":
-            _aside(deliver)
+            _in_background(deliver)
         elif kind == "snapshot":
-            _aside(lambda: advance(self._transfer.snapshot(worker, ticket)))
+            _in_background(lambda: advance(self._transfer.snapshot(worker, task_key)))
         elif kind == "advance":
             advance()
         else:
-            job.inbox.put((job, ticket, Started()))
+            job.inbox.put((job, task_key, Started()))
 
-    def _explain_silence(self) -> None:
+    def _check_for_workers(self) -> None:
         if not self._threads() and not self._empty_since:
             self._empty_since = monotonic()
             log.info("The cluster has no workers. Waiting for one to join.")
@@ -267,5 +278,5 @@ class ClusterRun:
         return self.cluster.run_tasks(packed_runner, parts, tasks, self.limits)
 
 
-def _aside(action: Callable[[], object]) -> None:
+def _in_background(action: Callable[[], object]) -> None:
     threading.Thread(target=action, daemon=True).start()

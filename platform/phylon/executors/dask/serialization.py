@@ -29,7 +29,7 @@ class PackedRunner:
 
 @dataclass(frozen=True)
 class Delivered:
-    """A parcel whose parts are all in `folder`. The process that unpickles it gets the runner."""
+    """Its parts are all in `folder`. The process that unpickles it gets the runner."""
 
     packed_runner: PackedRunner
     folder: Path

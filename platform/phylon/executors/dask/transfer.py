@@ -1,4 +1,4 @@
-"""Carries data to a cluster's workers, and snapshots back. The scheduler keeps none of it."""
+"""Sends data to a cluster's workers, and snapshots back. The scheduler keeps none of it."""
 
 import logging
 import threading
@@ -48,9 +48,9 @@ class Transfer:
             self._call(worker, worker_task.receive, name, self._name, at, piece, part.nbytes)
         log.debug("Sent %s of %d bytes to %s.", name, part.nbytes, worker)
 
-    def snapshot(self, worker: str, ticket: str) -> bytes | None:
+    def snapshot(self, worker: str, task_key: str) -> bytes | None:
         with suppress(Exception):
-            content: bytes | None = self._call(worker, worker_task.snapshot, ticket)
+            content: bytes | None = self._call(worker, worker_task.snapshot, task_key)
             return content
         return None
 

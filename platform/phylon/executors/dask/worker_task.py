@@ -1,6 +1,6 @@
-"""The far end of `cluster.py`: what runs on a Dask worker.
+"""What runs on a Dask worker.
 
-Each of its threads is a seat, which hands its job to a worker process like the local pool's. So a
+Each of its threads has a slot, which hands its job to a worker process like the local pool's. So a
 job can be stopped, and one that crashes or hangs is told apart from a machine that is lost.
 """
 
@@ -8,9 +8,9 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from phylon.interfaces.jobs import Advance, Failure, Task
 POLL_SECONDS = 0.02
 ASK_SECONDS = 3.0
 ADVANCE_SECONDS = 1.0  # all reports pass through the one scheduler
-IDLE_SECONDS = 300  # then a seat's process ends, and frees its memory and its card
+IDLE_SECONDS = 300  # then a slot's process ends, and frees its memory and its card
 UNUSED_SECONDS = 6 * 3600  # and then data may make room for new
 NOTICE_SECONDS = 1.0
 TRIM = "MALLOC_TRIM_THRESHOLD_"
@@ -34,8 +34,9 @@ TRIM = "MALLOC_TRIM_THRESHOLD_"
 @dataclass(frozen=True)
 class Order:
     topic: str
-    ticket: str
+    task_key: str
     packed_runner: PackedRunner
+    parts: Sequence[str]  # the runner's, and the job's weights if those are large
     task: Task
     limits: Limits
 
@@ -47,7 +48,7 @@ class Slot:
     timer: threading.Timer | None = None
     code_of: str | None = None  # the command whose user's code its process has imported
 
-    def rest(self) -> None:
+    def stop_if_idle(self) -> None:
         if self.guard.acquire(blocking=False):
             self.pool.close()
             self.guard.release()
@@ -55,15 +56,15 @@ class Slot:
 
 _slots: list[Slot] = []
 _slots_lock = threading.Lock()
-_snapshots: dict[str, bytes] = {}  # by ticket, until the coordinator fetches them
-_refusals: dict[str, str] = {}  # why a part could not be saved
+_snapshots: dict[str, bytes] = {}  # by task_key, until the coordinator fetches them
+_save_errors: dict[str, str] = {}  # why a part could not be saved
 
 
 def perform(packed: bytes) -> bytes | None:
     """Dask's task. It gives the outcome, pickled, or None if nobody wants it any more."""
     order: Order = pickle.loads(packed)
     worker = get_worker()
-    _tell(worker, order, "started")
+    _send_event(worker, order, "started")
     try:
         with _free_slot() as slot:
             if order.packed_runner.is_private:
@@ -72,7 +73,7 @@ def perform(packed: bytes) -> bytes | None:
                 slot.code_of = order.topic
             return _run(worker, order, slot.pool) if _await_parts(worker, order) else None
     finally:
-        _snapshots.pop(order.ticket, None)
+        _snapshots.pop(order.task_key, None)
 
 
 def missing(names: Sequence[str], dask_worker: Any) -> list[str]:
@@ -84,7 +85,7 @@ def receive(name: str, sender: str, at: int, piece: bytes, size: int, dask_worke
     partial = folder / f"{name}.{sender}"
     try:
         if at == 0:
-            _refusals.pop(name, None)
+            _save_errors.pop(name, None)
             _make_room(folder)
         with partial.open("r+b" if at else "wb") as file:
             file.seek(at)
@@ -93,17 +94,25 @@ def receive(name: str, sender: str, at: int, piece: bytes, size: int, dask_worke
             partial.replace(folder / name)
     except OSError as error:
         partial.unlink(missing_ok=True)
-        _refusals.setdefault(name, str(error))
+        _save_errors.setdefault(name, str(error))
 
 
-def snapshot(ticket: str) -> bytes | None:
-    return _snapshots.pop(ticket, None)
+def snapshot(task_key: str) -> bytes | None:
+    return _snapshots.pop(task_key, None)
+
+
+def with_weights_from(task: Task, source: bytes | Callable[[], bytes]) -> Task:
+    assert task.job.weights
+    return replace(task, job=replace(task.job, weights=replace(task.job.weights, source=source)))
 
 
 def _run(worker: Any, order: Order, pool: Pool) -> bytes | None:
     runner: Any = Delivered(order.packed_runner, _folder(worker))
+    task = order.task
+    if (weights := task.job.weights) and weights.hash in order.parts:
+        task = with_weights_from(task, (_folder(worker) / weights.hash).read_bytes)
     pool.limits, told = order.limits, time.monotonic()
-    with closing(pool.run(runner, [order.task])) as ticks:
+    with closing(pool.run(runner, [task])) as ticks:
         for events in ticks:
             for event in events:
                 if not isinstance(event, Advance):
@@ -111,10 +120,10 @@ def _run(worker: Any, order: Order, pool: Pool) -> bytes | None:
                         time.sleep(NOTICE_SECONDS)  # a machine that shuts down ends us next
                     return pickle.dumps(event) if _is_wanted(worker) else None
                 if event.snapshot is not None:
-                    _snapshots[order.ticket] = event.snapshot
-                    _tell(worker, order, "snapshot", event.fraction)
+                    _snapshots[order.task_key] = event.snapshot
+                    _send_event(worker, order, "snapshot", event.fraction)
                 elif time.monotonic() - told >= ADVANCE_SECONDS:
-                    _tell(worker, order, "advance", event.fraction)
+                    _send_event(worker, order, "advance", event.fraction)
                     told = time.monotonic()
             if not _is_wanted(worker):
                 break
@@ -123,18 +132,18 @@ def _run(worker: Any, order: Order, pool: Pool) -> bytes | None:
 
 def _await_parts(worker: Any, order: Order) -> bool:
     asked = -ASK_SECONDS
-    while names := missing(order.packed_runner.parts, worker):
-        if reason := next((_refusals.pop(name) for name in names if name in _refusals), None):
+    while names := missing(order.parts, worker):
+        if reason := next((_save_errors.pop(name) for name in names if name in _save_errors), None):
             raise InfrastructureError(
                 f"The worker {worker.address} cannot save the data: {reason}."
             )
         if not _is_wanted(worker):
             return False
         if time.monotonic() - asked >= ASK_SECONDS:
-            _tell(worker, order, "needs")
+            _send_event(worker, order, "needs")
             asked = time.monotonic()
         time.sleep(POLL_SECONDS)
-    for name in order.packed_runner.parts:
+    for name in order.parts:
         os.utime(_folder(worker) / name)
     return True
 
@@ -147,8 +156,8 @@ def _is_wanted(worker: Any) -> bool:
     return task is not None and task.state != "cancelled"
 
 
-def _tell(worker: Any, order: Order, kind: str, fraction: float = 0.0) -> None:
-    worker.log_event(order.topic, [order.ticket, worker.address, kind, fraction])
+def _send_event(worker: Any, order: Order, kind: str, fraction: float = 0.0) -> None:
+    worker.log_event(order.topic, [order.task_key, worker.address, kind, fraction])
 
 
 @contextmanager
@@ -165,7 +174,7 @@ def _free_slot() -> Iterator[Slot]:
     try:
         yield slot
     finally:
-        slot.timer = threading.Timer(IDLE_SECONDS, slot.rest)
+        slot.timer = threading.Timer(IDLE_SECONDS, slot.stop_if_idle)
         slot.timer.daemon = True
         slot.timer.start()
         slot.guard.release()

@@ -1,4 +1,4 @@
-"""A network's answers for labelled examples, as a fitness function and the report want them."""
+"""A network's answers for labelled examples, and the metrics that score them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -46,3 +46,31 @@ class Answers:
         rows = slice(None, None, math.ceil(self.actual.size / MOST_POINTS))
         actual, predicted = (np.nan_to_num(each[rows].T) for each in (self.actual, self.outputs))
         return found | {"actual": actual.tolist(), "predicted": predicted.tolist()}
+
+
+def of_classes(
+    labels: NDArray[Any], chosen: NDArray[Any], losses: NDArray[Any]
+) -> dict[str, float]:
+    """Balanced accuracy is the mean of the accuracies of the classes that are present."""
+    hits, counts = chosen == labels, np.bincount(labels)
+    by_class = np.bincount(labels, hits)[counts > 0] / counts[counts > 0]
+    return {
+        "accuracy": float(hits.mean()),
+        "balanced_accuracy": float(by_class.mean()),
+        "loss": float(losses.mean()),
+    }
+
+
+def of_amounts(truth: NDArray[Any], predicted: NDArray[Any], loss: float) -> dict[str, float]:
+    """With several targets, each metric is the mean over them, and each has its own too."""
+    errors = predicted - truth
+    squared, variance = (errors**2).mean(0), truth.var(0)
+    by_target = {
+        "mae": np.abs(errors).mean(0),
+        "rmse": np.sqrt(squared),
+        "r2": np.where(variance > 0, 1 - squared / np.where(variance > 0, variance, 1), 0),
+    }
+    metrics = {name: float(values.mean()) for name, values in by_target.items()} | {"loss": loss}
+    for name, values in by_target.items() if truth.shape[1] > 1 else ():
+        metrics |= {f"{name}_{index}": value for index, value in enumerate(values.tolist())}
+    return metrics

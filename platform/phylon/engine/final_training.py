@@ -1,0 +1,118 @@
+"""The final training: of one individual or several, the best on validation data is the model.
+
+Only then is the test split looked at, by a job of its own.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+
+from phylon.engine.context import Context
+from phylon.engine.evaluator import OnTick
+from phylon.engine.meter import Meter
+from phylon.engine.step import Step
+from phylon.engine.stopping import CONVERGENCE, PRUNING
+from phylon.errors import PhylonError
+from phylon.interfaces.jobs import Evaluation, Job, Paused
+from phylon.interfaces.progress import clock_time
+from phylon.interfaces.schedule import Schedule
+from phylon.interfaces.strategy import Generation, Member
+from phylon.store.models import FinalRow
+
+log = logging.getLogger("phylon")
+
+
+@dataclass
+class FinalTraining:
+    context: Context
+
+    def train_ancestors(self) -> str:
+        """For a run without a search. Copies of its ancestors are trained, as generation 0."""
+        context, checkpoints, plan = self.context, self.context.checkpoints, self.context.plan
+        if not checkpoints.last.generations:
+            meter, step = Meter(checkpoints), Step(checkpoints, plan.settings.seed)
+            schedule = Schedule.lasting(float(plan.settings.final_epochs or 0))
+            copies, jobs = [], []
+            for ancestor in checkpoints.ancestors():
+                genome, weights = ancestor.individual.genome, ancestor.evaluation.weights
+                copies.append(step.birth(genome, "retrain", {"parent": ancestor.individual}))
+                jobs.append(Job(genome, step.seed, schedule.options(), weights))
+            log.info("Training %d individual(s); epochs: %g.", len(jobs), schedule.end)
+            with meter.paused():
+                results = context.evaluator.evaluate(plan.family.final, jobs, self._ticks(schedule))
+            members = [Member(*pair) for pair in zip(copies, results, strict=True)]
+            last, charged = meter.charge(step.checkpoint(Generation(members, None, is_last=True)))
+            checkpoints.commit(last, step.births, (), charged, context.seconds)
+        return CONVERGENCE
+
+    def plan(self, stop_reason: str) -> None:
+        """Commit the decision to stop, with the first one on the training's length."""
+        context, last = self.context, self.context.checkpoints.last
+        if last.champion is None or (job := context.champion_job()) is None:
+            raise PhylonError(
+                f"Every candidate failed, the last with: {last.members[-1].evaluation.error}. "
+                "The `evaluations` view has each reason."
+            )
+        epochs = 0 if stop_reason == PRUNING else context.budget.final_epochs(job, stop_reason)
+        number = last.champion.individual.number
+        context.run_store.stop_search(stop_reason, number, epochs, context.seconds)
+        if end := context.budget.overrun(job, epochs):
+            log.warning(
+                "The time is too short for the final training (epochs: %g). Unless that is in the "
+                "cache, the run will end at about %s.",
+                epochs,
+                clock_time(end),
+            )
+
+    def run(self) -> FinalRow | None:
+        """Do the one that is planned, if there is one."""
+        champion = self.context.checkpoints.last.champion
+        if champion is None or (schedule := self.context.run_store.pending_schedule()) is None:
+            return None
+        is_trained = champion.evaluation.model is not None
+        return self._test(champion.evaluation if is_trained else self._train(schedule))
+
+    def replace_model(self, schedule: Schedule, lost: str | None) -> None:
+        """Train a model again whose file is lost. If it differs, it gets results of its own."""
+        trained = self._train(schedule, may_reschedule=False)
+        if trained.model and trained.model.hash != lost:
+            self._test(trained)
+
+    def _train(self, schedule: Schedule, may_reschedule: bool = True) -> Evaluation:
+        context, runner = self.context, self.context.plan.family.final
+        job, champion = context.champion_job(schedule.options()), context.checkpoints.last.champion
+        assert job
+        assert champion
+        number, reason = champion.individual.number, str(context.run_store.row().stop_reason)
+        log.info("Final training of individual %d; epochs: %g.", number, schedule.end)
+        while True:
+            pause = context.budget.next_pause(schedule) if may_reschedule else None
+            result = context.evaluator.evaluate_one(runner, job, self._ticks(schedule), pause)
+            if not isinstance(result, Paused):
+                break
+            schedule = context.budget.rescheduled(schedule, result, reason)
+            earlier, job = job, replace(job, options=schedule.options())
+            with context.evaluator.continuing(runner, earlier, job, result.snapshot):
+                context.run_store.reschedule(schedule)
+        if result.error:
+            raise PhylonError(
+                f"The final training failed: {result.error}. `phylon train` tries the champion "
+                "again, with the settings that you give it."
+            )
+        return result
+
+    def _test(self, trained: Evaluation) -> FinalRow:
+        context, job = self.context, Job(None, 0, weights=trained.model)
+        [tested] = context.evaluator.evaluate(
+            context.plan.family.test, [job], lambda _: context.tick("final", 1.0, 0.0)
+        )
+        if tested.error:
+            raise PhylonError(f"The model could not be tested: {tested.error}.")
+        return context.run_store.finish_final(trained, tested, context.seconds)
+
+    def _ticks(self, schedule: Schedule) -> OnTick:
+        def on_tick(fraction: float) -> None:
+            fraction = max(fraction, schedule.decisions[-1][0] / schedule.end)  # before it reports
+            left = self.context.budget.final_seconds_left(schedule, fraction)
+            self.context.tick("final", fraction, left)
+
+        return on_tick

@@ -1,0 +1,163 @@
+"""The search loop: a step of the method, a commit, and the question of whether to stop."""
+
+import logging
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from phylon.config.run_settings import Budget
+from phylon.engine import stopping
+from phylon.engine.context import Context
+from phylon.engine.meter import Meter
+from phylon.engine.step import Step
+from phylon.engine.upgrades import EarlierResults
+from phylon.interfaces.jobs import Evaluation, Job
+from phylon.interfaces.progress import Callback, best_in_words, clock_time
+from phylon.interfaces.strategy import Method, Strategy
+
+log = logging.getLogger("phylon")
+
+LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
+# A search in which nothing has worked by then has a bad setting, and is not worth its budget.
+MOST_FAILED_GENERATIONS = 10
+
+
+class OverBudgetError(Exception):
+    """The generation being made would pass this limit. Its finished jobs are cached."""
+
+
+class SearchLoop:
+    def __init__(
+        self,
+        context: Context,
+        method: Method[Any],
+        should_prune: Callable[[], bool],
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self._context, self._method = context, method
+        self._should_prune, self._callbacks = should_prune, callbacks
+        self._settings, self._runner = context.plan.settings, context.plan.runner
+        self._checkpoints, self._budget = context.checkpoints, context.budget
+        self._earlier = EarlierResults(context.evaluator, self._checkpoints, self._runner)
+        # The generations that could give a champion.
+        phases = enumerate(context.run_store.phases())
+        self._judged = [number for number, phase in phases if phase not in method.trial_phases]
+        self._logged = -math.inf
+
+    def run(self) -> str:
+        """Go on from the last checkpoint. Returns the reason to stop."""
+        for module in self._method.slow_imports:
+            import_module(module)
+        reason = self._search()
+        if isinstance(self._method, Strategy) and (last := self._checkpoints.last).champion:
+            log.info("Search stopped by %s after generation %d.", reason, last.generations - 1)
+            if reason in Budget.model_fields and not self._judged_after(0):
+                log.warning(
+                    "The limit on %s ended the search before any child was judged, so nothing has "
+                    "evolved: the champion is from generation 0. To go on, resume %s with a higher "
+                    "--%s.",
+                    *(reason, self._context.run_store.name, reason),
+                )
+        return reason
+
+    def _search(self) -> str:
+        context, ancestors = self._context, self._checkpoints.ancestors()
+        while not (reason := self._reason_to_stop()):
+            began, meter = context.seconds, Meter(self._checkpoints)
+            evaluate = partial(self._evaluate, meter)
+            step = Step(self._checkpoints, self._settings.seed, ancestors, evaluate)
+            try:
+                last, charged = meter.charge(step.take(self._method))
+            except OverBudgetError as limit:
+                return str(limit)
+            predictions = list(step.predictions.values())
+            self._checkpoints.commit(last, step.births, predictions, charged, context.seconds)
+            self._budget.add_generation(context.seconds - began)
+            if last.phase not in self._method.trial_phases:
+                self._judged.append(step.generation)
+            if context.seconds - self._logged >= LOG_SECONDS:
+                self._log_generation()
+            context.tick("search", 0.0, self._seconds_left(0.0))
+            if self._callbacks_stop() and last.champion and not last.is_last:
+                return stopping.CALLBACK
+        return reason
+
+    def _callbacks_stop(self) -> bool:
+        now = self._context.progress("search", 1.0, self._seconds_left(0.0))
+        done = replace(now, generation=now.generation - 1)
+        answers = [callback(done) for callback in self._callbacks]
+        # A callback that only logs may return anything, such as the count of bytes written.
+        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+
+    def _reason_to_stop(self) -> str | None:
+        last, default = self._checkpoints.last, self._method.default_generations
+        if last.is_last:
+            return stopping.CONVERGENCE
+        stale = self._judged_after(last.champion.individual.born if last.champion else 0)
+        if reason := stopping.count_reached(self._settings, default, last.generations, stale):
+            return reason
+        if last.champion is None:
+            return "failures" if last.generations >= MOST_FAILED_GENERATIONS else None
+        if reason := stopping.cost_reached(self._settings, last):
+            return reason
+        if self._should_prune():
+            return stopping.PRUNING
+        deadline = self._budget.search_deadline(self._context.champion_job())
+        is_late = self._context.seconds + self._budget.generation_seconds() > deadline
+        return "time" if is_late else None
+
+    def _judged_after(self, generation: int) -> int:
+        return len(self._judged) - bisect_right(self._judged, generation)
+
+    def _evaluate(self, meter: Meter, jobs: Sequence[Job]) -> list[Evaluation]:
+        context, runner = self._context, self._runner
+        with meter.paused():
+            known = self._earlier.find(jobs)
+            rest = [job for job, result in zip(jobs, known, strict=True) if result is None]
+            most = self._checkpoints.last.champion and self._settings.evaluations
+            if most and meter.count(context.evaluator.cached(runner, rest)) > most:
+                raise OverBudgetError("evaluations")
+            deadline = self._budget.search_deadline(context.champion_job())
+            self._check_cost(jobs, deadline)
+
+            def on_tick(fraction: float) -> None:
+                context.tick("search", fraction, self._seconds_left(fraction))
+                if fraction < 1 and context.seconds > deadline:
+                    raise OverBudgetError("time")
+
+            computed = iter(context.evaluator.evaluate(runner, rest, on_tick))
+            results = [result or next(computed) for result in known]
+            meter.results += results
+            return results
+
+    def _check_cost(self, jobs: Sequence[Job], deadline: float) -> None:
+        if self._settings.time or self._settings.compute:
+            growth = self._budget.add_jobs(sum(map(self._runner.cost, jobs)))
+            if self._context.seconds + growth * self._budget.generation_seconds() > deadline:
+                raise OverBudgetError("time")
+            last = self._checkpoints.last
+            if last.champion and stopping.is_nearest_end(self._settings, last, growth):
+                raise OverBudgetError("compute")
+
+    def _seconds_left(self, fraction: float) -> float | None:
+        total = stopping.generation_limit(self._settings, self._method.default_generations)
+        left = None if total is None else total - self._checkpoints.last.generations - fraction
+        return self._budget.search_seconds_left(left)
+
+    def _log_generation(self) -> None:
+        self._logged, last = self._context.seconds, self._checkpoints.last
+        failed = sum(member.evaluation.fitness is None for member in last.members)
+        how = "failed or stopped early" if getattr(self._method, "early_stop", 0) else "failed"
+        log.info(
+            "generation %d  %s  best so far %s%s",
+            last.generations - 1,
+            clock_time(self._logged),
+            best_in_words(self._context.progress("search", 1.0, None)),
+            f"  ({failed} of {len(last.members)} {how})" if failed else "",
+        )
