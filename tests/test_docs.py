@@ -13,6 +13,7 @@ import pytest
 
 import phylon
 from helpers import ROOT, orders, query
+from phylon.config.plan import check
 from sweep_files import toy_sweep, write
 
 DOCS = ROOT / "docs"
@@ -132,6 +133,24 @@ def test_the_generated_pages_are_current():
         assert (DOCS / name).read_text() == text, "run `make docs`"
 
 
+def test_a_familys_defaults_are_those_of_its_default_strategy():
+    shown = {(row["of"], row["setting"]): row["default"] for row in phylon.describe_settings()}
+    cap = check("cnn", {})[2].max_params
+    other = check("cnn", {"strategy": "sdag"})[2].max_params
+    assert shown["cnn", "max_params"] == f"{cap} (other strategies: {other})"
+    assert shown["cnn", "learning_rate"] == "not used (other strategies: 0.02)"
+    assert shown["cnn", "image_size"] == "32"
+    assert shown["graph", "activation"] == '"relu" (cascade: "tanh", neat: "steep_sigmoid")'
+    assert shown["graph", "decimal"] == ""
+
+
+def test_the_ten_main_settings_exist():
+    opening = (DOCS / "settings.md").read_text().split("\n## ")[0]
+    names = re.findall(r"^\| `(\w+)` \|", opening, re.MULTILINE)
+    assert len(names) == 10
+    assert set(names) <= {row["setting"] for row in phylon.describe_settings()}
+
+
 def test_the_python_examples_run(tmp_path):
     pages = [(DOCS / name).read_text() for name in ("python.md", "mlflow.md")]
     script = "\n".join(re.findall(r"```python\n(.*?)```", "".join(pages), re.DOTALL))
@@ -158,7 +177,14 @@ def test_the_export_pages_example_runs(workspace, capsys, monkeypatch):
     assert found == [[row["prediction"] for row in run.predict("new-houses.csv")]] * 3
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"

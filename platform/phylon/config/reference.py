@@ -13,7 +13,7 @@ BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveM
 
 
 def describe_settings() -> list[Row]:
-    """A row for each setting of a run and of every installed strategy and trainer."""
+    """A row for each setting of a run and of every installed strategy and family."""
     groups: dict[str, type[Settings]] = {"run": RunSettings}
     groups |= plugins.every_strategy()
     groups |= {name: family.settings_type for name, family in plugins.families().items()}
@@ -21,13 +21,28 @@ def describe_settings() -> list[Row]:
         {
             "of": owner,
             "setting": name,
-            "default": "" if field.get("default") is None else json.dumps(field["default"]),
+            "default": _default(owner, name, field.get("default")),
             "values": _values(field),
             "meaning": field.get("description", ""),
         }
         for owner, group in groups.items()
         for name, field in group.model_json_schema()["properties"].items()
     ]
+
+
+def _default(owner: str, name: str, declared: Any) -> str:
+    """For a family, the value under its default strategy, and in brackets those that differ."""
+    if (family := plugins.families().get(owner)) is None:
+        return "" if declared is None else json.dumps(declared)
+    usual, values = plugins.strategy_named(family.default_strategy, owner), {}
+    for key, each in plugins.strategies(owner).items():
+        if each.command == "evolve" and issubclass(usual.space_type, each.space_type):
+            value = each.implies.get(name, declared)
+            label = "" if each is usual else key if name in each.implies else "other strategies"
+            values[label] = "unset" if value is None else json.dumps(value)
+    first = "not used" if name in family.unused_by(usual) else values[""]
+    rest = ", ".join(f"{k}: {value}" for k, value in sorted(values.items()) if k and value != first)
+    return f"{first} ({rest})" if rest else "" if first == "unset" else first
 
 
 def _values(field: Mapping[str, Any]) -> str:
