@@ -47,7 +47,7 @@ def spirals() -> pd.DataFrame:
 
 
 def hidden_nodes(table: pd.DataFrame, activation: str, seed: int) -> int | None:
-    """Those of the first network that gets every row right."""
+    """The hidden nodes of the first network that classifies every row correctly, by any margin."""
     until_right = [lambda progress: progress.fitness == 1]
     run = evolve(table, activation=activation, seed=seed, callbacks=until_right, **CASCADE)
     return len(run["champion"]["spec"]["nodes"]) - 1 if run["champion"]["fitness"] == 1 else None

@@ -1,4 +1,4 @@
-"""A fitness of your own: missing the last class costs five false alarms, and size has a price.
+"""A fitness of your own: errors on the last class count five times, and size is penalised.
 
 phylon evolve wine --fitness examples/costly_misses.py:fitness
 """

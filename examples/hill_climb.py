@@ -1,4 +1,4 @@
-"""A strategy of your own: mutate the best, and mutate harder while that brings nothing.
+"""A strategy of your own: mutate the best, with more mutations each time that it does not improve.
 
 phylon evolve digits --strategy examples/hill_climb.py:HillClimb --set children=4
 """
@@ -12,7 +12,7 @@ class HillClimb(Strategy[int]):
     # Fields are settings: for --set, config files and sweeps.
     children: int = Field(6, ge=1, description="Mutants in each generation.")
 
-    # The state goes to JSON between steps. Here it counts the generations without a gain.
+    # The state is stored as JSON between steps. Here it counts the generations without a gain.
     def step(self, state: int | None, search: Search) -> Generation[int]:
         if state is None:
             return Generation(scored(search, founders(search, self.children)), 0)

@@ -10,7 +10,7 @@ from phylon.extending import Candidate
 
 XOR = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "xor": [0, 1, 1, 0]})
 SETTINGS = {"target": "xor", "strategy": "neat", "generations": 300}
-# All four rows both train and validate, and the inputs stay 0 and 1.
+# All four rows are used for both training and validation, and the inputs stay 0 and 1.
 SETTINGS |= {"valid_fraction": 0, "test_fraction": 0, "scaling": "unit", "final_epochs": 1}
 
 
