@@ -175,6 +175,7 @@ def champion(session: Session, generation: GenerationRow | None) -> Row | None:
         "born": individual.born,
         "fitness": evaluation.fitness,
         "params": evaluation.params,
+        "kind": session.get_one(GenomeRow, individual.genome).kind,
         "spec": session.get_one(GenomeRow, individual.genome).spec,
     }
 
