@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import phylon
+from phylon.config.genome_types import genome_type
 from phylon.interfaces.progress import clock_time
 from phylon.utils.escaping import plain
 from phylon_cli.output import Row, print_rows
@@ -37,10 +38,11 @@ def print_run(run: "phylon.Run") -> None:
             "in the test split"
         )
     if champion := summary["champion"]:
+        genome = genome_type(champion["kind"], summary["trainer"]).from_spec(champion["spec"])
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "
             f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"
-            + "".join(f"\n{'':10}{line}" for line in _layout(champion["spec"]))
+            + "".join(f"\n{'':10}{line}" for line in genome.describe())
         )
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
@@ -141,22 +143,3 @@ def _echo(text: str) -> None:
 
 def _count(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
-
-
-def _layout(spec: Row) -> list[str]:
-    if "genes" in spec and "target" in spec["genes"][0]:
-        return [f"node {e['inputs'][0]} to {e['target']}: {e['op']}" for e in spec["genes"]]
-    if "genes" in spec:
-        genes = [f"{position:>3}  {_gene(gene)}" for position, gene in enumerate(spec["genes"])]
-        return genes if spec.get("global_pool", True) else [*genes, "     no global pooling"]
-    hidden = f"hidden {spec['activation']} node" if "activation" in spec else "hidden node"
-    counts = {"input": spec["inputs"], hidden: len(spec["nodes"]) - spec["outputs"]}
-    return [
-        ", ".join(_count(n, noun) for noun, n in (counts | {"output": spec["outputs"]}).items())
-    ]
-
-
-def _gene(gene: Row) -> str:
-    sizes = "".join(f", {k} {value}" for k, value in gene.items() if k not in ("op", "inputs"))
-    inputs = ", ".join("input" if source == -1 else str(source) for source in gene["inputs"])
-    return f"{gene['op']}({inputs}){sizes}"

@@ -33,19 +33,19 @@ class Page:
     facts: Mapping[str, str]
     panels: Sequence[Panel]
     settings: Mapping[str, Any] = field(default_factory=dict)
-    family: Mapping[str, Any] | None = None
+    tree: Mapping[str, Any] | None = None
 
     def to_bytes(self) -> bytes:
         import jinja2
 
         figures = {panel.id: panel.figure for panel in self.panels if panel.figure}
-        data = json.dumps({"figures": figures, "family": self.family}, separators=(",", ":"))
+        data = json.dumps({"figures": figures, "tree": self.tree}, separators=(",", ":"))
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["shown"] = shown
         html = environment.from_string(_asset("page.html")).render(
             page=self,
             style=_asset("page.css"),
-            script="\n".join(map(_asset, ("network.js", "family.js", "page.js"))),
+            script="\n".join(map(_asset, ("network.js", "tree.js", "page.js"))),
             library=_library(),
             data=_packed(data),
         )

@@ -8,13 +8,14 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from phylon.interfaces.family import Row
+from phylon.interfaces.genome import Key
 from phylon.interfaces.progress import clock_time
 from phylon.reports import answers, figures, lineage, tree
 from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, text, thinned, trace
-from phylon.reports.lineage import Family, Gains
+from phylon.reports.lineage import Gains
 from phylon.reports.page import Page, Panel, shown
 from phylon.store import ancestry, queries
-from phylon.store.ancestry import Key
+from phylon.store.ancestry import Records
 from phylon.store.models import EvaluationRow, RunRow
 
 HIDDEN_METRICS = ("loss_std", "train_loss")
@@ -25,20 +26,19 @@ def page(session: Session, run: RunRow) -> Page:
     summary, finals = queries.summary(session, run), queries.finished_finals(session, run.id)
     if not summary["generations"]:
         return Page(run.name, _about(summary), {"status": run.status}, [], run.settings)
-    found = ancestry.everyone(session, run.id)
+    records = ancestry.individuals(session, run.id)
     champion = summary["champion"] and (run.id, summary["champion"]["individual"])
-    steps, gained = queries.generation_statistics(session, run.id, 0), lineage.gains(found)
-    drawn = tree.data(session, run, found, gained, champion)
+    steps, gained = queries.generation_statistics(session, run.id, 0), lineage.gains(records)
+    drawn = tree.data(session, run, records, gained, champion)
     panels = [
         _fitness(steps, "generation", "Fitness by generation"),
         _fitness(steps, "seconds", "Fitness over time"),
-        _family(len(drawn["people"]), len(found)),
-        _size(found, champion),
-        _operators(_success(found, gained, ancestry.kinds_of_change(session, run.id), run.id)),
+        _tree(len(drawn["individuals"]), len(records)),
+        _size(records, champion),
+        _operators(_success(records, gained, ancestry.kinds_of_change(session, run.id), run.id)),
         _age(steps),
         _diversity(steps),
-        champion
-        and Panel("champion", "The champion", "Its network, from input to output.", is_wide=True),
+        champion and Panel("champion", "The champion", is_wide=True),
         *(_of_model(finals[-1][1], run, _earlier_model(summary)) if finals else ()),
     ]
     facts = _facts(summary, is_over=queries.is_over(session, run))
@@ -144,26 +144,26 @@ def _without_outliers(values: Sequence[float | None], kept: Sequence[float | Non
     )
 
 
-def _family(drawn: int, total: int) -> Panel:
+def _tree(drawn: int, total: int) -> Panel:
     note = "The champion's ancestors are orange. Click an individual, and drag to zoom."
     if drawn < total:
         note += (
             f" Of {total:,} individuals, {drawn:,} are drawn: the line of the champion's fitter "
             "parents, and a sample of the rest. `phylon lineage` shows any other."
         )
-    return Panel("family", "Family tree", note, is_wide=True)
+    return Panel("tree", "Family tree", note, is_wide=True)
 
 
-def _size(found: Family, champion: Key | None) -> Panel | None:
+def _size(records: Records, champion: Key | None) -> Panel | None:
     """Only those that were scored as the champion was."""
     if champion is None:
         return None
-    best = found[champion]
+    best = records[champion]
     metric = next((name for name in ("accuracy", "rmse") if name in best.metrics), "fitness")
     points = {
-        key: Sized(one.params, one.metrics.get(metric, one.fitness), f"#{one.number}")
-        for key, one in found.items()
-        if one.fitness is not None and one.params is not None and one.scale == best.scale
+        key: Sized(each.params, each.metrics.get(metric, each.fitness), f"#{each.number}")
+        for key, each in records.items()
+        if each.fitness is not None and each.params is not None and each.scale == best.scale
     }
     if not points:
         return None
@@ -175,12 +175,12 @@ def _size(found: Family, champion: Key | None) -> Panel | None:
 
 
 def _success(
-    found: Family, gained: Gains, kinds: Sequence[tuple[int, str]], run_id: int
+    records: Records, gained: Gains, kinds: Sequence[tuple[int, str]], run_id: int
 ) -> dict[str, list[bool]]:
     """For each operator and each kind of change, whether each of its children gained."""
     outcomes = defaultdict(list)
     for key, gain in gained.items():
-        outcomes[found[key].operator].append((gain or 0) > 0)
+        outcomes[records[key].operator].append((gain or 0) > 0)
     operators = set(outcomes)
     for number, kind in kinds:
         if kind not in operators and (run_id, number) in gained:

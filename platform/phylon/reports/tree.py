@@ -1,111 +1,141 @@
 """The family tree of a run, as data for the page's script, cut down to a size that stays usable."""
 
 import json
-from collections import defaultdict
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from sqlalchemy.orm import Session
 
-from phylon.reports import lineage, node_changes
+from phylon.config.genome_types import genome_type
+from phylon.interfaces.family import Row
+from phylon.interfaces.genome import BirthRecord, Genome, Key, Node
 from phylon.reports.figures import thinned
-from phylon.reports.lineage import Family, Gains
+from phylon.reports.lineage import Gains
 from phylon.store import ancestry
-from phylon.store.ancestry import Key
+from phylon.store.ancestry import IndividualRecord, Records
 from phylon.store.models import RunRow
 
 MOST_DRAWN, MOST_IN_LINE = 3000, 1000
-SPEC_BYTES = 8_000_000  # of JSON, which packs to under half
+SPEC_BYTES = 8_000_000  # genomes are drawn until their specs add up to this
 LONGEST_CHANGE = 400
+CACHED_GENOMES = 512  # a generation or two, which is where parents come from
 
 
 def data(
-    session: Session, run: RunRow, found: Family, gained: Gains, champion: Key | None
-) -> dict[str, Any]:
-    line, ancestors = _main_line(found, champion), _ancestors(found, champion)
-    drawn = _drawn(found, line)
-    ranks, made = _ranks(found), ancestry.changes(session, drawn)
-    specs = _specs(session, [found[key].genome for key in drawn])
-    graphs = {key for key in drawn if "nodes" in specs.get(found[key].genome, ())}
-    nodes = node_changes.of(session, found, graphs) if graphs else {}
-
-    def parents(key: Key) -> list[list[Any]]:
-        links = lineage.by_fitness(found, found[key]) | found[key].parents
-        return [
-            [role, number, None if run_id == run.id else session.get_one(RunRow, run_id).name]
-            for role, (run_id, number) in links.items()
-        ]
-
-    people = [
+    session: Session, run: RunRow, records: Records, gained: Gains, champion: Key | None
+) -> Row:
+    roots = [champion] if champion else []
+    ancestors = _ancestors(records, roots, lambda record: record.parents.values())
+    line = sorted(_ancestors(records, roots, lambda record: [record.main_parent]))
+    drawn = _drawn(records, line)
+    ranks, changes = _ranks(records), ancestry.changes(session, drawn)
+    genome_class = genome_type(records[drawn[0]].kind, run.family)
+    drawings = _drawings(session, run, genome_class, [records[key].genome for key in drawn])
+    wanted = [key for key in drawn if records[key].genome in drawings["drawings"]]
+    nodes = genome_class.changed_nodes(_births(session, genome_class, records, wanted))
+    individuals = [
         {
-            "number": one.number,
-            "born": one.born,
+            "number": record.number,
+            "born": record.born,
             "rank": ranks[key],
-            "operator": one.operator,
-            "parents": parents(key),
-            "change": lineage.in_words(made[key])[:LONGEST_CHANGE],
-            "nodes": nodes.get(key),
-            "fitness": one.fitness,
+            "operator": record.operator,
+            "parents": [
+                [role, number, None if run_id == run.id else session.get_one(RunRow, run_id).name]
+                for role, (run_id, number) in record.parents.items()
+            ],
+            "change": genome_class.describe_changes(changes[key])[:LONGEST_CHANGE],
+            "nodes": [_roles(record)[0], *nodes[key]] if key in nodes else None,
+            "fitness": record.fitness,
             "gain": gained.get(key),
-            "params": one.params,
-            "error": one.error and one.error[:LONGEST_CHANGE],
-            "genome": one.genome,
+            "params": record.params,
+            "error": record.error and record.error[:LONGEST_CHANGE],
+            "genome": record.genome,
             "ancestor": key in ancestors,
         }
         for key in sorted(drawn)
-        if (one := found[key])
+        if (record := records[key])
     ]
-    return {
-        "people": people,
+    return drawings | {
+        "individuals": individuals,
         "champion": champion and champion[1],
-        "line": sorted(number for _, number in set(line) & drawn.keys()),
-        "specs": specs,
-        "terminals": run.terminals,
+        "line": sorted(number for _, number in set(line).intersection(drawn)),
     }
 
 
-def _main_line(found: Family, key: Key | None) -> list[Key]:
-    """The champion, its fitter parent, and so on."""
-    line = []
-    while key:
-        line.append(key)
-        key = lineage.main_parent(found, found[key])
-    return line
+def _ancestors(
+    records: Records,
+    keys: Iterable[Key],
+    parents: Callable[[IndividualRecord], Iterable[Key | None]],
+) -> set[Key]:
+    """`keys`, and all that can be reached from them through `parents`."""
+    found = set(keys)
+    for key in sorted(records, reverse=True):
+        if key in found:
+            found.update(filter(None, parents(records[key])))
+    return found
 
 
-def _ancestors(found: Family, champion: Key | None) -> set[Key]:
-    ancestors = {champion} if champion else set()
-    for key in sorted(found, reverse=True):
-        if key in ancestors:
-            ancestors.update(found[key].parents.values())
-    return ancestors
-
-
-def _drawn(found: Family, line: list[Key]) -> dict[Key, None]:
-    """In order of importance: the main line with its parents, and then an even sample."""
+def _drawn(records: Records, line: list[Key]) -> list[Key]:
+    """In order of importance: the champion's line with its parents, and then an even sample."""
     drawn: dict[Key, None] = {}
-    for key in reversed(thinned(line[::-1], MOST_IN_LINE)):
-        drawn |= dict.fromkeys([key, *lineage.by_fitness(found, found[key]).values()])
-    rest = [key for key in found if key not in drawn]
+    for key in reversed(thinned(line, MOST_IN_LINE)):
+        drawn |= dict.fromkeys(k for k in (key, *records[key].parents.values()) if k in records)
     # By hash: every nth individual could fall on the same slot of each generation.
-    rest.sort(key=lambda key: hash((key[1], 0.5)))
-    return drawn | dict.fromkeys(rest[: max(0, MOST_DRAWN - len(drawn))])
+    rest = sorted((key for key in records if key not in drawn), key=lambda key: hash((key[1], 0.5)))
+    return [*drawn, *rest[: max(0, MOST_DRAWN - len(drawn))]]
 
 
-def _ranks(found: Family) -> dict[Key, int]:
-    """From 1, among those born together."""
-    cohorts = defaultdict(list)
-    for key, one in found.items():
-        cohorts[one.born].append((one.fitness is None, -(one.fitness or 0), key))
-    return {
-        key: rank for own in cohorts.values() for rank, (*_, key) in enumerate(sorted(own), start=1)
-    }
+def _ranks(records: Records) -> dict[Key, int]:
+    """From 1, among those born in the same generation."""
+    counts, ranks = Counter[int](), {}
+    for key in sorted(records, key=lambda key: ancestry.fittest_first(records, key)):
+        counts[records[key].born] += 1
+        ranks[key] = counts[records[key].born]
+    return ranks
 
 
-def _specs(session: Session, genomes: list[str]) -> dict[str, Any]:
-    specs, room = {}, SPEC_BYTES
-    for genome in dict.fromkeys(genomes):
-        specs[genome] = ancestry.spec(session, genome)
-        room -= len(json.dumps(specs[genome], separators=(",", ":")))
-        if room < 0:
+def _drawings(session: Session, run: RunRow, genome_class: type[Genome], hashes: list[str]) -> Row:
+    """Each genome's nodes, or else its text. Nodes that look alike share one entry of `styles`."""
+    drawings: Row = {}
+    styles: dict[Node, int] = {}
+    room = SPEC_BYTES
+    for name in dict.fromkeys(hashes):
+        genome = genome_class.from_spec(spec := ancestry.spec(session, name))
+        if nodes := genome.drawing(run.terminals):
+            own = [styles.setdefault(node._replace(sources=()), len(styles)) for node in nodes]
+            drawings[name] = own, [list(node.sources) for node in nodes]
+        else:
+            drawings[name] = "\n".join(genome.describe())
+        if (room := room - len(json.dumps(spec, separators=(",", ":")))) < 0:
             break
-    return specs
+    return {"drawings": drawings, "styles": [style._asdict() for style in styles]}
+
+
+def _births(
+    session: Session, genome_class: type[Genome], records: Records, wanted: list[Key]
+) -> Iterator[BirthRecord]:
+    """Of `wanted` and their ancestors, in any run. Nothing is read unless the genome asks."""
+
+    @lru_cache(CACHED_GENOMES)
+    def genome(name: str) -> Genome:
+        return genome_class.from_spec(ancestry.spec(session, name))
+
+    def parents(record: IndividualRecord) -> list[Key]:
+        return [record.parents[role] for role in _roles(record)]
+
+    known = dict(records)
+    for record in records.values():
+        for parent in record.parents.values():
+            if parent not in known:
+                known |= ancestry.ancestry(session, *parent)
+    keys = sorted(_ancestors(known, wanted, lambda record: parents(record)[:1]))
+    changes = ancestry.changes(session, keys)
+    for key in keys:
+        genomes = {parent: genome(known[parent].genome) for parent in parents(known[key])}
+        yield key, genome(known[key].genome), genomes, changes[key]
+
+
+def _roles(record: IndividualRecord) -> list[str]:
+    """The roles of its parents, starting with the one to which its changes were made."""
+    return sorted(record.parents, key=lambda role: (role != "outer", role != "parent", role))

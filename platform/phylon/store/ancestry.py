@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Integer, literal, select
 from sqlalchemy.orm import Session
 
-from phylon.interfaces.genome import Change
+from phylon.interfaces.genome import Change, Key
 from phylon.store.database import chunks
 from phylon.store.models import (
     EvaluationRow,
@@ -21,11 +21,9 @@ from phylon.store.models import (
     RunRow,
 )
 
-Key = tuple[int, int]  # a run's id and an individual's number; parents sort before their children
-
 
 @dataclass(slots=True)
-class Relative:
+class IndividualRecord:
     """An individual, with its scores from the first generation that it lived in."""
 
     run: str
@@ -33,27 +31,32 @@ class Relative:
     born: int
     operator: str
     genome: str
-    parents: dict[str, Key] = field(default_factory=dict)
+    kind: str  # of the genome
+    parents: dict[str, Key] = field(default_factory=dict)  # by role, the fittest first
+    main_parent: Key | None = None  # the fittest of those that were read with it
     fitness: float | None = None
     params: int | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
     error: str | None = None
-    scale: tuple[str, str | None] = ("", None)  # fitness compares only on one: its jobs and phase
+    scale: tuple[str, str | None] = ("", None)  # its jobs and phase; only equal scales compare
 
 
-def everyone(session: Session, run_id: int) -> dict[Key, Relative]:
+Records = dict[Key, IndividualRecord]
+
+
+def individuals(session: Session, run_id: int) -> Records:
     chosen = select(IndividualRow.run_id, IndividualRow.number).filter_by(run_id=run_id)
-    return _relatives(session, chosen.subquery())
+    return _records(session, chosen.subquery())
 
 
-def ancestry(session: Session, run_id: int, number: int) -> dict[Key, Relative]:
-    """An individual and all its ancestors, in whichever run."""
+def ancestry(session: Session, run_id: int, number: int) -> Records:
+    """An individual and all its ancestors, including those in earlier runs."""
     start = select(
         literal(run_id, Integer).label("run_id"), literal(number, Integer).label("number")
     )
-    family = start.cte(recursive=True)
+    ancestors = start.cte(recursive=True)
     parents = select(ParentRow.parent_run_id, ParentRow.parent)
-    return _relatives(session, family.union(_among(parents, family, ParentRow, "child")))
+    return _records(session, ancestors.union(_restricted(parents, ancestors, ParentRow, "child")))
 
 
 def changes(session: Session, keys: Collection[Key]) -> dict[Key, list[Change]]:
@@ -77,17 +80,23 @@ def spec(session: Session, genome: str) -> Any:
     return session.connection().scalar(select(GenomeRow.spec).filter_by(hash=genome))
 
 
-def _relatives(session: Session, chosen: Any) -> dict[Key, Relative]:
+def fittest_first(found: Records, key: Key) -> tuple[bool, float, Key]:
+    """A sort key. Failed individuals come last."""
+    return found[key].fitness is None, -(found[key].fitness or 0), key
+
+
+def _records(session: Session, chosen: Any) -> Records:
     execute = session.connection().execute
-    rows = sorted(execute(_among(select(IndividualRow), chosen, IndividualRow, "number")))
+    query = select(IndividualRow, GenomeRow.kind).join(GenomeRow)
+    rows = sorted(execute(_restricted(query, chosen, IndividualRow, "number")))
     runs = {run_id: session.get_one(RunRow, run_id) for run_id in {row.run_id for row in rows}}
-    names = {run_id: run.name for run_id, run in runs.items()}
-    jobs = {run_id: run.environment["jobs"] for run_id, run in runs.items()}
     found = {
-        (run_id, number): Relative(names[run_id], number, born, operator, genome)
-        for run_id, number, genome, born, operator in rows
+        (run_id, number): IndividualRecord(runs[run_id].name, number, born, operator, genome, kind)
+        for run_id, number, genome, born, operator, kind in rows
     }
-    for link in execute(_among(select(ParentRow), chosen, ParentRow, "child").order_by("role")):
+    for link in execute(
+        _restricted(select(ParentRow), chosen, ParentRow, "child").order_by("role")
+    ):
         found[link.run_id, link.child].parents[link.role] = link.parent_run_id, link.parent
 
     scores = select(
@@ -96,13 +105,20 @@ def _relatives(session: Session, chosen: Any) -> dict[Key, Relative]:
     )
     scores = scores.select_from(MemberRow).join(GenerationRow)
     scores = scores.join(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
-    scores = _among(scores, chosen, MemberRow, "individual").order_by(MemberRow.generation.desc())
+    scores = _restricted(scores, chosen, MemberRow, "individual").order_by(
+        MemberRow.generation.desc()
+    )
     for run_id, number, phase, *result in execute(scores):
-        one = found[run_id, number]
-        one.fitness, one.params, one.metrics, one.error = result
-        one.scale = jobs[run_id], phase
+        record = found[run_id, number]
+        record.fitness, record.params, record.metrics, record.error = result
+        record.scale = runs[run_id].environment["jobs"], phase
+    for record in found.values():
+        known = [link for link in record.parents.items() if link[1] in found]
+        known.sort(key=lambda link: fittest_first(found, link[1]))
+        record.parents = dict(known) | record.parents
+        record.main_parent = known[0][1] if known else None
     return found
 
 
-def _among(query: Any, chosen: Any, table: Any, column: str) -> Any:
+def _restricted(query: Any, chosen: Any, table: Any, column: str) -> Any:
     return query.where(table.run_id == chosen.c.run_id, getattr(table, column) == chosen.c.number)

@@ -14,7 +14,6 @@ from phylon.genomes.blocks.unit_space import UnitSpace
 from phylon.genomes.cells.genome import Cell
 from phylon.genomes.cells.space import CellSpace
 from phylon.interfaces.spaces import at_random
-from phylon.reports.lineage import in_words
 
 SIZED = (BlockChoices(min_genes=1, max_genes=5, depths=(3, 8)), Shape(3, 16, 16), 10)
 CAPS = Size(3000, 10**9, 10**9, 100)
@@ -36,7 +35,7 @@ def test_every_operation_gives_a_genome_that_survives_json(space, rng):
     for genome, changes in space.mutate(one, rng), space.cross(one, other, rng):
         assert space.load(json.loads(json.dumps(genome.spec()))) == genome
         assert changes or genome == one
-        assert all(in_words([change]) != change.kind for change in changes)
+        assert all(genome.describe_changes([change]) != change.kind for change in changes)
 
 
 @every

@@ -8,8 +8,9 @@ import pytest
 
 import phylon
 from helpers import query
+from phylon.genomes.blocks.genome import BlockDag
+from phylon.genomes.nodes.genome import NodeGraph
 from phylon.interfaces.genome import Change
-from phylon.reports.lineage import in_words
 from phylon.store.views import ROWS
 from phylon_cli import ancestry
 
@@ -51,7 +52,7 @@ def test_a_learner_is_compared_with_the_learner_before_it(workspace):
 
 def test_changes_in_words():
     block = {"op": "conv", "inputs": [0], "kernel": 3, "depth": 64}
-    assert in_words(
+    assert BlockDag.describe_changes(
         [
             Change("crossover", {"start": 1, "stop": 4}),
             Change("insert", {"position": 2, "side": "after", "block": block}),
@@ -64,7 +65,7 @@ def test_changes_in_words():
         "depth of block 0 from 32 to 64; mine"
     )
     grown = [Change("node", {"on": [1, 2]}), Change("split", {"on": [3, 4], "off": [5]})]
-    assert in_words(grown) == "+2 nodes, +4 connections, -1 connection"
+    assert NodeGraph.describe_changes(grown) == "+2 nodes, +4 connections, -1 connection"
 
 
 def test_a_tree_worked_out_by_hand():

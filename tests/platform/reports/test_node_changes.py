@@ -6,16 +6,20 @@ import pytest
 import phylon
 from helpers import query
 from phylon.genomes.nodes.genome import LINK, Wiring
-from phylon.reports import node_changes
+from phylon.reports import tree
 from phylon.store import ancestry, weights
 from phylon.store.store import Store
+
+INPUTS = 10  # of the diabetes table
 
 
 def replayed(run):
     store = Store(run.workspace, create=False)
     with store.database.read() as session:
-        found = ancestry.everyone(session, store.run(run.name).id)
-        return found, node_changes.of(session, found, set(found))
+        row = store.run(run.name)
+        found = ancestry.individuals(session, row.id)
+        drawn = tree.data(session, row, found, {}, None)["individuals"]
+    return found, {(row.id, each["number"]): each["nodes"] for each in drawn if each["nodes"]}
 
 
 def hidden_ids(run):
@@ -23,7 +27,7 @@ def hidden_ids(run):
     rows = query(run.workspace, "SELECT run_id, individual, evaluation_id FROM core_members")
     with Store(run.workspace, create=False).database.read() as session:
         stored = weights.stored(session, [row[2] for row in rows])
-    return {row[:2]: Wiring(10, 1, np.frombuffer(stored[row[2]], LINK)).hidden for row in rows}
+    return {row[:2]: Wiring(INPUTS, 1, np.frombuffer(stored[row[2]], LINK)).hidden for row in rows}
 
 
 @pytest.mark.parametrize(
@@ -45,10 +49,10 @@ def test_the_replay_agrees_with_the_weights_in_a_run_and_in_its_descendant(tmp_p
     ids = hidden_ids(second)
     for found, changes in map(replayed, (first, second)):
         assert changes.keys() == {key for key, one in found.items() if one.parents}
-        for key, change in changes.items():
-            own, theirs = ids[key], ids[found[key].parents[change["role"]]]
-            assert change["new"] == [at for at, node in enumerate(own) if node not in theirs]
-            assert change["gone"] == [at for at, node in enumerate(theirs) if node not in own]
+        for key, (role, new, gone) in changes.items():
+            own, theirs = ids[key], ids[found[key].parents[role]]
+            assert new == [at for at, node in enumerate(own, INPUTS) if node not in theirs]
+            assert gone == [at for at, node in enumerate(theirs, INPUTS) if node not in own]
 
 
 def test_a_crossover_and_then_a_mutation_from_scratch(tmp_path):
@@ -56,4 +60,4 @@ def test_a_crossover_and_then_a_mutation_from_scratch(tmp_path):
     run = phylon.evolve("iris", strategy="sdag", workspace=tmp_path, mlflow=False, **options)
     found, changes = replayed(run)
     assert changes.keys() == {key for key, one in found.items() if one.parents}
-    assert "outer" in {change["role"] for change in changes.values()}
+    assert "outer" in {role for role, _, _ in changes.values()}

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import sqlite3
+import subprocess
+import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -32,15 +35,15 @@ def browse():
 
     @contextmanager
     def opened(path):
-        page, trouble = browser.new_context(offline=True).new_page(), []
-        page.on("console", lambda said: said.type == "error" and trouble.append(said.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda sent: sent.url.startswith("http") and trouble.append(sent.url))
+        page, errors = browser.new_context(offline=True).new_page(), []
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        page.on("pageerror", errors.append)
+        page.on("request", lambda sent: sent.url.startswith("http") and errors.append(sent.url))
         page.goto(Path(path).resolve().as_uri())
         page.wait_for_selector("body[data-ready]")
         yield page
         page.context.close()
-        assert trouble == []
+        assert errors == []
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
@@ -72,9 +75,7 @@ def test_a_runs_report_shows_what_is_in_sql(browse, workspace, command):
         assert traces(page, "age")["oldest"]["y"] == by_generation.age.max().tolist()
         assert traces(page, "diversity")[""]["y"] == (by_generation.genome.nunique() / 8).tolist()
         assert traces(page, "size")["champion"]["x"] == [champion["params"]]
-        assert set(traces(page, "family")["the champion's ancestors"]["customdata"]) == set(
-            ancestors
-        )
+        assert set(traces(page, "tree")["the champion's ancestors"]["customdata"]) == set(ancestors)
         expect(page.locator("#champion rect")).to_have_count(len(champion["spec"]["genes"]) + 2)
 
         links = run.table("lineage").query("operator == 'crossover'")
@@ -85,7 +86,7 @@ def test_a_runs_report_shows_what_is_in_sql(browse, workspace, command):
 
         chosen = [row for row in ancestors.values() if row["parents"]][-1]
         place = sorted(ancestors).index(chosen["individual"])
-        point = page.locator("#family .trace").nth(5).locator(".point").nth(place)
+        point = page.locator("#tree .trace").nth(5).locator(".point").nth(place)
         point.scroll_into_view_if_needed()
         point.click(force=True)
         panel = page.locator("#individual")
@@ -97,7 +98,7 @@ def test_a_runs_report_shows_what_is_in_sql(browse, workspace, command):
             f"Individual {next(iter(chosen['parents'].values()))}"
         )
         page.select_option("#height", "fitness")
-        expect(page.locator("#family .ytitle")).to_have_text("fitness")
+        expect(page.locator("#tree .ytitle")).to_have_text("fitness")
 
 
 def test_what_a_mutation_added_is_marked(browse, workspace):
@@ -257,9 +258,83 @@ def test_a_large_run_is_cut_down_around_its_champion(browse, workspace, monkeypa
     with browse(run.report()) as page:
         expect(page.locator("main")).to_contain_text(f"Of {total} individuals, 60 are drawn")
         expect(page.locator("#individual svg").first).to_be_visible()
-        page.fill("#find", str(traces(page, "family")["others"]["customdata"][0]))
+        page.fill("#find", str(traces(page, "tree")["others"]["customdata"][0]))
         page.press("#find", "Enter")
         expect(page.locator("#individual")).to_contain_text("Individual")
+
+
+OWN_FAMILY = """
+from dataclasses import dataclass
+
+from phylon.interfaces.genome import Genome, Node
+from phylon_trainers.lookup.family import LookupFamily as Family
+
+
+@dataclass(frozen=True)
+class Ops(Genome):
+    kind = "ops"
+    genes: list
+
+    def spec(self):
+        return {"genes": self.genes}
+
+    @classmethod
+    def from_spec(cls, spec):
+        return cls(spec["genes"])
+"""
+OVERRIDES = """
+    def describe(self):
+        return ["a line of its own"]
+
+    def drawing(self, terminals):
+        boxes = [Node("conv", [at], (gene["op"],)) for at, gene in enumerate(self.genes)]
+        return [Node("input", lines=("start",)), *boxes]
+
+    @classmethod
+    def describe_change(cls, change):
+        return "words of its own"
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [OWN_FAMILY, OWN_FAMILY + OVERRIDES, None],
+    ids=["defaults", "overrides", "uninstalled"],
+)
+def test_a_genome_from_outside_the_package(browse, workspace, monkeypatch, tmp_path, source):
+    run = phylon.evolve("toy", name="run", workspace=workspace, **TOY)
+    with closing(sqlite3.connect(workspace / "phylon.db")) as database, database:
+        database.execute("UPDATE core_genomes SET kind = 'ops'")
+        database.execute("UPDATE core_runs SET family = 'ops'")
+    if source:
+        (tmp_path / "own_family.py").write_text(source)
+        (info := tmp_path / "own-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: own\nVersion: 1\n")
+        (info / "entry_points.txt").write_text("[phylon.families]\nops = own_family:Family\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+    def output(*words):
+        command = [sys.executable, "-m", "phylon_cli", *words, "--workspace", workspace]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    is_own = source not in (OWN_FAMILY, None)
+    assert ("a line of its own" if is_own else '{"genes": [{') in output("show", "run")
+    last = str(run.summary()["individuals"] - 1)
+    assert ("words of its own" if is_own else "crossover") in output("lineage", "run", last)
+    with browse(output("report", "run").strip()) as page:
+        page.fill("#find", last)
+        page.press("#find", "Enter")
+        expect(page.locator("#champion")).to_contain_text("start" if is_own else '{"genes": [{')
+        expect(page.locator(f"#individual {'svg' if is_own else 'pre'}").nth(1)).to_be_visible()
+
+
+def test_built_in_genomes_are_described_without_loading_a_family(trained):
+    program = (
+        "import sys, phylon, phylon_cli.summaries as summaries;"
+        f"summaries.print_run(run := phylon.Workspace({str(trained)!r}).run('demo'));"
+        "run.lineage(); run.report(); sys.exit('phylon_trainers' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
 def test_the_pareto_front():

@@ -1,10 +1,10 @@
 """The SDAG genome: a list of blocks, each of which reads the image or earlier blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
-from phylon.interfaces.genome import Genome
+from phylon.interfaces.genome import Change, Genome, Node, Terminals
 
 Op = Literal[
     "conv", "separable", "max_pool", "avg_pool", "sum", "concat", "residual", "dense", "inception"
@@ -12,19 +12,9 @@ Op = Literal[
 Activation = Literal["relu", "selu"]  # batch norm follows ReLU; SELU normalises by itself
 
 IMAGE = -1
-ARITY: dict[Op, int] = {
-    "conv": 1,
-    "separable": 1,
-    "max_pool": 1,
-    "avg_pool": 1,
-    "sum": 2,
-    "concat": 2,
-    "residual": 1,
-    "dense": 1,
-    "inception": 1,
-}
+ARITY: dict[Op, int] = {op: 2 if op in ("sum", "concat") else 1 for op in get_args(Op)}
 CONVOLUTIONS = ("conv", "separable")
-MOTIFS = ("residual", "dense", "inception")  # each stands for several blocks: see block_motifs.py
+MOTIFS = ("residual", "dense", "inception")  # each stands for several blocks: see motifs.py
 SIZED = CONVOLUTIONS + MOTIFS
 
 
@@ -87,6 +77,60 @@ class BlockDag(Genome):
 
     @property
     def ends(self) -> list[int]:
-        """The blocks that no other block reads. The tail sums them."""
+        """The blocks that no other block reads. The classifier reads their sum."""
         read = {source for block in self.blocks for source in block.inputs}
         return [position for position in range(len(self.blocks)) if position not in read]
+
+    def describe(self) -> list[str]:
+        lines = []
+        for position, block in enumerate(self.blocks):
+            inputs = ", ".join("input" if each == IMAGE else str(each) for each in block.inputs)
+            sizes = (f", {k} {v}" for k, v in block.spec().items() if k not in ("op", "inputs"))
+            lines.append(f"{position:>3}  {block.op}({inputs}){''.join(sizes)}")
+        return lines if self.global_pool else [*lines, "     no global pooling"]
+
+    def drawing(self, terminals: Terminals) -> list[Node]:
+        boxes = [Node("input", (), ("image",))]
+        for position, block in enumerate(self.blocks):
+            op, activation = block.op, () if block.activation == "relu" else (block.activation,)
+            size = " ".join([f"{block.kernel}\u00d7{block.kernel}, {block.depth}", *activation])
+            lines = (f"{position}  {op.replace('_', ' ')}", *([size] if op in SIZED else []))
+            traits = (op, f"{op} {block.kernel}", f"{op} {block.depth}", *activation)
+            boxes.append(Node(op, [source + 1 for source in block.inputs], lines, traits))
+        classes = [f"{len(terminals['outputs'])} classes"] if "outputs" in terminals else []
+        lines = ("pool, linear" if self.global_pool else "linear", *classes)
+        return [*boxes, Node("output", [end + 1 for end in self.ends], lines, ("output",))]
+
+    @classmethod
+    def describe_change(cls, change: Change) -> str:
+        match change.kind, change.detail:
+            case "crossover", {"start": start, "stop": stop}:
+                span = f"blocks {start} to {stop - 1}" if stop - start > 1 else f"block {start}"
+                return f"{span} from inner"
+            case "alter", {"position": at, "unit": unit}:
+                return f"unit {at} is now {unit}"
+            case kind, {"position": at, "unit": unit}:
+                return f"{kind} {unit} at {at}"
+            case (("insert" | "delete") as kind, {"position": at, "block": block}):
+                size = " {kernel}x{kernel} {depth}".format(**block) if "depth" in block else ""
+                return f"{kind} {block['op']}{size} at {at}"
+            case "deepen", {"position": at, "block": block}:
+                return "deepen by {op} {kernel}x{kernel} {depth} after {at}".format(**block, at=at)
+            case "skip", {"position": at, "source": source}:
+                return f"skip from {source} to {at}"
+            case "remove", {"positions": positions}:
+                return f"remove {_blocks(positions)}"
+            case kind, {"positions": positions, "from": old, "to": new}:
+                return (
+                    f"{kind} {'of ' * (kind == 'kernel')}{_blocks(positions)} from {old} to {new}"
+                )
+            case "rewire", {"position": at, "to": sources}:
+                read = " and ".join("the image" if each == IMAGE else str(each) for each in sources)
+                return f"block {at} now reads {read}"
+            case kind, {"position": at, "from": old, "to": new}:
+                return f"{kind} of block {at} from {old} to {new}"
+        return super().describe_change(change)
+
+
+def _blocks(positions: Sequence[int]) -> str:
+    return f"block{'s' * (len(positions) > 1)} {', '.join(map(str, positions))}"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, Self
+from typing import Self
 
 from phylon.genomes.blocks import growth as growth
 from phylon.genomes.blocks import operators as operators
@@ -28,6 +28,8 @@ class BlockSpace:
     caps: Size
     examples: int = 1  # training images
 
+    load = staticmethod(BlockDag.from_spec)
+
     def measure(self, genome: BlockDag) -> Size:
         return measure(genome, self.image, self.classes)
 
@@ -42,9 +44,6 @@ class BlockSpace:
         """The same space, whose random genomes have exactly this many genes."""
         lengths = {"min_genes": genes, "max_genes": genes}
         return replace(self, choices=self.choices.model_copy(update=lengths))
-
-    def load(self, spec: Mapping[str, Any]) -> BlockDag:
-        return BlockDag.from_spec(spec)
 
     def sample(self, rng: Random) -> BlockDag:
         for _ in range(SAMPLE_ATTEMPTS):

@@ -3,11 +3,12 @@
 Dong and Yang 2020. A node is the sum of the edges that enter it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from phylon.interfaces.genome import Genome
+from phylon.interfaces.genome import Change, Genome, Node, Terminals
 from phylon.interfaces.spaces import LayerKind
 
 NONE = "none"
@@ -30,13 +31,17 @@ class Cell(Genome):
 
     ops: tuple[str, ...]  # one for each of EDGES
 
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Any]) -> Self:
+        return cls(tuple(gene["op"] for gene in spec["genes"]))
+
     def spec(self) -> dict[str, Any]:
         edges = zip(self.ops, EDGES, strict=True)
         return {"genes": [{"op": op, "inputs": [a], "target": b} for op, (a, b) in edges]}
 
     @property
     def name(self) -> str:
-        """As the benchmark spells it."""
+        """Its name in the benchmark's tables."""
         return "|{}~0|+|{}~0|{}~1|+|{}~0|{}~1|{}~2|".format(*self.ops)
 
     @property
@@ -53,3 +58,31 @@ class Cell(Genome):
         for _, source, target in reversed(present):
             needed |= {source} if target in needed else set()
         return [at for at, source, target in present if source in fed and target in needed]
+
+    def describe(self) -> list[str]:
+        return [f"node {a} to {b}: {op}" for op, (a, b) in zip(self.ops, EDGES, strict=True)]
+
+    def drawing(self, terminals: Terminals) -> list[Node]:
+        """Each operation becomes a box, and so does the sum at each node of the cell."""
+        boxes, positions = [Node("input", (), ("node 0",))], [0]
+        for node in range(1, LAST_NODE + 1):
+            for op, (source, target) in zip(self.ops, EDGES, strict=True):
+                if target == node and op != NONE:
+                    kind = {"conv": "conv", "pool": "avg_pool", "skip": "sum"}[KINDS[op]]
+                    label = op.removeprefix("nor_").replace("_", " ")
+                    boxes.append(
+                        Node(kind, [positions[source]], (label,), (op, f"{source}-{node}"))
+                    )
+            entering = range(positions[-1] + 1, len(boxes))
+            positions.append(len(boxes))
+            boxes.append(
+                Node("output" if node == LAST_NODE else "sum", entering, (f"node {node}",))
+            )
+        return boxes
+
+    @classmethod
+    def describe_change(cls, change: Change) -> str:
+        match change.kind, change.detail:
+            case "op", {"edge": [source, target], "from": old, "to": new}:
+                return f"edge {source}-{target} from {old} to {new}"
+        return super().describe_change(change)

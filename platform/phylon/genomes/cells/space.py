@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from random import Random
-from typing import Any
 
 from phylon.genomes.cells.genome import EDGES, KINDS, LAST_NODE, NONE, OPS, Cell
 from phylon.interfaces.genome import Change
@@ -17,8 +16,7 @@ Mutant = tuple[Cell, list[Change]]
 class CellSpace:
     max_params: int | None = None
 
-    def load(self, spec: Mapping[str, Any]) -> Cell:
-        return Cell(tuple(gene["op"] for gene in spec["genes"]))
+    load = staticmethod(Cell.from_spec)
 
     def excess(self, genome: Cell) -> str | None:
         if self.max_params and genome.params > self.max_params:

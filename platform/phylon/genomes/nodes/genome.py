@@ -8,20 +8,22 @@ to higher ones. So no mutation or crossover can make a cycle, and a pair of ids 
 number that is the same in every individual, with no table to keep.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phylon.interfaces.genome import Genome
+from phylon.interfaces.genome import BirthRecord, Change, Genome, Key, Node, Terminals
 
 # The bias has id 0, and the inputs follow it. Hidden nodes lie between these two, then the outputs.
 BIAS, FIRST_HIDDEN, FIRST_OUTPUT = 0, 2**16, 2**25
 ID_BITS = 26  # two ids still fit in a JSON number
+NODE_GAP = 3000  # between the ids of a layer's nodes; 10,000 of them still fit below the outputs
 
 NodeActivation = Literal["relu", "tanh", "gaussian", "steep_sigmoid"]  # of all hidden nodes
 
@@ -35,6 +37,12 @@ def innovation(source: Any, target: Any) -> Any:
 def ends(number: Any) -> tuple[Any, Any]:
     """The source and target of an innovation number, or of an array of them."""
     return number & (2**ID_BITS - 1), number >> ID_BITS
+
+
+def spaced_ids(count: int, room: int) -> tuple[int, ...]:
+    """The first `count` of `room` evenly spaced ids for hidden nodes."""
+    gap = (FIRST_OUTPUT - FIRST_HIDDEN) // (room + 1)
+    return tuple(FIRST_HIDDEN + gap * (node + 1) for node in range(count))
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,112 @@ class NodeGraph(Genome):
     @property
     def connections(self) -> int:
         return sum(map(len, self.nodes))
+
+    def ids(self, hidden: Iterable[int]) -> list[int]:
+        """The ids of all its nodes, given those of the hidden ones."""
+        return [*range(self.inputs + 1), *hidden, *range(FIRST_OUTPUT, FIRST_OUTPUT + self.outputs)]
+
+    def innovations(self, hidden: Iterable[int]) -> set[int]:
+        ids = np.array(self.ids(hidden))
+        sources = ids[np.fromiter(chain.from_iterable(self.nodes), np.int64)]
+        targets = ids[self.inputs + 1 :].repeat(list(map(len, self.nodes)))
+        return set(innovation(sources, targets).tolist())
+
+    def describe(self) -> list[str]:
+        hidden = "hidden node" if self.activation == "relu" else f"hidden {self.activation} node"
+        counts = {"input": self.inputs, hidden: self.hidden, "output": self.outputs}
+        return [", ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items())]
+
+    def drawing(self, terminals: Terminals) -> list[Node]:
+        """The bias is left out. With two classes, the one output has the second's name."""
+        kinds = ["input"] * self.inputs + ["hidden"] * self.hidden + ["output"] * self.outputs
+        sources = [[each - 1 for each in own if each != BIAS] for own in self.nodes]
+        inputs = terminals.get("inputs") or [""] * self.inputs
+        outputs = terminals.get("outputs") or [""] * self.outputs
+        names = [*inputs, *[""] * self.hidden, *outputs[-self.outputs :]]
+        nodes = zip(kinds, [[]] * self.inputs + sources, names, strict=True)
+        return [Node(kind, own, name=name) for kind, own, name in nodes]
+
+    @classmethod
+    def describe_changes(cls, changes: Sequence[Change]) -> str:
+        """Changes to connections are added up, since one birth can make hundreds."""
+        parts, counts = [], Counter[tuple[str, str]]()
+        for change in changes:
+            if {"on", "off"} & change.detail.keys():
+                counts["+", "node"] += change.kind in ("node", "split")
+                counts["+", "connection"] += len(change.detail.get("on", ()))
+                counts["-", "connection"] += len(change.detail.get("off", ()))
+            elif change.kind == "weights" and (n := change.detail.get("count")) is not None:
+                parts.append(f"{n} weight{'s' * (n > 1)} moved")
+            else:
+                parts.append(cls.describe_change(change))
+        totals = [f"{sign}{n} {noun}{'s' * (n > 1)}" for (sign, noun), n in counts.items() if n]
+        return "; ".join(filter(None, [*parts, ", ".join(totals)]))
+
+    @classmethod
+    def changed_nodes(cls, births: Iterable[BirthRecord]) -> dict[Key, tuple[list[int], list[int]]]:
+        """Changes name nodes by id, and genomes do not store ids, so each birth is replayed."""
+        possible_ids: dict[Key, list[tuple[int, ...]]] = {}
+        changed = {}
+        for key, child, parents, changes in births:
+            replays = []
+            if parents:
+                parent_key, parent = next(iter(parents.items()))
+                starts = possible_ids[parent_key]
+                if parent_key[0] != key[0]:  # from another run, perhaps without its weights
+                    starts = [*starts, spaced_ids(parent.hidden, parent.hidden)]
+                replays = [
+                    each for ids in starts for each in _replay(parent, ids, [changes], child)
+                ]
+                if not replays:  # it inherited no weights, so each operator gave out new ids
+                    is_crossed = any(change.kind == "crossover" for change in changes)
+                    room = max(p.hidden for p in parents.values()) if is_crossed else parent.hidden
+                    ids = spaced_ids(parent.hidden, room)
+                    replays = _replay(parent, ids, _by_operator(changes), child)
+            if replays:
+                possible_ids[key] = list(dict.fromkeys(map(tuple, replays)))
+                origins = replays[0].values()
+                new = [child.inputs + at for at, origin in enumerate(origins) if origin is None]
+                gone = [child.inputs + at for at in range(parent.hidden) if at not in origins]
+                changed[key] = new, gone
+            else:  # it began as one layer, or as a genome with new weights
+                layer = tuple(FIRST_HIDDEN + NODE_GAP * (at + 1) for at in range(child.hidden))
+                possible_ids[key] = [layer, spaced_ids(child.hidden, child.hidden)]
+        return changed
+
+
+def _replay(
+    parent: NodeGraph, ids: Sequence[int], steps: Sequence[Sequence[Change]], child: NodeGraph
+) -> list[dict[int, int | None]]:
+    """One mapping from the child's hidden ids to their positions among the parent's hidden nodes.
+
+    There is none unless the changes give exactly the child. Ids are spaced anew between steps.
+    """
+    active, origins = parent.innovations(ids), {node: at for at, node in enumerate(ids)}
+    for count, step in enumerate(steps):
+        if count:
+            new = dict(zip(ids, spaced_ids(len(ids), len(ids)), strict=True))
+            active = {innovation(*(new.get(end, end) for end in ends(each))) for each in active}
+            origins = {new[node]: at for node, at in origins.items() if node in new}
+        for change in step:
+            if not active.issuperset(off := change.detail.get("off", ())):
+                return []
+            active.difference_update(off)
+            active.update(change.detail.get("on", ()))
+        used = np.unique(np.concatenate(ends(np.fromiter(active, np.int64))))
+        ids = used[(used >= FIRST_HIDDEN) & (used < FIRST_OUTPUT)].tolist()
+    is_exact = len(ids) == child.hidden and child.innovations(ids) == active
+    return [{node: origins.get(node) for node in ids}] if is_exact else []
+
+
+def _by_operator(changes: Sequence[Change]) -> list[list[Change]]:
+    """`NodeSpace.mutate` and `cross` each end with one of `last_kinds`."""
+    last_kinds, steps = ("connect", "prune", "crossover", "trim"), list[list[Change]]()
+    for change in changes:
+        if not steps or (steps[-1][-1].kind in last_kinds and change.kind != "trim"):
+            steps.append([])
+        steps[-1].append(change)
+    return steps
 
 
 class Edges(NamedTuple):

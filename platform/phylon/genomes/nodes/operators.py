@@ -12,10 +12,12 @@ from phylon.genomes.nodes.genome import (
     FIRST_HIDDEN,
     FIRST_OUTPUT,
     LINK,
+    NODE_GAP,
     NodeGraph,
     Wiring,
     ends,
     innovation,
+    spaced_ids,
 )
 from phylon.interfaces.genome import Change
 
@@ -23,7 +25,6 @@ Mutant = tuple[Wiring, list[Change]]
 
 # In a nearly full graph, a free pair of nodes may not be found. The mutation is then smaller.
 ATTEMPTS = 20
-NODE_GAP = 3000  # the most hidden nodes that a run may have still fit below the outputs
 # NumPy copies records field by field, and plain bytes many times faster.
 RAW = np.dtype((np.void, LINK.itemsize))
 
@@ -37,19 +38,9 @@ def perceptron(inputs: int, outputs: int, bias: float, rng: Random) -> Wiring:
     return _edit(Wiring(inputs, outputs, np.empty(0, LINK)), weights)
 
 
-def spaced_ids(count: int, room: int) -> tuple[int, ...]:
-    """The first `count` of `room` evenly spaced ids for hidden nodes."""
-    gap = (FIRST_OUTPUT - FIRST_HIDDEN) // (room + 1)
-    return tuple(FIRST_HIDDEN + gap * (node + 1) for node in range(count))
-
-
 def untrained(genome: NodeGraph, room: int, bias: float, rng: Random) -> Wiring:
     """The genome with random weights. With equal `room`, the nth hidden nodes of two are one."""
-    ids = [
-        *range(genome.inputs + 1),
-        *spaced_ids(genome.hidden, room),
-        *range(FIRST_OUTPUT, FIRST_OUTPUT + genome.outputs),
-    ]
+    ids = genome.ids(spaced_ids(genome.hidden, room))
     weights = {
         innovation(ids[source], target): bias if source == BIAS else rng.gauss(0, len(own) ** -0.5)
         for target, own in zip(ids[genome.inputs + 1 :], genome.nodes, strict=True)

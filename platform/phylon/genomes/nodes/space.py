@@ -1,9 +1,8 @@
 """The node graphs for one table: how they grow and shrink, and how large they may be."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -61,8 +60,7 @@ class NodeSpace:
     outputs: int
     output_bias: float = 0.0
 
-    def load(self, spec: Mapping[str, Any]) -> NodeGraph:
-        return NodeGraph.from_spec(spec)
+    load = staticmethod(NodeGraph.from_spec)
 
     def wiring(self, weights: bytes | None) -> Wiring:
         assert weights is not None

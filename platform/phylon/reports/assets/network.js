@@ -3,68 +3,23 @@
 const MOST_EDGES = 4000;
 const MOST_ALIGNED = 1000;
 
-function toGraph(spec, terminals) {
-  if (spec?.genes?.[0].target) return cellGraph(spec);
-  if (spec?.genes) return blockGraph(spec, terminals);
-  return spec?.nodes ? nodeGraph(spec, terminals) : null;
-}
-
-function blockGraph({ genes, global_pool }, { outputs }) {
-  const blocks = genes.map(({ op, inputs, kernel, depth, activation }, position) => ({
-    kind: op,
-    lines: [`${position}  ${op.replace("_", " ")}`, ...(depth ? [`${kernel}×${kernel}, ${depth}${activation ? ` ${activation}` : ""}`] : [])],
-    traits: [op, `${op} ${kernel}`, `${op} ${depth}`, ...(activation ? [activation] : [])],
-    sources: inputs.map((source) => source + 1),
-  }));
-  const read = new Set(blocks.flatMap((block) => block.sources));
-  const tail = {
-    kind: "output",
-    lines: [global_pool === false ? "linear" : "pool, linear", ...(outputs ? [`${outputs.length} classes`] : [])],
-    traits: ["output"],
-    sources: blocks.map((_, position) => position + 1).filter((node) => !read.has(node)),
-  };
-  return { nodes: [{ kind: "input", lines: ["image"], traits: ["input"], sources: [] }, ...blocks, tail], hasBoxes: true };
-}
-
-// A cell has its operations on its edges. Each becomes a box, and so does the sum at each node.
-function cellGraph({ genes }) {
-  const nodes = [{ kind: "input", lines: ["node 0"], traits: ["input"], sources: [] }];
-  const places = [0];
-  const last = genes.at(-1).target;
-  for (let node = 1; node <= last; node++) {
-    const sources = genes.filter(({ op, target }) => target === node && op !== "none").map(({ op, inputs }) => nodes.push({
-      kind: op.includes("conv") ? "conv" : op.includes("pool") ? "avg_pool" : "sum",
-      lines: [op.replace("nor_", "").replaceAll("_", " ")],
-      traits: [op, `edge ${inputs[0]} ${node}`],
-      sources: [places[inputs[0]]],
-    }) - 1);
-    places.push(nodes.push({ kind: node === last ? "output" : "sum", lines: [`node ${node}`], traits: [`node ${node}`], sources }) - 1);
-  }
-  return { nodes, hasBoxes: true };
-}
-
-// The bias, node 0 of the genome, is left out.
-function nodeGraph({ inputs, outputs, nodes }, terminals) {
-  const features = Array.from({ length: inputs }, (_, at) => (
-    { kind: "input", name: terminals.inputs?.[at], sources: [] }));
-  const rest = nodes.map((own, at) => {
-    const sources = own.filter(Boolean).map((source) => source - 1);
-    const output = at - (nodes.length - outputs);
-    if (output < 0) return { kind: "hidden", sources };
-    return { kind: "output", name: terminals.outputs?.at(output - outputs), sources };
+// A drawing is the style and the sources of each node, as `Genome.drawing` gave them.
+function toGraph([own, sources], styles) {
+  const nodes = own.map((style, at) => {
+    const { traits, lines } = styles[style];
+    return { ...styles[style], traits: traits.length ? traits : lines, sources: sources[at] };
   });
-  return { nodes: [...features, ...rest], hasBoxes: false };
+  return { nodes, hasBoxes: nodes.some((node) => node.lines.length) };
 }
 
-// Pairs the nodes of two node graphs in order, but for the hidden ones that only one of them has.
+// Pairs the nodes of two graphs in order, skipping those that only one of them has.
 function recordedMatches(own, other, onlyOwn, onlyOther) {
-  const inputs = own.filter((node) => node.kind === "input").length;
-  const shared = (nodes, only) => [...nodes.keys()].filter((at) => !only.includes(at - inputs));
+  const shared = (nodes, only) => [...nodes.keys()].filter((at) => !only.includes(at));
   const theirs = shared(other, onlyOther);
   return new Map(shared(own, onlyOwn).map((at, count) => [at, theirs[count]]));
 }
 
-// Blocks have no names, so those of two genomes are matched by likeness, in order.
+// Without recorded changes, the boxes of two graphs are matched by their traits, in order.
 function likelyMatches(own, other) {
   const pairs = new Map();
   const inputs = own.filter((node) => node.kind === "input").length;
@@ -73,7 +28,7 @@ function likelyMatches(own, other) {
   if (Math.max(ours.length, theirs.length) > MOST_ALIGNED) return null;
   const likeness = (a, b) => {
     const shared = ours[a].traits.filter((trait) => theirs[b].traits.includes(trait)).length;
-    return shared / (ours[a].traits.length + theirs[b].traits.length - shared);
+    return shared && shared / (ours[a].traits.length + theirs[b].traits.length - shared);
   };
   const best = Array.from({ length: ours.length + 1 }, () => new Float64Array(theirs.length + 1));
   for (let a = ours.length - 1; a >= 0; a--) {
@@ -122,11 +77,11 @@ function shape(tag, attributes, ...children) {
 function draw(graph, other, pairs, mark) {
   const { nodes, hasBoxes } = graph;
   const { places, width, height } = layOut(graph);
-  const twin = (at) => other.nodes[pairs.get(at)];
+  const match = (at) => other.nodes[pairs.get(at)];
   const [half, tall] = hasBoxes ? [44, 18] : [5, 5];
 
   const all = nodes.flatMap((node, to) => node.sources.map((from) => (
-    { from, to, differs: Boolean(pairs) && !twin(to)?.sources.includes(pairs.get(from)) })));
+    { from, to, differs: Boolean(pairs) && !match(to)?.sources.includes(pairs.get(from)) })));
   const step = Math.ceil(all.length / MOST_EDGES);
   const edges = all.filter((edge, count) => edge.differs || count % step === 0).sort((a, b) => a.differs - b.differs);
   const opacity = hasBoxes ? 1 : Math.max(0.1, Math.min(0.6, 40 / edges.length));
@@ -141,15 +96,15 @@ function draw(graph, other, pairs, mark) {
 
   const boxes = nodes.flatMap((node, at) => {
     const { x, y } = places[at];
-    const differs = pairs && (!twin(at) || (hasBoxes && `${twin(at).traits}` !== `${node.traits}`));
+    const differs = pairs && (!match(at) || (hasBoxes && `${match(at).traits}` !== `${node.traits}`));
     const box = { x: x - half, y: y - tall, width: 2 * half, height: 2 * tall, rx: 5 };
-    const texts = (node.lines ?? []).map((line, row, own) => shape("text", { x, y: y + (row - (own.length - 1) / 2) * 14 }, line));
+    const texts = node.lines.map((line, row, own) => shape("text", { x, y: y + (row - (own.length - 1) / 2) * 14 }, line));
     if (node.name) {
       const name = node.name.length > 26 ? `${node.name.slice(0, 25)}…` : node.name;
       const isInput = node.kind === "input";
       texts.push(shape("text", { x: x + (isInput ? -9 : 9), y, class: isInput ? "end" : "start" }, name));
     }
-    return [shape("rect", { ...box, class: `${node.kind} ${differs ? mark : ""}` }, shape("title", {}, node.name ?? "")), ...texts];
+    return [shape("rect", { ...box, class: `${node.kind} ${differs ? mark : ""}` }, shape("title", {}, node.name)), ...texts];
   });
 
   const style = `width: 100%; max-width: ${width}px; min-width: ${0.6 * width}px`;

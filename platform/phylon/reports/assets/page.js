@@ -24,7 +24,7 @@ function plot(id, { data, layout }) {
 }
 
 document.head.append(element("script", await unpacked("library")));
-const { figures, family } = JSON.parse(await unpacked("data"));
+const { figures, tree } = JSON.parse(await unpacked("data"));
 for (const [id, figure] of Object.entries(figures)) await plot(id, figure);
-if (family) await showFamily(family);
+if (tree) await showTree(tree);
 document.body.dataset.ready = "";
