@@ -16,23 +16,19 @@ def tree(rows: Sequence[Row], depth: int) -> tuple[list[Row], int]:
     """
     by_key, placed = {_key(row): row for row in rows}, set[Key]()
 
-    def line(key: Key | None, role: str, indent: str, level: int) -> Iterator[Row]:
-        own = []
-        while key and key not in placed:  # a line takes its members before its branches can
+    def line(key: Key | None, level: int) -> Iterator[Row]:
+        own, goes_on = [], level < depth
+        while key and key not in placed:  # placed first, so that no branch prints them
             placed.add(key)
             own.append(by_key[key])
-            key = (
-                next(iter(_parents(own[-1]).values()), None) if level < depth or not level else None
-            )
+            key = next(iter(_parents(own[-1]).values()), None) if goes_on or not level else None
         for row in own:
-            start = f"{indent[:-2]}├─" if role else indent
+            start = "│ " * (level - 1) + "├─" if level and row is own[0] else "│ " * level
             yield _printed(row, start + "● ", rows[0]["run"])
-            role = ""
-            for other_role, other in list(_parents(row).items())[1:] if level < depth else ():
-                if other not in placed:
-                    yield from line(other, other_role, indent + "│ ", level + 1)
+            for other in list(_parents(row).values())[1:] if goes_on else ():
+                yield from line(other, level + 1)
 
-    printed = list(line(_key(rows[0]), "", "", 0))
+    printed = list(line(_key(rows[0]), 0))
     return printed, len(rows) - len(printed)
 
 

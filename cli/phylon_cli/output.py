@@ -23,7 +23,7 @@ from phylon.utils.escaping import inert, plain
 
 Row = Mapping[str, Any]
 
-# Without a terminal, a long generation or final training still shows life this often.
+# Without a terminal, a long generation or final training still prints a line this often.
 QUIET_SECONDS = 30
 # A stream of rows is printed in batches, each of which ends at the first of these limits.
 BATCH_ROWS, BATCH_CHARACTERS, BATCH_SECONDS = 1000, 2**22, 0.25
@@ -33,14 +33,14 @@ def say(message: str) -> None:
     print(plain(hide_passwords(message)), file=sys.stderr, flush=True)
 
 
-class _Say(logging.Handler):
+class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
 
 def show_log() -> None:
     log = logging.getLogger("phylon")
-    log.handlers = [_Say()]
+    log.handlers = [_LogHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
 
@@ -59,7 +59,7 @@ def print_rows(rows: Sequence[Row], as_json: bool) -> None:
 
 
 def stream_rows(rows: Iterable[Row], as_json: bool) -> None:
-    """As `print_rows`, but as they come. It stops when nobody reads them any more."""
+    """Like `print_rows`, but prints rows as they arrive, and stops when the pipe is closed."""
     batches = _batches(rows)
     if first := next(batches, None):
         for text in (_json_parts if as_json else _table_parts)(first, batches):
@@ -85,9 +85,9 @@ def print_csv(rows: Sequence[Row]) -> None:
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[Progress], None]]:
-    """A live bar on a terminal. Elsewhere the log's lines do, with one more when they are rare."""
+    """A live bar on a terminal. Elsewhere, a line whenever the log has been quiet for long."""
     if not sys.stderr.isatty():
-        yield _OneRun(_Heartbeat())
+        yield _FollowOneRun(_PeriodicLine())
         return
     from rich import progress as bars
     from rich.console import Console
@@ -99,26 +99,26 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=1, rest="")
-        yield _OneRun(
-            lambda now: bar.update(
-                task, description=_stage(now), completed=now.fraction, rest=_outlook(now)
-            )
-        )
+
+        def update(now: Progress) -> None:
+            bar.update(task, description=_stage(now), completed=now.fraction, rest=_status(now))
+
+        yield _FollowOneRun(update)
 
 
-class _OneRun:
-    """On a cluster a sweep has several runs at once. This follows one until it falls silent."""
+class _FollowOneRun:
+    """On a cluster a sweep has several runs at once. This shows one until its updates stop."""
 
     def __init__(self, show: Callable[[Progress], None]) -> None:
-        self._show, self._run, self._heard = show, "", -math.inf
+        self._show, self._run, self._last_update = show, "", -math.inf
 
     def __call__(self, now: Progress) -> None:
-        if now.run == self._run or monotonic() - self._heard > 1:
-            self._run, self._heard = now.run, monotonic()
+        if now.run == self._run or monotonic() - self._last_update > 1:
+            self._run, self._last_update = now.run, monotonic()
             self._show(now)
 
 
-class _Heartbeat:
+class _PeriodicLine:
     def __init__(self) -> None:
         self._stage, self._since = "", 0.0
 
@@ -126,7 +126,7 @@ class _Heartbeat:
         if _stage(now) != self._stage:
             self._stage, self._since = _stage(now), now.seconds
         elif now.seconds - self._since >= QUIET_SECONDS:
-            say(f"{self._stage}  {now.fraction:.0%}  {_outlook(now)}")
+            say(f"{self._stage}  {now.fraction:.0%}  {_status(now)}")
             self._since = now.seconds
 
 
@@ -134,7 +134,7 @@ def _stage(now: Progress) -> str:
     return f"generation {now.generation}" if now.phase == "search" else "final training"
 
 
-def _outlook(now: Progress) -> str:
+def _status(now: Progress) -> str:
     left = "" if now.seconds_left is None else f"{clock_time(now.seconds_left)} left  "
     return f"{left}best {best_in_words(now)}"
 
@@ -166,7 +166,7 @@ def _table_parts(first: list[Row], rest: Iterable[list[Row]]) -> Iterator[str]:
     table = _table(first)
     yield table + "\n"
     rule = next(line for line in table.split("\n")[1:] if "-" in line and not line.strip("- "))
-    pads = [str.rjust if side == "right" else str.ljust for side in _sides(first)]
+    pads = [str.rjust if side == "right" else str.ljust for side in _alignments(first)]
     layout = list(zip(pads, map(len, rule.split()), strict=True))
 
     def line(row: Row) -> str:
@@ -186,10 +186,10 @@ def _table(rows: Sequence[Row]) -> str:
 
     cells = [[_cell(value) for value in row.values()] for row in rows]
     headers = [plain(column) for column in rows[0]]
-    return tabulate(cells, headers, disable_numparse=True, colalign=_sides(rows))
+    return tabulate(cells, headers, disable_numparse=True, colalign=_alignments(rows))
 
 
-def _sides(rows: Sequence[Row]) -> list[str]:
+def _alignments(rows: Sequence[Row]) -> list[str]:
     columns = zip(*(row.values() for row in rows), strict=True)
     return ["right" if any(isinstance(v, int | float) for v in c) else "left" for c in columns]
 

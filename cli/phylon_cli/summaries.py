@@ -51,31 +51,25 @@ def print_run(run: "phylon.Run") -> None:
             lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):
             lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
-    click.echo(plain("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text)))
+    _echo("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text))
 
 
 def print_sweep(summary: Row) -> None:
     metric, better = summary["metric"], "higher" if summary["direction"] == "maximize" else "lower"
     seeds = _count(len(summary["seeds"]), "seed")
     _echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
-    is_contest = any("strategy" in trial["settings"] for trial in summary["trials"])
-    costs = ("evaluations", "compute") if is_contest else ("seconds",)
-    rows = [
-        {
-            "rank": trial["rank"] or trial["status"],
-            "trial": trial["trial"],
-            "settings": trial["settings"],
-            metric: None if trial["mean"] is None else f"{trial['mean']:#.4g}",
-            "± sd": None if trial["spread"] is None else f"{trial['spread']:#.2g}",
-        }
-        | {
-            name: trial[name] and round(trial[name], 1 if name == "compute" else None)
-            for name in ("params", *costs)
-        }
-        for trial in summary["trials"]
-    ]
-    if len(summary["seeds"]) == 1:
-        rows = [{column: row[column] for column in row if column != "± sd"} for row in rows]
+    compares_strategies = any("strategy" in trial["settings"] for trial in summary["trials"])
+    costs = ("evaluations", "compute") if compares_strategies else ("seconds",)
+    rows = []
+    for trial in summary["trials"]:
+        row = {"rank": trial["rank"] or trial["status"], "trial": trial["trial"]}
+        row["settings"] = trial["settings"]
+        row[metric] = None if trial["mean"] is None else f"{trial['mean']:#.4g}"
+        if len(summary["seeds"]) > 1:
+            row["± sd"] = None if trial["spread"] is None else f"{trial['spread']:#.2g}"
+        for name in ("params", *costs):
+            row[name] = trial[name] and round(trial[name], 1 if name == "compute" else None)
+        rows.append(row)
     print_rows(with_setting_columns(rows), as_json=False)
     _echo("")
     if len(summary["seeds"]) == 1:

@@ -97,6 +97,7 @@ class Genome(ABC):
 
 
 G = TypeVar("G", bound=Genome)
+Mutant = tuple[G, list[Change]]
 
 
 class Loader(Protocol):
@@ -116,11 +117,11 @@ class Space(Loader, Protocol[G]):
     def sample(self, rng: Random) -> G:
         """A random genome."""
 
-    def mutate(self, genome: G, rng: Random) -> tuple[G, list[Change]]:
+    def mutate(self, genome: G, rng: Random) -> Mutant[G]:
         """Make one change, or none if none is possible."""
 
-    def mutate_genes(self, genome: G, probability: float, rng: Random) -> tuple[G, list[Change]]:
+    def mutate_genes(self, genome: G, probability: float, rng: Random) -> Mutant[G]:
         """Give every gene the same chance of a change."""
 
-    def cross(self, outer: G, inner: G, rng: Random) -> tuple[G, list[Change]]:
+    def cross(self, outer: G, inner: G, rng: Random) -> Mutant[G]:
         """A copy of `outer` with a part of `inner` in it."""

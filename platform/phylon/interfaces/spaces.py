@@ -1,10 +1,10 @@
 """What some methods need of a space, beyond sampling, mutating and crossing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from phylon.interfaces.genome import Change, G, Space
+from phylon.interfaces.genome import G, Mutant, Space
 
 LayerKind = Literal["input", "output", "conv", "pool", "join", "skip"]
 
@@ -12,17 +12,14 @@ LayerKind = Literal["input", "output", "conv", "pool", "join", "skip"]
 class Layer(NamedTuple):
     kind: LayerKind
     variant: str  # tells apart the layers of one kind
-    mass: float  # how much it computes, in any unit that the space keeps to
+    mass: float  # how much it computes, in a unit that the space chooses
     sources: tuple[int, ...]
 
 
 # In the order of evaluation, from the input to the output. Every layer lies on a path between them.
 Graph = tuple[Layer, ...]
-
-
-class Choose(Protocol):
-    def __call__(self, kind: str, weights: Sequence[float]) -> int:
-        """One of the options of a decision. `weights` are their odds in a random genome."""
+# Picks an option, given the name of a decision and the odds of its options in a random genome.
+Choose = Callable[[str, Sequence[float]], int]
 
 
 def at_random(rng: Random) -> Choose:
@@ -38,10 +35,10 @@ class Decisions(Space[G], Protocol[G]):
 @runtime_checkable
 class Graphs(Space[G], Protocol[G]):
     def graph(self, genome: G) -> Graph:
-        """The network as a surrogate sees it. Genomes with one graph compute alike."""
+        """The input of a surrogate. Genomes with equal graphs compute the same function."""
 
 
 @runtime_checkable
 class Expansions(Graphs[G], Protocol[G]):
-    def expansions(self, genome: G | None) -> list[tuple[G, list[Change]]]:
-        """All that are one step larger and within the caps. For None, the smallest genomes."""
+    def expansions(self, genome: G | None) -> list[Mutant[G]]:
+        """The genomes one step larger that fit the caps. For None, the smallest genomes."""

@@ -25,7 +25,7 @@ def panels(answers: Mapping[str, Any], names: Sequence[str]) -> list[Panel]:
 
 
 def never_predicted(answers: Mapping[str, Any], classes: Sequence[str]) -> str | None:
-    """Of the classes that have examples among a model's `answers`, and that it never gives."""
+    """A warning about the classes that have examples in `answers` and are never predicted."""
     examples, predicted = Counter[int](), set()
     for actual, prediction, count in answers.get("confusion", ()):
         examples[actual] += count
@@ -37,13 +37,12 @@ def never_predicted(answers: Mapping[str, Any], classes: Sequence[str]) -> str |
     if len(missed) > MOST_NAMED:
         names += f" and {len(missed) - MOST_NAMED:,} more"
     subject, verb = ("class", "is") if len(missed) == 1 else ("classes", "are")
-    split = "test" if answers["split"] == "test" else "validation"
     return (
         f"The {subject} {names} {verb} never predicted, so the model misses all "
         f"{sum(examples[label] for label in missed):,} of those among the {answers['count']:,} "
-        f"{split} examples. Judge it by balanced_accuracy, and not by accuracy. To find a rare "
-        "class, raise its weight with --set class_weight=balanced (or CLASS:WEIGHT), or add "
-        "examples of it. If it is not rare, train for longer."
+        f"{SPLITS[answers['split']]} examples. Judge it by balanced_accuracy, and not by accuracy. "
+        "To find a rare class, raise its weight with --set class_weight=balanced (or "
+        "CLASS:WEIGHT), or add examples of it. If it is not rare, train for longer."
     )
 
 

@@ -51,28 +51,22 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
     panels = [
         Panel("runs", "Runs", note, table=table, is_wide=True),
         *score_by_cost.panels(session, {run.name: [run] for run in runs}, metric),
-        *_size(points, metric, None),
+        _size(points, metric, None),
     ]
     return Page(f"{len(runs)} runs compared", about, {}, panels)
 
 
 def _params(session: Session, run: RunRow, summary: Row) -> int | None:
-    """Of the network that the scores are of. In a reopened run, that may not be the champion."""
+    """The size of the network that was scored. In a reopened run, it may not be the champion."""
     finals = queries.finished_finals(session, run.id)
     model = finals[-1][1].params if finals else None
     return model or (summary["champion"] or {}).get("params")
 
 
 def of_sweep(sweep_store: SweepStore, summary: Row) -> Page:
-    runs = {run.name: run for run in sweep_store.runs().values()}
-    with sweep_store.store.database.read() as session:
-        return _of_trials(session, summary, runs)
-
-
-def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Page:
-    """Only the best trial's test score is shown, so that nothing is chosen by one."""
+    """Only the best trial's test score is shown, so that no choice is based on test scores."""
     metric, trials, best = summary["metric"], summary["trials"], summary["best"]
-    complete = [trial for trial in trials if trial["rank"]]
+    ranked = [trial for trial in trials if trial["rank"]]
     swept = list({name: None for trial in trials for name in trial["settings"]})
     table = [
         {"rank": trial["rank"] or trial["status"], "trial": trial["trial"]}
@@ -84,31 +78,28 @@ def _of_trials(session: Session, summary: Row, runs: Mapping[str, RunRow]) -> Pa
     facts = {"trials": shown(len(trials)), "seeds": shown(len(summary["seeds"]))}
     if best:
         scores = {
-            f"its validation {metric}": complete[0]["mean"],
+            f"its validation {metric}": ranked[0]["mean"],
             f"its test {metric}": best["test"],
         }
         found = {name: shown(value) for name, value in scores.items() if value is not None}
         facts = {"best trial": str(best["trial"]), **found, "its best run": best["run"]} | facts
+    runs = {run.name: run for run in sweep_store.runs().values()}
     groups = {_label(t): [runs[name] for name in t["runs"] if name in runs] for t in trials}
-    points = [
-        Sized(round(t["params"]), t["mean"], text(_label(t))) for t in complete if t["params"]
-    ]
+    with sweep_store.store.database.read() as session:
+        progress = score_by_cost.panels(session, groups, metric)
+        about = next((queries.summary(session, r)["data_description"] for r in runs.values()), "")
+    points = [Sized(round(t["params"]), t["mean"], text(_label(t))) for t in ranked if t["params"]]
     better = "Lower" if summary["direction"] == "minimize" else "Higher"
     note = f"Validation {metric}, as the mean over the seeds. {better} is better."
     panels = [
         Panel("ranking", "Ranking", note, table=table, is_wide=True) if table else None,
-        *score_by_cost.panels(session, groups, metric),
-        _trials(complete, metric) if complete else None,
-        *_size(points, metric, next(iter(points), None)),
-        *(
-            _by_setting(count, name, complete, metric)
-            for count, name in enumerate(swept)
-            if complete
-        ),
+        *progress,
+        _trials(ranked, metric) if ranked else None,
+        _size(points, metric, next(iter(points), None)),
+        *(_by_setting(count, name, ranked, metric) for count, name in enumerate(swept)),
         _importance(summary["importance"]) if summary["importance"] else None,
     ]
-    about = next((queries.summary(session, run)["data_description"] for run in runs.values()), "")
-    return Page(f"Sweep {summary['name']}", about, facts, list(filter(None, panels)))
+    return Page(f"Sweep {summary['name']}", about, facts, panels)
 
 
 def _label(trial: Row) -> str:
@@ -121,15 +112,15 @@ def _setting(trial: Row, name: str) -> object:
     return "auto" if value is None else value
 
 
-def _size(points: Sequence[Sized], metric: str, best: Sized | None) -> list[Panel]:
+def _size(points: Sequence[Sized], metric: str, best: Sized | None) -> Panel | None:
     if not points:
-        return []
+        return None
     chart = figures.against_size(points, metric, best, "best")
-    return [Panel("size", "Score against size", "Nothing smaller beats the front.", chart)]
+    return Panel("size", "Score against size", "Nothing smaller beats the front.", chart)
 
 
-def _spread(places: Sequence[object], trials: Sequence[Row]) -> list[Row]:
-    """Each trial's mean, among the scores of its seeds."""
+def _trial_traces(places: Sequence[object], trials: Sequence[Row]) -> list[Row]:
+    """Traces of each trial's mean, and of the scores of its seeds."""
     pairs = list(zip(places, trials, strict=True))
     seeds = thinned([(place, score) for place, trial in pairs for score in trial["scores"]])
 
@@ -145,17 +136,18 @@ def _spread(places: Sequence[object], trials: Sequence[Row]) -> list[Row]:
     ]
 
 
-def _trials(complete: Sequence[Row], metric: str) -> Panel:
-    kept = complete[:MOST_TRIALS]
+def _trials(ranked: Sequence[Row], metric: str) -> Panel:
+    kept = ranked[:MOST_TRIALS]
     axis = figures.labelled_axis([trial["trial"] for trial in kept])
-    chart = figure(_spread(range(len(kept)), kept), "trial", f"validation {metric}", xaxis=axis)
-    return Panel(
-        "trials", "Trials, best first", "Where the seeds overlap, the order may be luck.", chart
+    chart = figure(
+        _trial_traces(range(len(kept)), kept), "trial", f"validation {metric}", xaxis=axis
     )
+    note = "Where the seeds overlap, the order may be luck."
+    return Panel("trials", "Trials, best first", note, chart)
 
 
-def _by_setting(count: int, name: str, complete: Sequence[Row], metric: str) -> Panel | None:
-    own = [trial for trial in complete if name in trial["settings"]]
+def _by_setting(count: int, name: str, ranked: Sequence[Row], metric: str) -> Panel | None:
+    own = [trial for trial in ranked if name in trial["settings"]]
     if not own:
         return None
     values = [trial["settings"][name] for trial in own]
@@ -168,7 +160,7 @@ def _by_setting(count: int, name: str, complete: Sequence[Row], metric: str) -> 
         order = [*map(shown, sorted(set(values)))] if are_numbers else sorted(set(labels))
         places = [order.index(label) for label in labels]
         axis = figures.labelled_axis(order) | {"range": [-0.5, len(order) - 0.5]}
-    chart = figure(_spread(places, own), text(name), f"validation {metric}", xaxis=axis)
+    chart = figure(_trial_traces(places, own), text(name), f"validation {metric}", xaxis=axis)
     return Panel(f"setting-{count}", f"By {name}", "The other settings vary too.", chart)
 
 

@@ -1,11 +1,11 @@
-"""The parts of which the reports' Plotly figures are made."""
+"""Helpers that build the reports' Plotly figures."""
 
 import html
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from phylon.interfaces.family import LOWER_IS_BETTER
+from phylon.interfaces.family import LOWER_IS_BETTER, Row
 from phylon.utils.escaping import plain
 
 Figure = dict[str, Any]
@@ -44,6 +44,12 @@ def trace(name: str, x: Iterable[Any], y: Iterable[Any], colour: str, **more: An
     return base | {"line": line, "marker": marker} | more
 
 
+def series(name: str, rows: Sequence[Row], x: str, y: str, colour: str, **more: Any) -> Figure:
+    """One column of the rows against another."""
+    kept = thinned(rows)
+    return trace(name, (row[x] for row in kept), (row[y] for row in kept), colour, **more)
+
+
 def figure(traces: Sequence[Figure], x: str, y: str, **layout: Any) -> Figure:
     for axis, title in (("xaxis", x), ("yaxis", y)):
         layout[axis] = {"title": {"text": title}} | layout.get(axis, {})
@@ -58,7 +64,7 @@ def log_axis(span: float) -> Figure:
 
 
 def labelled_axis(labels: Sequence[object], longest: int = 24) -> Figure:
-    """Positions from 0 with these labels, which Plotly might else take for numbers or dates."""
+    """Ticks from 0 with these labels, which Plotly would otherwise read as numbers or dates."""
     return {"tickvals": list(range(len(labels))), "ticktext": [text(x, longest) for x in labels]}
 
 
@@ -67,7 +73,7 @@ def counting_axis(last: int) -> Figure:
 
 
 def pareto_front(points: Iterable[Sized], metric: str) -> list[Sized]:
-    """Those that nothing as small matches, smallest first."""
+    """The points that score better than every smaller one, smallest first."""
     sign, front = -1 if metric in LOWER_IS_BETTER else 1, list[Sized]()
     for point in sorted(points, key=lambda each: (each.params, -sign * each.score)):
         if not front or sign * point.score > sign * front[-1].score:
@@ -89,8 +95,7 @@ def against_size(points: Sequence[Sized], metric: str, best: Sized | None, name:
     if best:
         traces.append(marks(name, [best], ORANGE, marker={"symbol": "star", "size": 15}))
     sizes = [point.params for point in points]
-    scale = {}
-    if (span := max(sizes) / max(1, min(sizes))) > 20:
-        scale = log_axis(span)
+    span = max(sizes) / max(1, min(sizes))
+    scale = log_axis(span) if span > 20 else {}
     percent = {"tickformat": "~%"} if "accuracy" in metric else {}
     return figure(traces, "parameters", f"validation {metric}", xaxis=scale, yaxis=percent)

@@ -16,7 +16,7 @@ ASSETS = files("phylon.reports") / "assets"
 
 @dataclass(frozen=True)
 class Panel:
-    """A figure for Plotly, a table, or with neither a place that the page's script fills."""
+    """Holds a Plotly figure or a table. With neither, the page's script fills it."""
 
     id: str
     title: str
@@ -31,15 +31,16 @@ class Page:
     title: str
     about: str
     facts: Mapping[str, str]
-    panels: Sequence[Panel]
+    panels: Sequence[Panel | None]  # None for one that has nothing to show
     settings: Mapping[str, Any] = field(default_factory=dict)
     tree: Mapping[str, Any] | None = None
 
     def to_bytes(self) -> bytes:
         import jinja2
 
-        figures = {panel.id: panel.figure for panel in self.panels if panel.figure}
-        data = json.dumps({"figures": figures, "tree": self.tree}, separators=(",", ":"))
+        figures = {panel.id: panel.figure for panel in self.panels if panel and panel.figure}
+        content = {"figures": figures, "tree": self.tree}
+        data = json.dumps(content, separators=(",", ":"), default=float)  # PostgreSQL's decimals
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["shown"] = shown
         html = environment.from_string(_asset("page.html")).render(
@@ -74,5 +75,5 @@ def _library() -> str:
 
 
 def _packed(text: str) -> str:
-    """A third of the size, and nothing in it can be taken for markup."""
+    """Compressed to a third of the size, in characters that cannot be read as HTML."""
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()

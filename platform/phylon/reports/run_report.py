@@ -11,7 +11,7 @@ from phylon.interfaces.family import Row
 from phylon.interfaces.genome import Key
 from phylon.interfaces.progress import clock_time
 from phylon.reports import answers, figures, lineage, tree
-from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, text, thinned, trace
+from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, series, text
 from phylon.reports.lineage import Gains
 from phylon.reports.page import Page, Panel, shown
 from phylon.store import ancestry, queries
@@ -35,14 +35,14 @@ def page(session: Session, run: RunRow) -> Page:
         _fitness(steps, "seconds", "Fitness over time"),
         _tree(len(drawn["individuals"]), len(records)),
         _size(records, champion),
-        _operators(_success(records, gained, ancestry.kinds_of_change(session, run.id), run.id)),
+        _operators(records, gained, ancestry.kinds_of_change(session, run.id)),
         _age(steps),
         _diversity(steps),
         champion and Panel("champion", "The champion", is_wide=True),
         *(_of_model(finals[-1][1], run, _earlier_model(summary)) if finals else ()),
     ]
     facts = _facts(summary, is_over=queries.is_over(session, run))
-    return Page(run.name, _about(summary), facts, list(filter(None, panels)), run.settings, drawn)
+    return Page(run.name, _about(summary), facts, panels, run.settings, drawn)
 
 
 def _earlier_model(summary: Row) -> str | None:
@@ -61,15 +61,15 @@ def _of_model(result: EvaluationRow, run: RunRow, earlier: str | None) -> list[P
 
 
 def _about(summary: Row) -> str:
-    origin = "".join(f"\nIt starts from the run {name}." for name in summary["parent_runs"])
-    error = f"\nIt failed: {summary['error']}" if summary["error"] else ""
-    untrained = ""
+    lines = [f"It starts from the run {name}." for name in summary["parent_runs"]]
     if earlier := _earlier_model(summary):
-        untrained = (
-            "\nIt was reopened, and its new champion has had no final training and no test yet. "
+        lines.append(
+            "It was reopened, and its new champion has had no final training and no test yet. "
             f"Predictions and exports still come from {earlier}."
         )
-    return f"{summary['data_description']}{origin}{untrained}{error}"
+    if summary["error"]:
+        lines.append(f"It failed: {summary['error']}")
+    return "\n".join([str(summary["data_description"]), *lines])
 
 
 def _facts(summary: Row, is_over: bool) -> dict[str, str]:
@@ -93,55 +93,38 @@ def _facts(summary: Row, is_over: bool) -> dict[str, str]:
 
 
 def _fitness(steps: Sequence[Row], along: str, title: str) -> Panel:
-    def series(name: str, own: Sequence[Row], column: str, colour: str, **more: object) -> Row:
-        own = thinned(own)
-        return trace(name, (s[along] for s in own), (s[column] for s in own), colour, **more)
-
     phases = list(dict.fromkeys(step["phase"] for step in steps))
     note = "Higher is better. The champion is the best so far."
     if phases == [None]:
         traces = [
-            series("mean", steps, "mean_fitness", GREY),
-            series("best", steps, "best_fitness", BLUE),
+            series("mean", steps, along, "mean_fitness", GREY),
+            series("best", steps, along, "best_fitness", BLUE),
         ]
     else:
         note += " On a table, phases are scored on different data: compare only within one."
-        traces = [
-            series(
-                f"best, {text(phase)}",
-                [step for step in steps if step["phase"] == phase],
-                "best_fitness",
-                colour,
-                mode="markers",
-            )
-            for phase, colour in zip(
-                phases, (BLUE, GREY, GREEN, *figures.PALETTE[3:]), strict=False
-            )
-        ]
-    traces.append(series("champion", steps, "champion_fitness", ORANGE, line={"shape": "hv"}))
-    layout = {
-        "yaxis": _without_outliers([y for each in traces for y in each["y"]], traces[-1]["y"])
-    }
+        colours, traces = (BLUE, GREY, GREEN, *figures.PALETTE[3:]), []
+        for phase, colour in zip(phases, colours, strict=False):
+            name, own = f"best, {text(phase)}", [step for step in steps if step["phase"] == phase]
+            traces.append(series(name, own, along, "best_fitness", colour, mode="markers"))
+    traces.append(
+        series("champion", steps, along, "champion_fitness", ORANGE, line={"shape": "hv"})
+    )
+    layout = {"yaxis": _without_outliers(traces)}
     if along == "generation":
         layout["xaxis"] = figures.counting_axis(len(steps))
     label = "active seconds" if along == "seconds" else along
     return Panel(f"fitness-{along}", title, note, figure(traces, label, "fitness", **layout))
 
 
-def _without_outliers(values: Sequence[float | None], kept: Sequence[float | None]) -> Row:
-    """One network with a huge loss would flatten every curve. A double click shows it."""
-    known = [value for value in values if value is not None]
+def _without_outliers(traces: Sequence[Row]) -> Row:
+    """One network with a huge loss would flatten every curve. The last trace stays in view."""
+    known = [y for each in traces for y in each["y"] if y is not None]
     if len(known) < 4:
         return {}
-    low = min(
-        statistics.quantiles(known, n=4)[0],
-        *(value for value in kept if value is not None),
-        max(known),
-    )
-    span = max(known) - low
-    return (
-        {"range": [low - span, max(known) + span / 10]} if min(known) < low - 2 * span < low else {}
-    )
+    quartile, high = statistics.quantiles(known, n=4)[0], max(known)
+    low = min(quartile, high, *(y for y in traces[-1]["y"] if y is not None))
+    span = high - low
+    return {"range": [low - span, high + span / 10]} if min(known) < low - 2 * span < low else {}
 
 
 def _tree(drawn: int, total: int) -> Panel:
@@ -155,7 +138,7 @@ def _tree(drawn: int, total: int) -> Panel:
 
 
 def _size(records: Records, champion: Key | None) -> Panel | None:
-    """Only those that were scored as the champion was."""
+    """Shows only the individuals whose fitness can be compared with the champion's."""
     if champion is None:
         return None
     best = records[champion]
@@ -169,26 +152,18 @@ def _size(records: Records, champion: Key | None) -> Panel | None:
         return None
     note = "Scores in the search, before the final training. Nothing smaller beats the front."
     chart = figures.against_size([*points.values()], metric, points.get(champion), "champion")
-    return Panel(
-        "size", f"{'Error' if metric == 'rmse' else metric.title()} against size", note, chart
-    )
+    title = "Error" if metric == "rmse" else metric.title()
+    return Panel("size", f"{title} against size", note, chart)
 
 
-def _success(
-    records: Records, gained: Gains, kinds: Sequence[tuple[int, str]], run_id: int
-) -> dict[str, list[bool]]:
-    """For each operator and each kind of change, whether each of its children gained."""
-    outcomes = defaultdict(list)
+def _operators(records: Records, gained: Gains, kinds: Sequence[tuple[Key, str]]) -> Panel | None:
+    success = defaultdict(list)  # by operator, and then by kind of change: did each child gain?
     for key, gain in gained.items():
-        outcomes[records[key].operator].append((gain or 0) > 0)
-    operators = set(outcomes)
-    for number, kind in kinds:
-        if kind not in operators and (run_id, number) in gained:
-            outcomes[f"with {kind}"].append((gained[run_id, number] or 0) > 0)
-    return outcomes
-
-
-def _operators(success: dict[str, list[bool]]) -> Panel | None:
+        success[records[key].operator].append((gain or 0) > 0)
+    operators = set(success)
+    for key, kind in kinds:
+        if kind not in operators and key in gained:
+            success[f"with {kind}"].append((gained[key] or 0) > 0)
     outcomes = dict(list(success.items())[:MOST_BARS])
     if not outcomes:
         return None
@@ -211,9 +186,8 @@ def _operators(success: dict[str, list[bool]]) -> Panel | None:
 
 
 def _by_generation(steps: Sequence[Row], y: str, lines: dict[str, str], **yaxis: object) -> Row:
-    kept = thinned(steps)
     traces = [
-        trace(name, (s["generation"] for s in kept), (float(s[column]) for s in kept), colour)
+        series(name, steps, "generation", column, colour)
         for (name, column), colour in zip(lines.items(), (BLUE, GREY), strict=False)
     ]
     axes = {"xaxis": figures.counting_axis(len(steps)), "yaxis": {"rangemode": "tozero", **yaxis}}
@@ -234,13 +208,11 @@ def _diversity(steps: Sequence[Row]) -> Panel:
 
 
 def _training(result: EvaluationRow) -> Panel | None:
-    epochs = thinned(result.curve)
+    epochs = result.curve
+    lines = (("training", "train_loss", GREY), ("validation", "valid_loss", BLUE))
     traces = [
-        trace(name, (each["epoch"] for each in epochs), (each[column] for each in epochs), colour)
-        for name, column, colour in (
-            ("training", "train_loss", GREY),
-            ("validation", "valid_loss", BLUE),
-        )
+        series(name, epochs, "epoch", column, colour)
+        for name, column, colour in lines
         if epochs and column in epochs[0]
     ]
     chart = figure(traces, "epoch", "loss", xaxis=figures.counting_axis(len(epochs)))

@@ -72,7 +72,7 @@ def _chart(histories: Mapping[str, Sequence[Sequence[Row]]], cost: str, metric: 
         if any(found.margins):
             shades += _shade(found, label, colour)
     ends, layout = [line["x"][-1] for line in lines], dict[str, Row]()
-    if ends and max(ends) > 20 * min(ends) > 0:  # or the cheap methods would be one blot
+    if ends and max(ends) > 20 * min(ends) > 0:  # or the cheap methods would overlap
         layout["xaxis"] = log_axis(max(ends) / min(ends)) | {"tickformat": ",~r"}
     if means := [mean for line in lines for mean in line["y"]]:
         # With few seeds, one wide band would flatten every line.
@@ -83,10 +83,10 @@ def _chart(histories: Mapping[str, Sequence[Sequence[Row]]], cost: str, metric: 
 
 def _shade(found: Band, label: str, colour: str) -> list[Row]:
     """Plotly fills from a trace down to the one before it."""
-    quiet = {"legendgroup": label, "showlegend": False, "hoverinfo": "skip", "mode": "lines"}
+    style = {"legendgroup": label, "showlegend": False, "hoverinfo": "skip", "mode": "lines"}
     tint = "rgba({}, {}, {}, 0.13)".format(*bytes.fromhex(colour[1:]))
     return [
-        trace(label, found.costs, edge, colour, line={"width": 0, "shape": "hv"}, **quiet, **fill)
+        trace(label, found.costs, edge, colour, line={"width": 0, "shape": "hv"}, **style, **fill)
         for edge, fill in (
             (np.subtract(found.means, found.margins).tolist(), {}),
             (np.add(found.means, found.margins).tolist(), {"fill": "tonexty", "fillcolor": tint}),

@@ -8,7 +8,6 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from io import BytesIO
 
 from sqlalchemy.orm import Session
@@ -18,6 +17,7 @@ from phylon.store import queries
 from phylon.store.models import RunRow
 
 FEWEST_NETWORKS = 4
+RESULTS = ("m", "v_m", "rho_t1_v1", "rho_t1_vm", "rho_v1_vm", "low", "high", "suggested_epochs")
 PANELS = {
     "train_loss": "mean training loss",
     "valid_loss": "mean validation loss",
@@ -47,14 +47,11 @@ def report(session: Session, run: RunRow) -> Row:
 
 
 def analyse(curves: Sequence[Sequence[Row]], enough: float) -> tuple[Row, list[Row]]:
-    whole = [curve for curve in curves if curve]
-    found = dict.fromkeys(
-        ("m", "v_m", "rho_t1_v1", "rho_t1_vm", "rho_v1_vm", "low", "high", "suggested_epochs")
-    )
-    counts = {"networks": len(whole), "failed": len(curves) - len(whole)}
-    if len(whole) < FEWEST_NETWORKS:
-        return counts | found, []
-    by_epoch = list(zip(*whole, strict=True))
+    finished = [curve for curve in curves if curve]
+    counts = {"networks": len(finished), "failed": len(curves) - len(finished)}
+    if len(finished) < FEWEST_NETWORKS:
+        return counts | dict.fromkeys(RESULTS), []
+    by_epoch = list(zip(*finished, strict=True))
     t = [[each["train_loss"] for each in epoch] for epoch in by_epoch]
     v = [[each["valid_loss"] for each in epoch] for epoch in by_epoch]
     v_m = min(v, key=statistics.fmean)
@@ -71,8 +68,8 @@ def analyse(curves: Sequence[Sequence[Row]], enough: float) -> tuple[Row, list[R
         for n, (t_n, v_n) in enumerate(zip(t, v, strict=True), 1)
     ]
     first = epochs[0]
-    too_few = [row["epoch"] for row in epochs[: m - 1] if (row["rho_vn_vm"] or 0) < enough]
-    low, high = _interval(first["rho_vn_vm"], len(whole))
+    too_early = [row["epoch"] for row in epochs[: m - 1] if (row["rho_vn_vm"] or 0) < enough]
+    low, high = _interval(first["rho_vn_vm"], len(finished))
     return counts | {
         "m": m,
         "v_m": statistics.fmean(v_m),
@@ -81,7 +78,7 @@ def analyse(curves: Sequence[Sequence[Row]], enough: float) -> tuple[Row, list[R
         "rho_v1_vm": first["rho_vn_vm"],
         "low": low,
         "high": high,
-        "suggested_epochs": max(too_few, default=0) + 1,
+        "suggested_epochs": max(too_early, default=0) + 1,
     }, epochs
 
 
@@ -116,9 +113,10 @@ def plot(found: Row) -> bytes:
 
 
 def _rho(first: Sequence[float], second: Sequence[float]) -> float | None:
-    with suppress(statistics.StatisticsError):  # there is none if all the networks score alike
+    try:
         return statistics.correlation(first, second)
-    return None
+    except statistics.StatisticsError:  # all the networks have the same loss
+        return None
 
 
 def _interval(rho: float | None, count: int) -> tuple[float | None, float | None]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from sqlalchemy.orm import Session
@@ -26,8 +26,8 @@ def data(
     session: Session, run: RunRow, records: Records, gained: Gains, champion: Key | None
 ) -> Row:
     roots = [champion] if champion else []
-    ancestors = _ancestors(records, roots, lambda record: record.parents.values())
-    line = sorted(_ancestors(records, roots, lambda record: [record.main_parent]))
+    ancestors = _ancestors(roots, {key: each.parents.values() for key, each in records.items()})
+    line = sorted(_ancestors(roots, {key: [each.main_parent] for key, each in records.items()}))
     drawn = _drawn(records, line)
     ranks, changes = _ranks(records), ancestry.changes(session, drawn)
     genome_class = genome_type(records[drawn[0]].kind, run.family)
@@ -63,16 +63,12 @@ def data(
     }
 
 
-def _ancestors(
-    records: Records,
-    keys: Iterable[Key],
-    parents: Callable[[IndividualRecord], Iterable[Key | None]],
-) -> set[Key]:
+def _ancestors(keys: Iterable[Key], parents: Mapping[Key, Iterable[Key | None]]) -> set[Key]:
     """`keys`, and all that can be reached from them through `parents`."""
     found = set(keys)
-    for key in sorted(records, reverse=True):
+    for key in sorted(parents, reverse=True):
         if key in found:
-            found.update(filter(None, parents(records[key])))
+            found.update(filter(None, parents[key]))
     return found
 
 
@@ -115,24 +111,22 @@ def _drawings(session: Session, run: RunRow, genome_class: type[Genome], hashes:
 def _births(
     session: Session, genome_class: type[Genome], records: Records, wanted: list[Key]
 ) -> Iterator[BirthRecord]:
-    """Of `wanted` and their ancestors, in any run. Nothing is read unless the genome asks."""
+    """Those of `wanted` and their ancestors, in any run. They are read only on demand."""
 
     @lru_cache(CACHED_GENOMES)
     def genome(name: str) -> Genome:
         return genome_class.from_spec(ancestry.spec(session, name))
-
-    def parents(record: IndividualRecord) -> list[Key]:
-        return [record.parents[role] for role in _roles(record)]
 
     known = dict(records)
     for record in records.values():
         for parent in record.parents.values():
             if parent not in known:
                 known |= ancestry.ancestry(session, *parent)
-    keys = sorted(_ancestors(known, wanted, lambda record: parents(record)[:1]))
+    parents = {key: [each.parents[role] for role in _roles(each)] for key, each in known.items()}
+    keys = sorted(_ancestors(wanted, {key: own[:1] for key, own in parents.items()}))
     changes = ancestry.changes(session, keys)
     for key in keys:
-        genomes = {parent: genome(known[parent].genome) for parent in parents(known[key])}
+        genomes = {parent: genome(known[parent].genome) for parent in parents[key]}
         yield key, genome(known[key].genome), genomes, changes[key]
 
 

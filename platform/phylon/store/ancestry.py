@@ -51,10 +51,8 @@ def individuals(session: Session, run_id: int) -> Records:
 
 def ancestry(session: Session, run_id: int, number: int) -> Records:
     """An individual and all its ancestors, including those in earlier runs."""
-    start = select(
-        literal(run_id, Integer).label("run_id"), literal(number, Integer).label("number")
-    )
-    ancestors = start.cte(recursive=True)
+    start = literal(run_id, Integer).label("run_id"), literal(number, Integer).label("number")
+    ancestors = select(*start).cte(recursive=True)
     parents = select(ParentRow.parent_run_id, ParentRow.parent)
     return _records(session, ancestors.union(_restricted(parents, ancestors, ParentRow, "child")))
 
@@ -71,9 +69,11 @@ def changes(session: Session, keys: Collection[Key]) -> dict[Key, list[Change]]:
     return found
 
 
-def kinds_of_change(session: Session, run_id: int) -> list[tuple[int, str]]:
+def kinds_of_change(session: Session, run_id: int) -> list[tuple[Key, str]]:
     kinds = select(MutationRow.individual, MutationRow.kind).filter_by(run_id=run_id).distinct()
-    return [(number, kind) for number, kind in sorted(session.connection().execute(kinds))]
+    return [
+        ((run_id, number), kind) for number, kind in sorted(session.connection().execute(kinds))
+    ]
 
 
 def spec(session: Session, genome: str) -> Any:

@@ -2,20 +2,21 @@
 
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sqlalchemy import NullPool, create_engine, update
 
 import phylon
 from helpers import mlflow_of, orders, query
 from phylon.reports import figures, tree
+from phylon.store.models import GenomeRow, RunRow
 from sweep_files import toy_sweep
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -303,9 +304,9 @@ OVERRIDES = """
 )
 def test_a_genome_from_outside_the_package(browse, workspace, monkeypatch, tmp_path, source):
     run = phylon.evolve("toy", name="run", workspace=workspace, **TOY)
-    with closing(sqlite3.connect(workspace / "phylon.db")) as database, database:
-        database.execute("UPDATE core_genomes SET kind = 'ops'")
-        database.execute("UPDATE core_runs SET family = 'ops'")
+    with create_engine(f"sqlite:///{workspace}/phylon.db", poolclass=NullPool).begin() as database:
+        database.execute(update(GenomeRow).values(kind="ops"))
+        database.execute(update(RunRow).values(family="ops"))
     if source:
         (tmp_path / "own_family.py").write_text(source)
         (info := tmp_path / "own-1.dist-info").mkdir()

@@ -15,6 +15,7 @@ IMAGE = -1
 ARITY: dict[Op, int] = {op: 2 if op in ("sum", "concat") else 1 for op in get_args(Op)}
 CONVOLUTIONS = ("conv", "separable")
 MOTIFS = ("residual", "dense", "inception")  # each stands for several blocks: see motifs.py
+PLAIN = tuple(op for op in ARITY if op not in MOTIFS)
 SIZED = CONVOLUTIONS + MOTIFS
 
 

@@ -1,22 +1,22 @@
-"""Mutations of a block DAG that a trained network can take without forgetting.
+"""Mutations of a block DAG that a trained network can undergo and keep what it learned.
 
 Those that grow keep its function exactly: new channels are read with weights of zero, and a new
-branch is silent where it is added in. Those that prune lose as little as they can. Each lists the
+branch's output starts at zero. Those that prune change it as little as they can. Each lists the
 mutants that it can make, and `cnn/inheritance.py` in the trainers moves the weights.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
 from phylon.genomes.blocks.operators import BlockChoices, follow
-from phylon.genomes.blocks.size import Shape, block_size, pooled
+from phylon.genomes.blocks.size import Shape, block_size, pooled, shapes
 from phylon.interfaces.genome import Change
 
 GROWABLE = (*CONVOLUTIONS, "max_pool", "avg_pool", "sum")
-LANE = 16  # channels come in multiples of this, which fill a processor's vectors
+CHANNEL_STEP = 16  # channels come in multiples of this, which fill a processor's vectors
 NARROWEST = 32
 LAST_SIDE = 4
 
@@ -33,12 +33,14 @@ class Child:
     def of(cls, parent: BlockDag) -> Self:
         return cls(parent, tuple(range(len(parent.blocks))))
 
-    def altered(self, positions: Sequence[int], kind: str, field: str, value: int) -> "Child":
+    def altered(self, group: Sequence[int], kind: str, field: str, value: int) -> "Child":
+        """Set a field of the convolutions in `group`."""
         blocks = list(self.genome.blocks)
-        detail = {"positions": list(positions), "from": getattr(blocks[positions[0]], field)}
+        positions = [at for at in group if blocks[at].op in CONVOLUTIONS]
+        detail = {"positions": positions, "from": getattr(blocks[positions[0]], field), "to": value}
         for position in positions:
             blocks[position] = replace(blocks[position], **{field: value})  # type: ignore[arg-type]
-        return self._then(blocks, self.origins, kind, detail | {"to": value})
+        return self._changed(blocks, self.origins, Change(kind, detail))
 
     def branched(self, at: int, branch: Sequence[Block], kind: str, **detail: Any) -> "Child":
         """The branch comes after the block at `at`, whose readers now read the sum of the two."""
@@ -46,31 +48,26 @@ class Child:
         before, after = self.genome.blocks[: at + 1], self.genome.blocks[at + 1 :]
         origins = (*self.origins[: at + 1], *[None] * len(added), *self.origins[at + 1 :])
         detail |= {"position": at, "block": branch[-1].spec()}
-        return self._then([*before, *added, *follow(after, at, len(added))], origins, kind, detail)
+        blocks = [*before, *added, *follow(after, at, len(added))]
+        return self._changed(blocks, origins, Change(kind, detail))
 
     def bypassed(self, at: int, kept: int) -> "Child":
-        """The sum at `at` gives way to its input `kept`, and what only it read goes with it."""
+        """Replace the sum at `at` with its input `kept`, and drop blocks that become unused."""
         old = self.genome.blocks
-        alive = {kept if end == at else end for end in self.genome.ends}
+        needed = {kept if end == at else end for end in self.genome.ends}
         for position in reversed(range(len(old))):
-            if position in alive:
-                alive.update(kept if source == at else source for source in old[position].inputs)
-        left = sorted(alive - {IMAGE})
+            if position in needed:
+                needed.update(kept if source == at else source for source in old[position].inputs)
+        left = sorted(needed - {IMAGE})
         moved = {IMAGE: IMAGE} | {position: new for new, position in enumerate(left)}
         moved[at] = moved[kept]
         blocks = [replace(old[p], inputs=tuple(moved[s] for s in old[p].inputs)) for p in left]
-        gone = {"positions": [position for position in range(len(old)) if position not in alive]}
-        return self._then(blocks, [self.origins[position] for position in left], "remove", gone)
+        gone = {"positions": [position for position in range(len(old)) if position not in needed]}
+        return self._changed(blocks, [self.origins[p] for p in left], Change("remove", gone))
 
-    def _then(
-        self,
-        blocks: Sequence[Block],
-        origins: Sequence[int | None],
-        kind: str,
-        detail: Mapping[str, Any],
-    ) -> "Child":
+    def _changed(self, blocks: list[Block], origins: Iterable[int | None], change: Change) -> Self:
         genome = replace(self.genome, blocks=tuple(blocks))
-        return Child(genome, tuple(origins), (*self.changes, Change(kind, detail)))
+        return type(self)(genome, tuple(origins), (*self.changes, change))
 
 
 Shapes = Mapping[int, Shape]
@@ -99,19 +96,19 @@ def deepen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Ch
     """
     blocks = enumerate(child.genome.blocks)
     stacked = Counter(shape_at[at].area for at, block in blocks if block.kernel > 1)
-    for at in _trunk(child.genome) if "sum" in choices.kinds else []:
-        if shape_at[at].channels >= LANE << stacked[shape_at[at].area]:
+    for at in _branch_points(child.genome) if "sum" in choices.kinds else []:
+        if shape_at[at].channels >= CHANNEL_STEP << stacked[shape_at[at].area]:
             for block in _convolutions(at, shape_at[at].channels, choices):
                 yield child.branched(at, [block], "deepen")
 
 
 def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     """A pool's output, pooled further to fit, joins a later block's by a 1 x 1 convolution."""
-    trunk = _trunk(child.genome) if "sum" in choices.kinds else []
-    pools = [at for at in trunk if child.genome.blocks[at].op.endswith("pool")]
-    # An end that gained a reader would leave the tail.
+    points = _branch_points(child.genome) if "sum" in choices.kinds else []
+    pools = [at for at in points if child.genome.blocks[at].op.endswith("pool")]
+    # A block that gained its first reader would no longer feed the classifier.
     for source in (at for at in pools if at not in child.genome.ends):
-        for at in (later for later in trunk if later > source):
+        for at in (later for later in points if later > source):
             branch: list[Block] = []
             shape = shape_at[source]
             while shape.height > shape_at[at].height or shape.width > shape_at[at].width:
@@ -126,13 +123,13 @@ def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[
 def widen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     for group in channel_groups(child.genome, shape_at):
         depth = shape_at[group[0]].channels
-        yield child.altered(_makers(child, group), "widen", "depth", depth + _some_of(depth))
+        yield child.altered(group, "widen", "depth", depth + _depth_step(depth))
 
 
 def narrow(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     for group in channel_groups(child.genome, shape_at):
         if (depth := shape_at[group[0]].channels) > NARROWEST:
-            yield child.altered(_makers(child, group), "narrow", "depth", depth - _some_of(depth))
+            yield child.altered(group, "narrow", "depth", depth - _depth_step(depth))
 
 
 def enlarge_kernel(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
@@ -160,12 +157,12 @@ GROWING: dict[Mutation, float] = {deepen: 12, widen: 16, add_skip: 1, enlarge_ke
 PRUNING: dict[Mutation, float] = {narrow: 2, remove_branch: 1, shrink_kernel: 1}
 
 
-def imbalance(genome: BlockDag, shape_at: Shapes) -> float:
-    """Least where the scales cost alike.
+def imbalance(genome: BlockDag, image: Shape) -> float:
+    """Lowest when every image scale has the same cost.
 
-    The two ends count for more: the first sees only edges, and much of the last reads padding.
+    Two scales weigh more: the first detects only edges, and much of the last reads padding.
     """
-    costs = Counter[int]()
+    shape_at, costs = shapes(genome, image), Counter[int]()
     for position in range(len(genome.blocks)):
         costs[shape_at[position].area] += block_size(genome, position, shape_at).cost
     costs[max(costs)] *= 3
@@ -176,7 +173,7 @@ def imbalance(genome: BlockDag, shape_at: Shapes) -> float:
 def channel_groups(genome: BlockDag, shape_at: Shapes) -> list[list[int]]:
     """The sets of blocks that carry the same channels, and so can only change width together.
 
-    Those are left out in which a channel would move: by a concatenation, or by centred padding.
+    A set is left out if that would shift channels, through a concatenation or centred padding.
     """
     group_of = {at: {at} for at in shape_at}
     fixed, ties = {IMAGE}, [genome.ends]
@@ -196,7 +193,7 @@ def channel_groups(genome: BlockDag, shape_at: Shapes) -> list[list[int]]:
     ]
 
 
-def _trunk(genome: BlockDag) -> list[int]:
+def _branch_points(genome: BlockDag) -> list[int]:
     """Where a branch may join: not ahead of a sum, where it could as well come after."""
     summed = {source for block in genome.blocks if block.op == "sum" for source in block.inputs}
     return [
@@ -214,9 +211,5 @@ def _convolutions(source: int, depth: int, choices: BlockChoices) -> list[Block]
     ]
 
 
-def _makers(child: Child, group: Sequence[int]) -> list[int]:
-    return [at for at in group if child.genome.blocks[at].op in CONVOLUTIONS]
-
-
-def _some_of(depth: int) -> int:
-    return LANE * max(1, round(depth / 4 / LANE))
+def _depth_step(depth: int) -> int:
+    return CHANNEL_STEP * max(1, round(depth / 4 / CHANNEL_STEP))

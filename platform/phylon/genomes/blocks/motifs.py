@@ -18,14 +18,14 @@ def expanded(genome: BlockDag) -> BlockDag:
     for position, gene in enumerate(genome.blocks):
         block = replace(gene, inputs=tuple(moved[source] for source in gene.inputs))
         if block.op in MOTIFS:
-            _spell_out(block, blocks)
+            _append_expanded(block, blocks)
         else:
             blocks.append(block)
         moved[position] = len(blocks) - 1
     return replace(genome, blocks=tuple(blocks))
 
 
-def _spell_out(motif: Block, blocks: list[Block]) -> None:
+def _append_expanded(motif: Block, blocks: list[Block]) -> None:
     def conv(source: int, depth: int, kernel: int = motif.kernel) -> int:
         blocks.append(Block("conv", (source,), kernel, max(1, depth), motif.activation))
         return len(blocks) - 1

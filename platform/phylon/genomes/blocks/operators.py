@@ -1,39 +1,32 @@
 """Random genomes, crossover and the five mutations of SDAG.
 
 Darnowsky 2022, algorithms 3.2, 3.10 and 3.11. Departures: a mutation always changes something,
-so a rewiring, a kernel or a depth is drawn from the values that the gene has not got. And inputs
-drawn uniformly make bushes only a few blocks deep, which a short search does not outgrow, so new
-blocks lean towards a chain; `chain_probability = 0` is the thesis's draw.
+so a rewiring, a kernel or a depth is drawn from values other than the gene's own. And uniformly
+drawn inputs give shallow networks, which a short search does not deepen, so a new block usually
+reads the one before it; `chain_probability = 0` draws as the thesis does.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from random import Random
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from phylon.genomes.blocks.genome import (
-    ARITY,
-    IMAGE,
-    MOTIFS,
-    SIZED,
-    Activation,
-    Block,
-    BlockDag,
-    Op,
-)
-from phylon.interfaces.genome import Change
+from phylon.genomes.blocks.genome import ARITY, IMAGE, PLAIN, SIZED, Activation, Block, BlockDag, Op
+from phylon.interfaces.genome import Change, Mutant
 from phylon.interfaces.settings import Settings
+from phylon.interfaces.spaces import Choose
+
+T = TypeVar("T")
 
 
 class BlockChoices(Settings):
     """What genomes may be made of."""
 
     blocks: tuple[Op, ...] = Field(
-        tuple(op for op in ARITY if op not in MOTIFS),
-        min_length=1,
-        description="Kinds of block, each entry equally likely.",
+        PLAIN, min_length=1, description="Kinds of block, each entry equally likely."
     )
     activations: tuple[Activation, ...] = Field(
         ("relu",),
@@ -111,7 +104,50 @@ def random_genome(choices: BlockChoices, rng: Random) -> BlockDag:
     return BlockDag(blocks, choices.global_pool)
 
 
-def cross(outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
+def pick(choose: Choose, kind: str, options: Sequence[T]) -> T:
+    return options[choose(kind, [1.0] * len(options))]
+
+
+def decided_genome(choices: BlockChoices, choose: Choose) -> BlockDag:
+    """If `choose` draws at random, this has the same distribution as `random_genome`."""
+    length = pick(choose, "length", range(choices.min_genes, choices.max_genes + 1))
+    blocks = tuple(_decided_block(position, choices, choose) for position in range(length))
+    return BlockDag(blocks, choices.global_pool)
+
+
+def _decided_block(position: int, choices: BlockChoices, choose: Choose) -> Block:
+    op = pick(choose, "op", choices.kinds)
+    sources = range(position - 1, IMAGE - 1, -1)  # nearest first, so that 0 always means a chain
+    chained = 1.0 if choices.chain_only else choices.chain_probability
+    odds = [chained * (each == position - 1) + (1 - chained) / len(sources) for each in sources]
+    inputs = [sources[choose("input", odds)]]
+    inputs += [pick(choose, "second input", sources) for _ in range(ARITY[op] - 1)]
+    if op not in SIZED:
+        return Block(op, tuple(inputs))
+    return Block(
+        op,
+        tuple(inputs),
+        pick(choose, f"{op} kernel", choices.kernels(op)),
+        pick(choose, "depth", choices.depths),
+        pick(choose, "activation", choices.activations),
+    )
+
+
+def next_blocks(position: int, choices: BlockChoices) -> Iterator[Block]:
+    """Every block that reads the one before `position`, and if it joins two, an earlier one."""
+    last = position - 1
+    for op in dict.fromkeys(choices.kinds):
+        if op in SIZED:
+            sizes = product(choices.kernels(op), choices.depths, choices.activations)
+            yield from (Block(op, (last,), *each) for each in dict.fromkeys(sizes))
+        elif ARITY[op] == 1:
+            yield Block(op, (last,))
+        else:
+            others = range(IMAGE, last) or [IMAGE]
+            yield from (Block(op, (last, other)) for other in others)
+
+
+def cross(outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
     """Two-point crossover, with both points inside the shorter parent."""
     shorter = min(len(outer.blocks), len(inner.blocks))
     start = rng.randrange(shorter)
@@ -126,54 +162,39 @@ def mutate(
     choices: BlockChoices,
     rng: Random,
     is_allowed: Callable[[BlockDag], bool] = lambda genome: True,
-) -> tuple[BlockDag, list[Change]]:
+) -> Mutant[BlockDag]:
     """Apply one mutation to the gene at each of `positions`, if its result is allowed.
 
     Each change's position refers to the genome as the changes before it left it.
     """
-    changes = []
-    growth = 0
+    changes, length = [], len(genome.blocks)
     for original in sorted(positions):
-        position, length = original + growth, len(genome.blocks)
-        weights = _possible_mutations(genome, position, choices)
-        [kind] = rng.choices(list(weights), list(weights.values()))
-        mutant, detail = MUTATIONS[kind](genome, position, choices, rng)
+        position = original + len(genome.blocks) - length
+        kind, (mutant, detail) = _mutated(genome, position, choices, rng)
         if is_allowed(mutant):
             genome = mutant
             changes.append(Change(kind, detail))
-            growth += len(genome.blocks) - length
     return genome, changes
 
 
-Mutant = tuple[BlockDag, dict[str, Any]]
+Edit = tuple[BlockDag, dict[str, Any]]  # with the detail of the change
 
 
-def rewire(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+def rewire(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Edit:
     inputs = list(genome.blocks[position].inputs)
     which = rng.randrange(len(inputs))
     inputs[which] = rng.choice([s for s in range(IMAGE, position) if s != inputs[which]])
     return _alter(genome, position, "inputs", tuple(inputs))
 
 
-def change_kernel(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
-    block = genome.blocks[position]
-    others = [kernel for kernel in choices.kernels(block.op) if kernel != block.kernel]
-    return _alter(genome, position, "kernel", rng.choice(others))
-
-
-def change_depth(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
-    others = [depth for depth in choices.depths if depth != genome.blocks[position].depth]
-    return _alter(genome, position, "depth", rng.choice(others))
-
-
-def delete(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+def delete(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Edit:
     """The deleted gene's readers go to the gene before it."""
     blocks = genome.blocks[:position] + follow(genome.blocks[position + 1 :], position, -1)
     detail = {"position": position, "block": genome.blocks[position].spec()}
     return replace(genome, blocks=blocks), detail
 
 
-def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Mutant:
+def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) -> Edit:
     """A gene inserted after another takes over its readers; one inserted before has none.
 
     In a chain it would be a dead end, so there the next gene always reads it.
@@ -181,33 +202,33 @@ def insert(genome: BlockDag, position: int, choices: BlockChoices, rng: Random) 
     side = rng.choice(("before", "after"))
     at = position + (side == "after")
     block = random_block(at, choices, rng)
-    handed = at - 1 if choices.chain_only else position
-    blocks = (*genome.blocks[:at], block, *follow(genome.blocks[at:], handed, +1))
+    first_moved = at - 1 if choices.chain_only else position
+    blocks = (*genome.blocks[:at], block, *follow(genome.blocks[at:], first_moved, +1))
     return replace(genome, blocks=blocks), {"position": at, "side": side, "block": block.spec()}
 
 
-MUTATIONS: dict[str, Callable[[BlockDag, int, BlockChoices, Random], Mutant]] = {
-    "rewire": rewire,
-    "delete": delete,
-    "insert": insert,
-    "kernel": change_kernel,
-    "depth": change_depth,
-}
-
-
-def _possible_mutations(genome: BlockDag, position: int, choices: BlockChoices) -> dict[str, float]:
+def _mutated(
+    genome: BlockDag, position: int, choices: BlockChoices, rng: Random
+) -> tuple[str, Edit]:
+    """One of the mutations that are possible for this gene, and its result."""
     block = genome.blocks[position]
-    sized = block.op in SIZED
-    return {
+    sizes = {
+        "kernel": [kernel for kernel in choices.kernels(block.op) if kernel != block.kernel],
+        "depth": [depth for depth in choices.depths if depth != block.depth],
+    }
+    weights = {
         "rewire": float(position > 0 and not choices.chain_only),
         "delete": choices.deletion_weight * (len(genome.blocks) > 1),
         "insert": 1.0,
-        "kernel": float(sized and set(choices.kernels(block.op)) != {block.kernel}),
-        "depth": float(sized and set(choices.depths) != {block.depth}),
-    }
+    } | {field: float(block.op in SIZED and bool(others)) for field, others in sizes.items()}
+    [kind] = rng.choices(list(weights), list(weights.values()))
+    if kind in sizes:
+        return kind, _alter(genome, position, kind, rng.choice(sizes[kind]))
+    operator = {"rewire": rewire, "delete": delete, "insert": insert}[kind]
+    return kind, operator(genome, position, choices, rng)
 
 
-def _alter(genome: BlockDag, position: int, field: str, value: Any) -> Mutant:
+def _alter(genome: BlockDag, position: int, field: str, value: Any) -> Edit:
     old = genome.blocks[position]
     new = replace(old, **{field: value})
     blocks = (*genome.blocks[:position], new, *genome.blocks[position + 1 :])

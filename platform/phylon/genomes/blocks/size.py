@@ -7,7 +7,7 @@ from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
 from phylon.genomes.blocks.motifs import expanded
 from phylon.interfaces.spaces import Graph, Layer
 
-# In training on a CPU, each takes about as long as this many multiply-adds an image.
+# CPU training time for one activation and for one parameter, in multiply-adds per image.
 MADDS_PER_ACTIVATION, MADDS_PER_PARAMETER = 30, 4
 
 
@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
 
 class Size(NamedTuple):
-    """Multiply-adds and activations, the values that the layers write, are for one image."""
+    """`madds` (multiply-adds) and `activations` (values that layers write) are for one image."""
 
     params: int
     madds: int
@@ -47,7 +47,7 @@ def envelope(shapes: Sequence[Shape]) -> Shape:
 
 
 def margins(found: Sequence[int], wanted: Sequence[int]) -> tuple[int, ...]:
-    """The zeros that centre the last sides of `found` in `wanted`, the last side's first."""
+    """The padding that centres `found` in `wanted`, starting with the last dimension."""
     gaps = [side - own for side, own in zip(reversed(wanted), reversed(found), strict=False)]
     return tuple(margin for gap in gaps for margin in (gap // 2, gap - gap // 2))
 

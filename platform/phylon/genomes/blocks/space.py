@@ -6,17 +6,14 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Self
 
-from phylon.genomes.blocks import growth as growth
-from phylon.genomes.blocks import operators as operators
-from phylon.genomes.blocks import steps as steps
+from phylon.genomes.blocks import growth, operators
 from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.blocks.growth import Child
 from phylon.genomes.blocks.size import Shape, Size, layers, measure, shapes
-from phylon.interfaces.genome import SAMPLE_ATTEMPTS, Change
+from phylon.interfaces.genome import SAMPLE_ATTEMPTS, Change, Mutant
 from phylon.interfaces.spaces import Choose, Graph
 
-# A short trial tells bad growth from good, but not good from better. So each mutation is the best
-# balanced of a few.
+# A short training cannot rank good mutants, so each mutation is the best balanced of a few draws.
 DRAWS = 3
 
 
@@ -29,12 +26,12 @@ class BlockSpace:
     examples: int = 1  # training images
 
     load = staticmethod(BlockDag.from_spec)
+    cross = staticmethod(operators.cross)
 
     def measure(self, genome: BlockDag) -> Size:
         return measure(genome, self.image, self.classes)
 
     def excess(self, genome: BlockDag) -> str | None:
-        """Why the genome is too large, if it is."""
         for name, found, cap in zip(Size._fields, self.measure(genome), self.caps, strict=True):
             if found > cap:
                 return f"{found:,} {name}, over max_{name} = {cap:,}"
@@ -52,29 +49,24 @@ class BlockSpace:
                 break
         return genome
 
-    def mutate(self, genome: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
+    def mutate(self, genome: BlockDag, rng: Random) -> Mutant[BlockDag]:
         positions = [rng.randrange(len(genome.blocks))]
         return operators.mutate(genome, positions, self.choices, rng, self._is_allowed)
 
-    def mutate_genes(
-        self, genome: BlockDag, probability: float, rng: Random
-    ) -> tuple[BlockDag, list[Change]]:
+    def mutate_genes(self, genome: BlockDag, probability: float, rng: Random) -> Mutant[BlockDag]:
         positions = [p for p in range(len(genome.blocks)) if rng.random() < probability]
         return operators.mutate(genome, positions, self.choices, rng, self._is_allowed)
 
-    def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> tuple[BlockDag, list[Change]]:
-        return operators.cross(outer, inner, rng)
-
     def decide(self, choose: Choose) -> BlockDag:
-        return steps.decided_genome(self.choices, choose)
+        return operators.decided_genome(self.choices, choose)
 
     def graph(self, genome: BlockDag) -> Graph:
         return layers(genome, self.image)
 
-    def expansions(self, genome: BlockDag | None) -> list[tuple[BlockDag, list[Change]]]:
+    def expansions(self, genome: BlockDag | None) -> list[Mutant[BlockDag]]:
         blocks, found = genome.blocks if genome else (), []
         if len(blocks) < self.choices.max_genes:
-            for block in steps.next_blocks(len(blocks), self.choices):
+            for block in operators.next_blocks(len(blocks), self.choices):
                 grown = BlockDag((*blocks, block), self.choices.global_pool)
                 detail = {"position": len(blocks), "side": "after", "block": block.spec()}
                 found += [] if self.excess(grown) else [(grown, [Change("insert", detail)])]
@@ -90,12 +82,11 @@ class BlockSpace:
     def grow(self, parent: BlockDag, share: float, rng: Random) -> Child | None:
         """A child that costs about `share` more, so that siblings differ in pattern and not size.
 
-        Where every mutation is far more than that, it is the cheapest. None if none fits the caps.
+        If every mutation costs far more, it takes the cheapest. None if none fits the caps.
         """
         child, cost = Child.of(parent), self.measure(parent).cost
         while self.measure(child.genome).cost < cost * (1 + 0.9 * share):
-            grown = self._draw(child, growth.GROWING, cost * (1 + 1.4 * share), rng)
-            if grown is None:
+            if not (grown := self._draw(child, growth.GROWING, cost * (1 + 1.4 * share), rng)):
                 break
             child = grown
         if child.changes:
@@ -113,12 +104,10 @@ class BlockSpace:
         while left:
             [kind] = rng.choices(list(left), list(left.values()))
             if mutants := self._mutants(child, kind, most_cost):
-                return min(rng.choices(mutants, k=DRAWS), key=self._imbalance)
+                drawn = rng.choices(mutants, k=DRAWS)
+                return min(drawn, key=lambda each: growth.imbalance(each.genome, self.image))
             del left[kind]
         return None
-
-    def _imbalance(self, child: Child) -> float:
-        return growth.imbalance(child.genome, shapes(child.genome, self.image))
 
     def _mutants(self, child: Child, kind: growth.Mutation, most_cost: float) -> list[Child]:
         return [

@@ -12,21 +12,20 @@ from random import Random
 from typing import Literal
 
 from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.genomes.blocks.operators import pick
 from phylon.genomes.blocks.space import BlockSpace
-from phylon.genomes.blocks.steps import pick
-from phylon.interfaces.genome import Change
+from phylon.interfaces.genome import Change, Mutant
 from phylon.interfaces.spaces import Choose, at_random
 
 Pool = Literal["max_pool", "avg_pool"]
 Unit = Pool | tuple[int, int]  # a skip unit is the depths of its two convolutions
-Mutant = tuple[BlockDag, list[Change]]
 
 POOLS: tuple[Pool, ...] = ("max_pool", "avg_pool")
 MUTATIONS = {"add skip": 0.7, "add pool": 0.1, "remove": 0.1, "alter": 0.1}
 
 
 class UnitSpace(BlockSpace):
-    """A genome from another run may be no such chain. It then changes as any block DAG does."""
+    """A genome from another run may not be such a chain, and then gets `BlockSpace`'s operators."""
 
     def genome(self, units: Sequence[Unit]) -> BlockDag:
         blocks: list[Block] = []
@@ -62,7 +61,7 @@ class UnitSpace(BlockSpace):
             units.append(pick(choose, "pool", POOLS) if is_pool else self._skip(choose))
         return self.genome(units)
 
-    def expansions(self, genome: BlockDag | None) -> list[Mutant]:
+    def expansions(self, genome: BlockDag | None) -> list[Mutant[BlockDag]]:
         units = self.units(genome) if genome else []
         if units is None:
             return super().expansions(genome)
@@ -73,7 +72,7 @@ class UnitSpace(BlockSpace):
         grown = [(self.genome([*units, u]), [_change("add", len(units), u)]) for u in options]
         return [each for each in grown if not self.excess(each[0])]
 
-    def mutate(self, genome: BlockDag, rng: Random) -> Mutant:
+    def mutate(self, genome: BlockDag, rng: Random) -> Mutant[BlockDag]:
         if (units := self.units(genome)) is None:
             return super().mutate(genome, rng)
         possible = {"add pool": self._can_pool(units), "remove": len(units) > 1}
@@ -94,8 +93,8 @@ class UnitSpace(BlockSpace):
             return genome, []
         return mutant, [_change(kind.split()[0], at, unit)]
 
-    def mutate_genes(self, genome: BlockDag, probability: float, rng: Random) -> Mutant:
-        """As many mutations as there are units that the chance falls on."""
+    def mutate_genes(self, genome: BlockDag, probability: float, rng: Random) -> Mutant[BlockDag]:
+        """Each unit adds one mutation with this probability, at a random position."""
         changes: list[Change] = []
         for _ in self.units(genome) or genome.blocks:
             if rng.random() < probability:
@@ -103,7 +102,7 @@ class UnitSpace(BlockSpace):
                 changes += made
         return genome, changes
 
-    def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant:
+    def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
         """One-point crossover: each parent is cut at a place of its own, so lengths change."""
         head, tail = self.units(outer), self.units(inner)
         if head is None or tail is None:

@@ -6,10 +6,8 @@ from itertools import product
 from random import Random
 
 from phylon.genomes.cells.genome import EDGES, KINDS, LAST_NODE, NONE, OPS, Cell
-from phylon.interfaces.genome import Change
+from phylon.interfaces.genome import Change, Mutant
 from phylon.interfaces.spaces import Choose, Graph, Layer, at_random
-
-Mutant = tuple[Cell, list[Change]]
 
 
 @dataclass(frozen=True)
@@ -28,13 +26,13 @@ class CellSpace:
             pass
         return cell
 
-    def mutate(self, genome: Cell, rng: Random) -> Mutant:
+    def mutate(self, genome: Cell, rng: Random) -> Mutant[Cell]:
         return _redrawn(genome, [rng.randrange(len(EDGES))], rng)
 
-    def mutate_genes(self, genome: Cell, probability: float, rng: Random) -> Mutant:
+    def mutate_genes(self, genome: Cell, probability: float, rng: Random) -> Mutant[Cell]:
         return _redrawn(genome, [at for at in range(len(EDGES)) if rng.random() < probability], rng)
 
-    def cross(self, outer: Cell, inner: Cell, rng: Random) -> Mutant:
+    def cross(self, outer: Cell, inner: Cell, rng: Random) -> Mutant[Cell]:
         cut = rng.randrange(1, len(EDGES))
         detail = {"head": cut, "tail": len(EDGES) - cut}
         return Cell(outer.ops[:cut] + inner.ops[cut:]), [Change("crossover", detail)]
@@ -52,7 +50,7 @@ class CellSpace:
             layers.append(Layer(KINDS[op], op, 1, entering[source]))
         return (*layers, Layer("output", "", 0, entering.get(LAST_NODE, (0,))))
 
-    def expansions(self, genome: Cell | None) -> list[Mutant]:
+    def expansions(self, genome: Cell | None) -> list[Mutant[Cell]]:
         """One edge more, or a node with an edge in and an edge out."""
         parent = genome or Cell((NONE,) * len(EDGES))
         used = {0, LAST_NODE} | {node for at in parent.live for node in EDGES[at]}
@@ -64,18 +62,20 @@ class CellSpace:
             if node == other and node not in used and {a, b} <= used
         ]
         grown = [
-            _with(parent, dict(zip(step, ops, strict=True)))
+            _with_ops(parent, dict(zip(step, ops, strict=True)))
             for step in steps
             for ops in product(KINDS, repeat=len(step))
         ]
         return [each for each in grown if not self.excess(each[0])]
 
 
-def _redrawn(cell: Cell, edges: list[int], rng: Random) -> Mutant:
-    return _with(cell, {at: rng.choice([op for op in OPS if op != cell.ops[at]]) for at in edges})
+def _redrawn(cell: Cell, edges: list[int], rng: Random) -> Mutant[Cell]:
+    return _with_ops(
+        cell, {at: rng.choice([op for op in OPS if op != cell.ops[at]]) for at in edges}
+    )
 
 
-def _with(cell: Cell, ops: Mapping[int, str]) -> Mutant:
+def _with_ops(cell: Cell, ops: Mapping[int, str]) -> Mutant[Cell]:
     changes = [
         Change("op", {"edge": list(EDGES[at]), "from": cell.ops[at], "to": op})
         for at, op in ops.items()

@@ -39,7 +39,7 @@ def perceptron(inputs: int, outputs: int, bias: float, rng: Random) -> Wiring:
 
 
 def untrained(genome: NodeGraph, room: int, bias: float, rng: Random) -> Wiring:
-    """The genome with random weights. With equal `room`, the nth hidden nodes of two are one."""
+    """The genome with random weights. With equal `room`, nth hidden nodes get the same id."""
     ids = genome.ids(spaced_ids(genome.hidden, room))
     weights = {
         innovation(ids[source], target): bias if source == BIAS else rng.gauss(0, len(own) ** -0.5)
@@ -51,14 +51,14 @@ def untrained(genome: NodeGraph, room: int, bias: float, rng: Random) -> Wiring:
 
 
 def aged(wiring: Wiring) -> Wiring:
-    """Only the connections of the latest birth are novel."""
+    """Clear the `novel` marks, which only the connections of the latest birth have."""
     links = wiring.links.copy()
     links["novel"] = False
     return wiring.with_links(links)
 
 
 def split_connection(wiring: Wiring, rng: Random, *, spare_bias: bool = False) -> Mutant:
-    """The thesis's node: 1 in, the old weight out, and the old connection switched off.
+    """The thesis's new node: weight 1 in, the old weight out, the old connection switched off.
 
     It keeps the function only where the source is not negative. A node that splits a connection
     from the bias is a constant.
@@ -87,7 +87,7 @@ def add_silent_node(wiring: Wiring, fan_in: int, rng: Random) -> Mutant:
 
 
 def add_nodes(wiring: Wiring, nodes: Mapping[int, Sequence[int]], rng: Random) -> Mutant:
-    """Silent nodes with these ids and sources."""
+    """Nodes with these ids and sources, whose outgoing weights start at zero."""
     added, changes = dict[int, float](), []
     for node, sources in nodes.items():
         own = {innovation(source, node): rng.gauss(0, len(sources) ** -0.5) for source in sources}
@@ -105,7 +105,7 @@ def next_nodes(wiring: Wiring, count: int) -> range:
 
 
 def unplug_outputs(wiring: Wiring) -> Mutant:
-    """Drop all that the outputs read, but for their biases."""
+    """Drop every connection to the outputs, except their biases."""
     numbers = wiring.active["innovation"]
     sources, targets = ends(numbers)
     dropped = numbers[(targets >= FIRST_OUTPUT) & (sources != BIAS)].tolist()
@@ -162,7 +162,7 @@ def trim(wiring: Wiring) -> Mutant:
 
 
 def cross(first: Wiring, second: Wiring, rng: Random) -> Mutant:
-    """For each innovation number in either parent, one parent's entry, or its lack of one."""
+    """For each innovation number, take one parent's link, if that parent has it."""
     ours, theirs = ({link[0]: link for link in each.links.tolist()} for each in (first, second))
     picks = [(ours if rng.random() < 0.5 else theirs).get(n) for n in sorted(ours | theirs)]
     child = first.with_links(np.array([link for link in picks if link], LINK))

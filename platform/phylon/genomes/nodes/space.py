@@ -9,8 +9,7 @@ from pydantic import Field
 
 from phylon.genomes.nodes import operators as operators
 from phylon.genomes.nodes.genome import LINK, NodeActivation, NodeGraph, Wiring
-from phylon.genomes.nodes.operators import Mutant
-from phylon.interfaces.genome import Change
+from phylon.interfaces.genome import Change, Mutant
 from phylon.interfaces.settings import Settings
 
 FOUNDER_GROWTH = (2, 12)  # the fewest and most growing mutations of a random genome
@@ -86,20 +85,23 @@ class NodeSpace:
         return None
 
     def fits(self, wiring: Wiring) -> bool:
-        return len(wiring.hidden) <= self.choices.max_nodes and self._room(wiring) >= 0
+        return len(wiring.hidden) <= self.choices.max_nodes and self._spare_connections(wiring) >= 0
 
     def nodes_that_fit(self, wiring: Wiring, fan_in: int) -> int:
         """How many more there is room for, each with a bias and a connection to every output."""
         spare = self.choices.max_nodes - len(wiring.hidden)
-        return max(0, min(spare, self._room(wiring) // (fan_in + 1 + self.outputs)))
+        return max(0, min(spare, self._spare_connections(wiring) // (fan_in + 1 + self.outputs)))
 
     def can_grow(self, wiring: Wiring) -> bool:
         """Whether one more node is sure to fit."""
         cost = self.choices.node_inputs + 1 + self.outputs
         needed = 1 if self.choices.node_mutation == "split" else cost
-        return len(wiring.hidden) < self.choices.max_nodes and self._room(wiring) >= needed
+        return (
+            len(wiring.hidden) < self.choices.max_nodes
+            and self._spare_connections(wiring) >= needed
+        )
 
-    def grow(self, wiring: Wiring, rng: Random) -> Mutant:
+    def grow(self, wiring: Wiring, rng: Random) -> operators.Mutant:
         """Wirings of one size grow by the same amount, so that selection is on pattern alone."""
         choices, size = self.choices, len(wiring.active)
         changes: list[Change] = []
@@ -111,11 +113,11 @@ class NodeSpace:
             else:
                 wiring, made = operators.add_silent_node(wiring, choices.node_inputs, rng)
             changes += made
-        count = min(max(1, int(choices.connection_growth * size)), self._room(wiring))
+        count = min(max(1, int(choices.connection_growth * size)), self._spare_connections(wiring))
         wiring, made = operators.add_connections(wiring, count, choices.connection_deviation, rng)
         return wiring, changes + made
 
-    def prune(self, wiring: Wiring, rng: Random) -> Mutant:
+    def prune(self, wiring: Wiring, rng: Random) -> operators.Mutant:
         """At the limit on nodes, only the loss of a whole node makes room for a better one."""
         if wiring.hidden and len(wiring.hidden) >= self.choices.max_nodes:
             return operators.prune_node(wiring, rng)
@@ -130,30 +132,26 @@ class NodeSpace:
             wiring, _ = self.grow(wiring, rng)
         return wiring.genome()
 
-    def mutate(self, genome: NodeGraph, rng: Random) -> tuple[NodeGraph, list[Change]]:
+    def mutate(self, genome: NodeGraph, rng: Random) -> Mutant[NodeGraph]:
         wiring = self.inherited(genome, None, rng)
         grows = self.can_grow(wiring) and rng.random() < GROWING_SHARE
         return _trimmed(*(self.grow if grows else self.prune)(wiring, rng))
 
-    def mutate_genes(
-        self, genome: NodeGraph, probability: float, rng: Random
-    ) -> tuple[NodeGraph, list[Change]]:
-        """The genes are the nodes. One mutation already grows with the network, so it is enough."""
+    def mutate_genes(self, genome: NodeGraph, probability: float, rng: Random) -> Mutant[NodeGraph]:
+        """The genes are the nodes. At most one mutation is made: it scales with the network."""
         is_hit = rng.random() < 1 - (1 - probability) ** len(genome.nodes)
         return self.mutate(genome, rng) if is_hit else (genome, [])
 
-    def cross(
-        self, outer: NodeGraph, inner: NodeGraph, rng: Random
-    ) -> tuple[NodeGraph, list[Change]]:
+    def cross(self, outer: NodeGraph, inner: NodeGraph, rng: Random) -> Mutant[NodeGraph]:
         room = max(outer.hidden, inner.hidden)
         first, second = (operators.untrained(each, room, 0.0, rng) for each in (outer, inner))
         return _trimmed(*operators.cross(first, second, rng))
 
-    def _room(self, wiring: Wiring) -> int:
+    def _spare_connections(self, wiring: Wiring) -> int:
         assert self.choices.max_params
         return self.choices.max_params - len(wiring.active)
 
 
-def _trimmed(wiring: Wiring, changes: list[Change]) -> tuple[NodeGraph, list[Change]]:
+def _trimmed(wiring: Wiring, changes: list[Change]) -> Mutant[NodeGraph]:
     wiring, dropped = operators.trim(wiring)
     return wiring.genome(), changes + dropped

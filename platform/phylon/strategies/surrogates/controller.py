@@ -1,6 +1,6 @@
 """A recurrent policy: an LSTM that makes one decision at a time, and reads what it last chose.
 
-Its answer is added to the log of the space's own odds, so it starts as random search.
+Its output is added to the log of the space's own odds, so it starts as random search.
 """
 
 import base64
@@ -32,7 +32,7 @@ class Decision(NamedTuple):
 
 @dataclass
 class Controller:
-    """`arrays` has the weights and Adam's moments. A kind of decision gets its own when met."""
+    """`arrays` has the weights and Adam's moments. Each kind of decision adds its own."""
 
     rng: np.random.Generator
     arrays: dict[str, Floats] = field(default_factory=dict)
@@ -53,9 +53,10 @@ class Controller:
             output, old_cell = last.output[:-1], last.cell
         read = np.concatenate([embedded, output, [1.0]])
         sums = (self._rows("lstm", 4 * WIDTH, len(read), SPREAD) @ read).reshape(4, WIDTH)
-        admit, keep, show, fresh = gates = np.vstack([expit(sums[:3]), np.tanh(sums[3])])
-        cell = keep * old_cell + admit * fresh
-        output = np.append(show * np.tanh(cell), 1.0)
+        gates = np.vstack([expit(sums[:3]), np.tanh(sums[3])])
+        in_gate, forget, out_gate, candidate = gates
+        cell = forget * old_cell + in_gate * candidate
+        output = np.append(out_gate * np.tanh(cell), 1.0)
         self._rows(f"embedding/{kind}", len(weights), WIDTH, SPREAD)
         head = self._rows(f"head/{kind}", len(weights), WIDTH + 1, 0.0)
         with np.errstate(divide="ignore"):  # odds of 0 rule an option out
@@ -67,29 +68,29 @@ class Controller:
     def gradients(
         self, episodes: Sequence[Sequence[Decision]], advantages: Sequence[float]
     ) -> dict[str, Floats]:
-        """Of the sum of each episode's log probability times its advantage."""
+        """The gradients of the sum over episodes of log probability times advantage."""
         found = {n: np.zeros_like(a) for n, a in self.arrays.items() if not n.startswith(MOMENTS)}
         for episode, advantage in zip(episodes, advantages, strict=True):
-            to_embedded = to_output = to_cell = np.zeros(WIDTH)
+            d_embedded = d_output = d_cell = np.zeros(WIDTH)
             for step in reversed(episode):
-                found[f"embedding/{step.kind}"][step.chosen] += to_embedded
+                found[f"embedding/{step.kind}"][step.chosen] += d_embedded
                 count = len(step.chances)
-                to_logits = advantage * ((np.arange(count) == step.chosen) - step.chances)
-                found[f"head/{step.kind}"][:count] += np.outer(to_logits, step.output)
-                to_output = to_output + to_logits @ self.arrays[f"head/{step.kind}"][:count, :-1]
-                (admit, keep, show, fresh), squashed = step.gates, np.tanh(step.cell)
-                to_cell = to_cell + to_output * show * (1 - squashed**2)
-                to_sums = np.concatenate(
+                d_logits = advantage * ((np.arange(count) == step.chosen) - step.chances)
+                found[f"head/{step.kind}"][:count] += np.outer(d_logits, step.output)
+                d_output = d_output + d_logits @ self.arrays[f"head/{step.kind}"][:count, :-1]
+                (in_gate, forget, out_gate, candidate), tanh_cell = step.gates, np.tanh(step.cell)
+                d_cell = d_cell + d_output * out_gate * (1 - tanh_cell**2)
+                d_sums = np.concatenate(
                     [
-                        to_cell * fresh * admit * (1 - admit),
-                        to_cell * step.old_cell * keep * (1 - keep),
-                        to_output * squashed * show * (1 - show),
-                        to_cell * admit * (1 - fresh**2),
+                        d_cell * candidate * in_gate * (1 - in_gate),
+                        d_cell * step.old_cell * forget * (1 - forget),
+                        d_output * tanh_cell * out_gate * (1 - out_gate),
+                        d_cell * in_gate * (1 - candidate**2),
                     ]
                 )
-                found["lstm"] += np.outer(to_sums, step.read)
-                to_embedded, to_output = np.split(to_sums @ self.arrays["lstm"][:, :-1], 2)
-                to_cell = to_cell * keep
+                found["lstm"] += np.outer(d_sums, step.read)
+                d_embedded, d_output = np.split(d_sums @ self.arrays["lstm"][:, :-1], 2)
+                d_cell = d_cell * forget
         return found
 
     def ascend(self, gradients: Mapping[str, Floats], rate: float, step: int) -> None:

@@ -16,14 +16,14 @@ MODELS, WIDTH, PENALTY, ITERATIONS = 5, 16, 1.0, 40
 def predict(
     known: Sequence[Graph], values: Floats, new: Sequence[Graph], seed: int
 ) -> tuple[Floats, Floats]:
-    """The mean of the models' answers for each of `new`, and their standard deviation."""
+    """The mean of the models' predictions for each of `new`, and their standard deviation."""
     from sklearn.feature_extraction import DictVectorizer  # slow to import, and rarely needed
     from sklearn.neural_network import MLPRegressor
 
     encoder = DictVectorizer(sparse=False)
     features = encoder.fit_transform([tokens(graph) for graph in known])
-    asked = encoder.transform([tokens(graph) for graph in new])
-    folds, answers = np.random.default_rng(seed).permutation(len(known)) % MODELS, []
+    new_features = encoder.transform([tokens(graph) for graph in new])
+    folds, predictions = np.random.default_rng(seed).permutation(len(known)) % MODELS, []
     for fold in range(MODELS):
         rows = (folds != fold) | (len(known) < MODELS)
         model = MLPRegressor(
@@ -34,8 +34,8 @@ def predict(
             random_state=seed + fold,
         )
         with warnings.catch_warnings(action="ignore"):  # it is not meant to converge
-            answers.append(model.fit(features[rows], values[rows]).predict(asked))
-    return np.mean(answers, axis=0), np.std(answers, axis=0)
+            predictions.append(model.fit(features[rows], values[rows]).predict(new_features))
+    return np.mean(predictions, axis=0), np.std(predictions, axis=0)
 
 
 @lru_cache(maxsize=4096)

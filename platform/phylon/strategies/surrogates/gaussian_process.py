@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,22 +12,15 @@ from scipy.special import ndtr
 from phylon.strategies.surrogates.otmann import Profile
 from phylon.strategies.surrogates.scores import Floats
 
-# The likeliest of these is taken. Reaches are in units of the mean distance.
-REACHES, PLAIN_SHARES, NOISES = (0.5, 1, 2, 4), (0.5, 0.9), (0.01, 0.03, 0.1, 0.3)
+# The most likely combination is used. Length scales are in units of the mean distance.
+LENGTH_SCALES, PLAIN_SHARES, NOISES = (0.5, 1, 2, 4), (0.5, 0.9), (0.01, 0.03, 0.1, 0.3)
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """A sum of two terms: of the distance, and of its square once it is divided by the masses."""
-
-    reach: float
-    relative_reach: float
-    plain_share: float
-
-    def __call__(self, distances: Floats, masses: Floats) -> Floats:
-        plain = np.exp(-distances / self.reach)
-        relative = np.exp(-((distances / masses / self.relative_reach) ** 2))
-        return self.plain_share * plain + (1 - self.plain_share) * relative
+def _kernel(lengths: Sequence[float], share: float, distances: Floats, masses: Floats) -> Floats:
+    """A term in the distance, and one in its square once it is divided by the masses."""
+    plain = np.exp(-distances / lengths[0])
+    relative = np.exp(-((distances / masses / lengths[1]) ** 2))
+    return share * plain + (1 - share) * relative
 
 
 class Process:
@@ -37,10 +30,10 @@ class Process:
         for count, each in enumerate(known):
             distances[count, :count] = distances[:count, count] = each.distances(known[:count])
         masses = _masses(known, known)
-        usual = float(distances.mean()) or 1.0, float((distances / masses).mean()) or 1.0
+        typical = float(distances.mean()) or 1.0, float((distances / masses).mean()) or 1.0
         fits = []
-        for reach, share in product(REACHES, PLAIN_SHARES):
-            kernel = Kernel(reach * usual[0], reach * usual[1], share)
+        for length, share in product(LENGTH_SCALES, PLAIN_SHARES):
+            kernel = partial(_kernel, [length * each for each in typical], share)
             gram = kernel(distances, masses)
             # The kernel need not be positive definite, but with the last noise it always is.
             for noise in (*NOISES, len(known)):
@@ -48,13 +41,12 @@ class Process:
                     root = cholesky(gram + noise * np.eye(len(known)), lower=True)
                 except LinAlgError:
                     continue
-                white = solve_triangular(root, values, lower=True)
-                scale = max(float(white @ white) / len(known), 1e-9)
-                surprise = len(known) * math.log(scale) / 2 + np.log(root.diagonal()).sum()
-                fits.append((surprise, kernel, noise, scale, root, white))
-        _, self._kernel, self._noise, self._scale, self._root, self._white = min(
-            fits, key=lambda fit: fit[0]
-        )
+                whitened = solve_triangular(root, values, lower=True)
+                scale = max(float(whitened @ whitened) / len(known), 1e-9)
+                misfit = len(known) * math.log(scale) / 2 + np.log(root.diagonal()).sum()
+                fits.append((misfit, kernel, noise, scale, root, whitened))
+        best = min(fits, key=lambda fit: fit[0])
+        _, self._kernel, self._noise, self._scale, self._root, self._whitened = best
         self._best = float(values.max())
 
     def predict(self, new: Sequence[Profile]) -> tuple[Floats, Floats]:
@@ -64,11 +56,11 @@ class Process:
 
     def improvements(self, new: Sequence[Profile], pending: Sequence[Profile] = ()) -> Floats:
         """The expected gains on the best so far, if the `pending` turn out as predicted."""
-        means, variances, white = self._posterior(new)
+        means, variances, whitened = self._posterior(new)
         if pending:
             theirs = self._posterior(pending)[2]
             among = self._covariances(pending, pending) - theirs.T @ theirs
-            across = self._covariances(new, pending) - white.T @ theirs
+            across = self._covariances(new, pending) - whitened.T @ theirs
             gains = across @ np.linalg.pinv(among + self._noise * np.eye(len(pending)))
             variances = variances - np.abs((gains * across).sum(1))
         deviations = np.sqrt(self._scale * variances.clip(1e-9))
@@ -76,8 +68,8 @@ class Process:
         return np.asarray(deviations * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(math.tau)))
 
     def _posterior(self, new: Sequence[Profile]) -> tuple[Floats, Floats, Floats]:
-        white = solve_triangular(self._root, self._covariances(new, self._known).T, lower=True)
-        return white.T @ self._white, (1 - (white**2).sum(0)).clip(0), white
+        whitened = solve_triangular(self._root, self._covariances(new, self._known).T, lower=True)
+        return whitened.T @ self._whitened, (1 - (whitened**2).sum(0)).clip(0), whitened
 
     def _covariances(self, rows: Sequence[Profile], columns: Sequence[Profile]) -> Floats:
         distances = np.array([each.distances(columns) for each in rows])

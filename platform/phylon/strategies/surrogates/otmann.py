@@ -5,8 +5,8 @@ for a change of place between input and output. Mass that is left unmatched pays
 """
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import Any, get_args
+from functools import lru_cache
+from typing import get_args
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -15,7 +15,7 @@ from phylon.interfaces.spaces import Graph, LayerKind
 from phylon.strategies.surrogates.scores import Floats
 
 OTHER_VARIANT, UNMATCHED = 0.2, 1.0
-OTHER_KIND = 3.0  # the paper's infinity: it is dearer than leaving both unmatched
+OTHER_KIND = 3.0  # the paper's infinity: it costs more than leaving both unmatched
 STRUCTURE = 0.5  # the paper's nu_str
 TERMINAL_SHARE = 0.1  # of the other layers' mass, for the input and again for the output
 # Paths are measured three times: in all layers, in convolutions, and in pooling layers.
@@ -40,6 +40,9 @@ class Profile:
         return np.array([self._known[each] for each in others])
 
     def _transport(self, others: Sequence["Profile"]) -> list[float]:
+        # POT takes seconds to import. Its public `emd` spends most of its time on checks.
+        from ot.lp.emd_wrap import emd_c
+
         kinds, variants, places = (
             np.concatenate([getattr(each, name) for each in others])
             for name in ("kinds", "variants", "places")
@@ -50,28 +53,18 @@ class Profile:
         sinks = kinds == ""
         costs[sinks] = costs[:, -1] = UNMATCHED
         costs[sinks, -1] = 0
-        solve, ours, start, found = _solver(), self.masses.copy(), 0, []
+        ours, start, found = self.masses.copy(), 0, []
         for other in others:
             theirs = other.masses.copy()
             theirs[-1], ours[-1] = self.total, other.total
             # The solver wants sums that are equal to within a fixed margin.
             whole, end = self.total + other.total, start + len(theirs)
-            found.append(whole * solve(theirs / whole, ours / whole, costs[start:end], 10**6, 1)[1])
+            found.append(whole * emd_c(theirs / whole, ours / whole, costs[start:end], 10**6, 1)[1])
             start = end
         return found
 
 
-@lru_cache(maxsize=2048)
-def profile(graph: Graph) -> Profile:
-    return Profile(graph)
-
-
-@cache
-def _solver() -> Any:
-    """POT takes seconds to import. Its `emd` spends five times as long on checks as on solving."""
-    from ot.lp.emd_wrap import emd_c
-
-    return emd_c
+profile = lru_cache(maxsize=2048)(Profile)
 
 
 def _places(graph: Graph) -> Floats:

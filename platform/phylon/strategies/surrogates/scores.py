@@ -27,7 +27,7 @@ class Scores:
         self.values: Floats = ndtri(quantiles(ranks, ranks))
 
     def as_fitness(self, mean: float, deviation: float) -> tuple[float, float] | None:
-        """It never lies outside what was measured. None if all have failed."""
+        """A prediction in units of fitness, within the measured range. None if all failed."""
         known = np.isfinite(self._fitness)
         if not known.any():
             return None
