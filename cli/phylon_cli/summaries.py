@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import phylon
+from phylon.config.genome_types import genome_type
 from phylon.interfaces.progress import clock_time
 from phylon.utils.escaping import plain
 from phylon_cli.output import Row, print_rows
@@ -37,10 +38,11 @@ def print_run(run: "phylon.Run") -> None:
             "in the test split"
         )
     if champion := summary["champion"]:
+        genome = genome_type(champion["kind"], summary["trainer"]).from_spec(champion["spec"])
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "
             f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"
-            + "".join(f"\n{'':10}{line}" for line in _layout(champion["spec"]))
+            + "".join(f"\n{'':10}{line}" for line in genome.describe())
         )
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
@@ -49,31 +51,25 @@ def print_run(run: "phylon.Run") -> None:
             lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):
             lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
-    click.echo(plain("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text)))
+    _echo("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text))
 
 
 def print_sweep(summary: Row) -> None:
     metric, better = summary["metric"], "higher" if summary["direction"] == "maximize" else "lower"
     seeds = _count(len(summary["seeds"]), "seed")
     _echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
-    is_contest = any("strategy" in trial["settings"] for trial in summary["trials"])
-    costs = ("evaluations", "compute") if is_contest else ("seconds",)
-    rows = [
-        {
-            "rank": trial["rank"] or trial["status"],
-            "trial": trial["trial"],
-            "settings": trial["settings"],
-            metric: None if trial["mean"] is None else f"{trial['mean']:#.4g}",
-            "± sd": None if trial["spread"] is None else f"{trial['spread']:#.2g}",
-        }
-        | {
-            name: trial[name] and round(trial[name], 1 if name == "compute" else None)
-            for name in ("params", *costs)
-        }
-        for trial in summary["trials"]
-    ]
-    if len(summary["seeds"]) == 1:
-        rows = [{column: row[column] for column in row if column != "± sd"} for row in rows]
+    compares_strategies = any("strategy" in trial["settings"] for trial in summary["trials"])
+    costs = ("evaluations", "compute") if compares_strategies else ("seconds",)
+    rows = []
+    for trial in summary["trials"]:
+        row = {"rank": trial["rank"] or trial["status"], "trial": trial["trial"]}
+        row["settings"] = trial["settings"]
+        row[metric] = None if trial["mean"] is None else f"{trial['mean']:#.4g}"
+        if len(summary["seeds"]) > 1:
+            row["± sd"] = None if trial["spread"] is None else f"{trial['spread']:#.2g}"
+        for name in ("params", *costs):
+            row[name] = trial[name] and round(trial[name], 1 if name == "compute" else None)
+        rows.append(row)
     print_rows(with_setting_columns(rows), as_json=False)
     _echo("")
     if len(summary["seeds"]) == 1:
@@ -141,22 +137,3 @@ def _echo(text: str) -> None:
 
 def _count(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
-
-
-def _layout(spec: Row) -> list[str]:
-    if "genes" in spec and "target" in spec["genes"][0]:
-        return [f"node {e['inputs'][0]} to {e['target']}: {e['op']}" for e in spec["genes"]]
-    if "genes" in spec:
-        genes = [f"{position:>3}  {_gene(gene)}" for position, gene in enumerate(spec["genes"])]
-        return genes if spec.get("global_pool", True) else [*genes, "     no global pooling"]
-    hidden = f"hidden {spec['activation']} node" if "activation" in spec else "hidden node"
-    counts = {"input": spec["inputs"], hidden: len(spec["nodes"]) - spec["outputs"]}
-    return [
-        ", ".join(_count(n, noun) for noun, n in (counts | {"output": spec["outputs"]}).items())
-    ]
-
-
-def _gene(gene: Row) -> str:
-    sizes = "".join(f", {k} {value}" for k, value in gene.items() if k not in ("op", "inputs"))
-    inputs = ", ".join("input" if source == -1 else str(source) for source in gene["inputs"])
-    return f"{gene['op']}({inputs}){sizes}"

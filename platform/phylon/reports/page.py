@@ -16,7 +16,7 @@ ASSETS = files("phylon.reports") / "assets"
 
 @dataclass(frozen=True)
 class Panel:
-    """A figure for Plotly, a table, or with neither a place that the page's script fills."""
+    """Holds a Plotly figure or a table. With neither, the page's script fills it."""
 
     id: str
     title: str
@@ -31,21 +31,22 @@ class Page:
     title: str
     about: str
     facts: Mapping[str, str]
-    panels: Sequence[Panel]
+    panels: Sequence[Panel | None]  # None for one that has nothing to show
     settings: Mapping[str, Any] = field(default_factory=dict)
-    family: Mapping[str, Any] | None = None
+    tree: Mapping[str, Any] | None = None
 
     def to_bytes(self) -> bytes:
         import jinja2
 
-        figures = {panel.id: panel.figure for panel in self.panels if panel.figure}
-        data = json.dumps({"figures": figures, "family": self.family}, separators=(",", ":"))
+        figures = {panel.id: panel.figure for panel in self.panels if panel and panel.figure}
+        content = {"figures": figures, "tree": self.tree}
+        data = json.dumps(content, separators=(",", ":"), default=float)  # PostgreSQL's decimals
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["shown"] = shown
         html = environment.from_string(_asset("page.html")).render(
             page=self,
             style=_asset("page.css"),
-            script="\n".join(map(_asset, ("network.js", "family.js", "page.js"))),
+            script="\n".join(map(_asset, ("network.js", "tree.js", "page.js"))),
             library=_library(),
             data=_packed(data),
         )
@@ -74,5 +75,5 @@ def _library() -> str:
 
 
 def _packed(text: str) -> str:
-    """A third of the size, and nothing in it can be taken for markup."""
+    """Compressed to a third of the size, in characters that cannot be read as HTML."""
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
