@@ -16,7 +16,7 @@ from phylon.reports.lineage import Gains
 from phylon.reports.page import Page, Panel, shown
 from phylon.store import ancestry, queries
 from phylon.store.ancestry import Records
-from phylon.store.models import EvaluationRow, RunRow
+from phylon.store.models import EvaluationRow, FinalRow, RunRow
 
 HIDDEN_METRICS = ("loss_std", "train_loss")
 MOST_BARS = 20
@@ -39,7 +39,7 @@ def page(session: Session, run: RunRow) -> Page:
         _age(steps),
         _diversity(steps),
         champion and Panel("champion", "The champion", is_wide=True),
-        *(_of_model(finals[-1][1], run, _earlier_model(summary)) if finals else ()),
+        *(_of_model(*finals[-1], run, _earlier_model(summary)) if finals else ()),
     ]
     facts = _facts(summary, is_over=queries.is_over(session, run))
     return Page(run.name, _about(summary), facts, panels, run.settings, drawn)
@@ -52,9 +52,11 @@ def _earlier_model(summary: Row) -> str | None:
     return None
 
 
-def _of_model(result: EvaluationRow, run: RunRow, earlier: str | None) -> list[Panel | None]:
+def _of_model(
+    final: FinalRow, result: EvaluationRow, run: RunRow, earlier: str | None
+) -> list[Panel | None]:
     names = run.terminals.get("outputs", ())
-    panels = [*answers.panels(result.answers, names), _training(result)]
+    panels = [*answers.panels(final.answers, names), _training(result)]
     if earlier:
         return [each and replace(each, title=f"{each.title}, of {earlier}") for each in panels]
     return panels

@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import BirthRecord, Change, Genome, Key, Node, Terminals
 
 # The bias has id 0, and the inputs follow it. Hidden nodes lie between these two, then the outputs.
@@ -200,6 +201,9 @@ class Wiring:
 
     def to_bytes(self) -> bytes:
         return self.links.tobytes()
+
+    def artifact(self) -> Artifact:
+        return Artifact.of(self.to_bytes())
 
     def with_links(self, links: NDArray[Any]) -> "Wiring":
         return Wiring(self.inputs, self.outputs, links, self.activation)

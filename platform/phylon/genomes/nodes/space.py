@@ -9,6 +9,7 @@ from pydantic import Field
 
 from phylon.genomes.nodes import operators as operators
 from phylon.genomes.nodes.genome import LINK, NodeActivation, NodeGraph, Wiring
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Change, Mutant
 from phylon.interfaces.settings import Settings
 
@@ -61,16 +62,16 @@ class NodeSpace:
 
     load = staticmethod(NodeGraph.from_spec)
 
-    def wiring(self, weights: bytes | None) -> Wiring:
+    def wiring(self, weights: Artifact | None) -> Wiring:
         assert weights is not None
-        links = np.frombuffer(weights, LINK)
+        links = np.frombuffer(weights.read(), LINK)
         return Wiring(self.inputs, self.outputs, links, self.choices.activation)
 
     def perceptron(self, rng: Random) -> Wiring:
         wiring = operators.perceptron(self.inputs, self.outputs, self.output_bias, rng)
         return replace(wiring, activation=self.choices.activation)
 
-    def inherited(self, genome: NodeGraph, weights: bytes | None, rng: Random) -> Wiring:
+    def inherited(self, genome: NodeGraph, weights: Artifact | None, rng: Random) -> Wiring:
         """With these weights, or with random ones if there are none."""
         if weights is None:
             return operators.untrained(genome, genome.hidden, self.output_bias, rng)
