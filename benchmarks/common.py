@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 import phylon
 
-# The tests' trainer whose fitness is arithmetic, and their throw-away servers.
+# The tests' family whose fitness is arithmetic, and their throw-away servers.
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 DATABASES = ("SQLite", "PostgreSQL")
 

@@ -32,7 +32,7 @@ Most runs need only a few of these ten. The sections below list every setting.
 | setting | use it to | default |
 |---|---|---|
 | `target` | name the column of a table to predict | the column named `target` |
-| `time` | [limit](runs.md#when-a-search-stops) the search plus the final training | no limit |
+| `time` | [limit](runs.md#when-a-search-stops) the whole run | no limit |
 | `drop` | leave out columns, such as one that leaks the target | none |
 | `group_by` | keep the rows of one patient or customer in one [split](tables.md#splits) | unset |
 | `test` | give your own test data | 20% of the data is held out |

@@ -38,7 +38,7 @@ def print_run(run: "phylon.Run") -> None:
             "in the test split"
         )
     if champion := summary["champion"]:
-        genome = genome_type(champion["kind"], summary["trainer"]).from_spec(champion["spec"])
+        genome = genome_type(champion["kind"], summary["family"]).from_spec(champion["spec"])
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "
             f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"

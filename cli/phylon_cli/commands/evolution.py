@@ -16,7 +16,7 @@ from phylon_cli.summaries import print_run
 @click.argument("data", required=False)
 @click.option("--target", metavar="COLUMN", multiple=True, help="The table's column to predict.")
 @click.option(
-    "--task", metavar="classification|regression", help="Default: judged from the target."
+    "--task", metavar="classification|regression", help="Default: detected from the target."
 )
 @click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out.")
 @click.option("--family", metavar="graph|cnn", help="The kind of network. Default: by the data.")

@@ -13,7 +13,7 @@ from phylon_cli.summaries import print_run, print_sweep, with_setting_columns
 
 @click.command()
 @click.argument("file", metavar="FILE.toml")
-@click.option("--dry-run", is_flag=True, help="Check the file and list its runs, and do no more.")
+@click.option("--dry-run", is_flag=True, help="Only check the file and list its runs.")
 @click.option("--retry", is_flag=True, help="Try the failed trials again.")
 @options.workers
 @options.cluster
@@ -46,7 +46,7 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
 @click.command()
 @click.argument("run")
 @click.option("--individual", type=int, metavar="N", help="Default: the champion.")
-@click.option("--last-generation", is_flag=True, help="Train all of it, and keep the best.")
+@click.option("--last-generation", is_flag=True, help="Train all its members, and keep the best.")
 @click.option("--data", metavar="DATA", help="Other data to train on. Default: the run's.")
 @options.valid
 @options.test

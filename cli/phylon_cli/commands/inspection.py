@@ -18,7 +18,7 @@ def runs(as_json: bool, workspace: str | None) -> None:
     """List the runs."""
     rows = phylon.Workspace(workspace).runs()
     if not as_json:
-        for row in rows:  # a trainer gives its headline metric first
+        for row in rows:  # a family gives its headline metric first
             row["test"] = next((f"{k} {value:.4f}" for k, value in (row["test"] or {}).items()), "")
     print_rows(rows, as_json)
 

@@ -42,10 +42,10 @@ def export(run: str, workspace: str | None, **given: Any) -> None:
 
 @click.command()
 @click.argument("names", metavar="RUN...", nargs=-1, required=True)
-@click.option("--yes", "-y", is_flag=True, help="Do not ask, as it does on a terminal.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @options.workspace
 def delete(names: tuple[str, ...], yes: bool, workspace: str | None) -> None:
-    """Delete runs, or a sweep with all its runs, for good.
+    """Delete runs, or a sweep with all its runs, permanently.
 
     Example: phylon delete photos-1 photos-1-train-1
     """
@@ -58,7 +58,7 @@ def delete(names: tuple[str, ...], yes: bool, workspace: str | None) -> None:
 
 
 @click.command()
-@click.option("--dry-run", is_flag=True, help="Only say how much would go.")
+@click.option("--dry-run", is_flag=True, help="Only report how much would be removed.")
 @options.as_json
 @options.workspace
 def gc(dry_run: bool, as_json: bool, workspace: str | None) -> None:

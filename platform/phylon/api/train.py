@@ -34,7 +34,7 @@ def train(
 ) -> Run:
     """Give a run's champion, one individual or all its last generation a new final training.
 
-    The data, the epochs and the trainer's settings are the run's, but for those that are given.
+    The data, the epochs and the family's settings are the run's, except for those that are given.
     """
     began = clock.call_start()
     name = None if name is None else checked_name("run", name)

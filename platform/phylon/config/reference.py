@@ -15,7 +15,7 @@ BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveM
 def describe_settings() -> list[Row]:
     """A row for each setting of a run and of every installed strategy and family."""
     groups: dict[str, type[Settings]] = {"run": RunSettings}
-    groups |= plugins.every_strategy()
+    groups |= plugins.every_strategy() | plugins.studies()
     groups |= {name: family.settings_type for name, family in plugins.families().items()}
     return [
         {
@@ -36,7 +36,7 @@ def _default(owner: str, name: str, declared: Any) -> str:
         return "" if declared is None else json.dumps(declared)
     usual, values = plugins.strategy_named(family.default_strategy, owner), {}
     for key, each in plugins.strategies(owner).items():
-        if each.command == "evolve" and issubclass(usual.space_type, each.space_type):
+        if issubclass(family.space_type, each.space_type):
             value = each.implies.get(name, declared)
             label = "" if each is usual else key if name in each.implies else "other strategies"
             values[label] = "unset" if value is None else json.dumps(value)

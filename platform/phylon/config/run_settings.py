@@ -23,8 +23,8 @@ class Budget(Settings):
         None,
         ge=1,
         description="Generations in all, counting generation 0. Unset: 10, or 4 for `greedy` on "
-        "images and 100 for `neat`. Unset beside another limit, or for a method that ends by "
-        "itself, it is no limit.",
+        "images and 100 for `neat`. If another limit is given, or the method ends by itself, "
+        "unset means no limit.",
     )
     time: float | None = Field(
         None,
@@ -35,8 +35,8 @@ class Budget(Settings):
     patience: int | None = Field(
         None,
         ge=1,
-        description="Stop after this many generations without a new champion. Generations "
-        "of trials, which cannot give one, do not count.",
+        description="Stop after this many generations without a new champion. Only "
+        "generations that can give a champion count.",
     )
 
     evaluations: int | None = Field(
@@ -48,8 +48,8 @@ class Budget(Settings):
     compute: float | None = Field(
         None,
         gt=0,
-        description="Seconds of work in the search, written like `time`: its jobs', added up over "
-        "the workers and with those found in the cache, and the strategy's own.",
+        description="Limit on the search's total work, written like `time`: the seconds of all "
+        "its jobs, cached ones included, plus the strategy's own.",
     )
 
     @field_validator("time", "compute", mode="before")
@@ -76,9 +76,9 @@ class RunSettings(Budget):
     )
     preset: str | None = Field(
         None,
-        description="Named values, under those that you give: `thesis`, `sdag`, `sdag-a` to "
-        "`sdag-f`, `motifs`, `selu`, `conv-only`, `chain-only`, or several, as in `thesis,sdag-b`. "
-        "On images, most need `--strategy sdag`.",
+        description="A named group of settings, which yours override: `thesis`, `sdag`, `sdag-a` "
+        "to `sdag-f`, `motifs`, `selu`, `conv-only`, `chain-only`, or several, as in "
+        "`thesis,sdag-b`. On images, most need `--strategy sdag`.",
     )
     valid: str | None = Field(None, description="Validation data. Unset: the data's, or split off.")
     test: str | None = Field(None, description="Test data. Unset: the data's, or split off.")
@@ -93,8 +93,8 @@ class RunSettings(Budget):
         0.35,
         gt=0,
         lt=1,
-        description="Most of `time` to keep for an unset `final_epochs`. For `greedy` on "
-        "images 0.7, and for the methods that hand weights on in a table's network 0.1.",
+        description="Share of `time` kept for the final training, if `final_epochs` is unset. For "
+        "`greedy` on images it is 0.7, and for the table methods that inherit weights 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     spare_weights: float = Field(
@@ -110,5 +110,5 @@ class RunSettings(Budget):
         1800,
         gt=0,
         description="A job in a worker that takes no training step for this long is stopped, and "
-        "fails at the third time.",
+        "fails after three attempts.",
     )

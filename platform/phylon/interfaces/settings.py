@@ -1,7 +1,7 @@
 """Settings are declared once, with type, range, default and meaning, and checked here.
 
 Users see one flat list of names. Each name belongs to one class: the run's, the strategy's or
-the trainer's.
+the family's.
 """
 
 import re

@@ -3,7 +3,7 @@
 Fahlman and Lebiere 1990, The Cascade-Correlation Learning Architecture. A pool of candidates, each
 of which reads the inputs and all earlier nodes, learns to covary with the remaining error. The best
 is frozen, and the outputs learn again. Departures: L-BFGS stands in for quickprop; classes have the
-cross-entropy and not the squared error; weights bear a penalty; and validation data ends it.
+cross-entropy and not the squared error; weights have an L2 penalty; and validation data ends it.
 """
 
 from typing import cast
@@ -27,7 +27,7 @@ class Cascade(Strategy[Stagnation]):
 
     population: int = Field(8, ge=1, le=1000, description="Candidates in the pool.")
     penalty: float = Field(
-        3.0, ge=0, description="On half the squared weights, beside the loss summed over the rows."
+        3.0, ge=0, description="L2 penalty, added to the loss summed over the rows."
     )
     stale_nodes: int = Field(
         15, ge=1, description="Stop after this many nodes in a row that give no new champion."

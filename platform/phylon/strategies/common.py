@@ -18,8 +18,8 @@ class FromScratch(Strategy[State]):
         0.0,
         ge=0,
         lt=1,
-        description="Stop an image candidate after a third of its training, if its loss would be "
-        "in this worst share of the last generation's. 0 stops none.",
+        description="Stop an image candidate after a third of its training, if its loss is in "
+        "this worst share of the previous generation's losses. 0 stops none.",
     )
 
 

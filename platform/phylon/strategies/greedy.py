@@ -44,10 +44,10 @@ class Greedy(Strategy[State]):
     phase_generations: int = Field(3, ge=1, description="Generations of growing or of pruning.")
     phases: int = Field(24, ge=0, description="Most growing and pruning phases.")
     stale_phases: int = Field(
-        15, ge=1, description="Stop after this many in a row that give no new champion."
+        15, ge=1, description="Stop after this many phases in a row without a new champion."
     )
     crossover_probability: float = Field(
-        0.0, ge=0, le=1, description="Chance that a child is crossed, but in a phase's first step."
+        0.0, ge=0, le=1, description="Chance of crossover, except in a phase's first generation."
     )
     pruning: bool = Field(True, description="Without it, the search ends at the size limit.")
     random_fitness: bool = Field(False, description="The control: select at random.")

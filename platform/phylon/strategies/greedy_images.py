@@ -54,7 +54,7 @@ class GreedyImages(Strategy[State]):
         128, ge=1, le=4096, description="Channels of the first network's last convolution."
     )
     growth: float = Field(
-        0.5, gt=0, le=2, description="About the share by which a child's cost grows."
+        0.5, gt=0, le=2, description="Approximate share by which a child's cost grows."
     )
     trial_images: float = Field(
         900,
@@ -66,7 +66,7 @@ class GreedyImages(Strategy[State]):
         100, ge=0, description="Most growing and pruning phases. 0 trains the first network alone."
     )
     stale_phases: int = Field(
-        4, ge=1, description="Stop after this many in a row that give no new champion."
+        4, ge=1, description="Stop after this many phases in a row without a new champion."
     )
     random_fitness: bool = Field(False, description="The control: choose a child at random.")
 

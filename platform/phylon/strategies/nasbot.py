@@ -41,7 +41,7 @@ class Nasbot(FromScratch[None]):
 
     population: int = Field(8, ge=1, le=100, description="Networks trained between two fits.")
     proposals: int = Field(
-        150, ge=100, le=1500, description="Mutants that the process judges for each generation."
+        150, ge=100, le=1500, description="Mutants that the Gaussian process ranks in a generation."
     )
 
     def step(self, state: None, search: Search) -> Generation[None]:

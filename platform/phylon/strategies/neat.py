@@ -54,11 +54,15 @@ class Neat(Strategy[State]):
     implies = {"activation": "steep_sigmoid", "final_share": 0.1}
 
     population: int = Field(150, ge=2, le=10_000, description="Networks in each generation.")
-    species_distance: float = Field(3.0, gt=0, description="Networks this far apart are no kin.")
-    weight_distance: float = Field(
-        0.4, ge=0, description="What the mean gap between weights adds to it; a gene adds 1."
+    species_distance: float = Field(
+        3.0, gt=0, description="Networks at least this far apart are in different species."
     )
-    stale_generations: int = Field(15, ge=1, description="A species with no gain in so many dies.")
+    weight_distance: float = Field(
+        0.4, ge=0, description="Factor on the mean weight difference in that distance."
+    )
+    stale_generations: int = Field(
+        15, ge=1, description="A species is removed after this many without a gain."
+    )
     node_probability: float = Field(0.03, ge=0, le=1, description="Chance of a new node.")
     link_probability: float = Field(0.15, ge=0, le=1, description="Chance of a new connection.")
     weight_step: float = Field(2.5, gt=0, description="Most by which a mutation moves a weight.")

@@ -33,7 +33,7 @@ class Pnas(FromScratch[None]):
     takes_ancestors = False
     slow_imports = ("sklearn.feature_extraction", "sklearn.neural_network")
 
-    population: int = Field(8, ge=1, le=10_000, description="The beam: networks trained a level.")
+    population: int = Field(8, ge=1, le=10_000, description="Networks trained at each level.")
 
     def step(self, state: None, search: Search) -> Generation[None]:
         space, rng = cast(Expansions[Any], search.space), search.rng

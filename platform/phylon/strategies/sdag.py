@@ -34,14 +34,14 @@ class Sdag(FromScratch[None]):
         0.01, ge=0, description="A smaller gap in mean loss does not decide a tournament."
     )
     std_slack: float = Field(
-        0.001, ge=0, description="Nor does a smaller gap in the loss's standard deviation."
+        0.001, ge=0, description="The same for the gap in the loss's standard deviation."
     )
     ageism: float = Field(
         0.0,
         ge=0,
         le=1,
-        description="Above 0, a tournament draws three and drops the oldest, by this share of each "
-        "age, rounded down.",
+        description="Above 0, a tournament draws three and drops the oldest. Ages are first "
+        "multiplied by this and rounded down.",
     )
 
     def step(self, state: None, search: Search) -> Generation[None]:

@@ -67,7 +67,9 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         },
     }
 
-    task: Literal["classification"] = Field("classification", description="The one task.")
+    task: Literal["classification"] = Field(
+        "classification", description="The only task for images."
+    )
     layout: Literal["graph", "units"] = Field(
         "graph",
         description="Genomes are any graph of `blocks`, or, as `autocnn` has it, a chain of skip "
@@ -77,16 +79,16 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     max_madds: int | None = Field(
         None,
         ge=1,
-        description=f"The same for multiply-adds an image. Unset: {MADDS_CAP:,} up to 32x32, and "
+        description=f"Limit on multiply-adds an image. Unset: {MADDS_CAP:,} up to 32x32, and "
         "more in step with the area.",
     )
     max_activations: int | None = Field(
         None,
         ge=1,
-        description=f"The same for the values that layers write. Unset: {ACTIVATIONS_CAP:,}, "
+        description=f"Limit on the values that layers write. Unset: {ACTIVATIONS_CAP:,}, "
         "scaled likewise.",
     )
-    max_blocks: int = Field(200, ge=1, le=10_000, description="The same for its blocks.")
+    max_blocks: int = Field(200, ge=1, le=10_000, description="Limit on a network's blocks.")
 
     candidate_images: int = Field(
         4500, ge=2, description="Most training images for a candidate, balanced by class."
@@ -123,10 +125,10 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         f"AdamW. Unset: {MUON_RATE} for batches of {FULL_BATCH}, and less for smaller ones.",
     )
     final_learning_rate: float = Field(0.04, gt=0, description="AdamW's peak rate, for the rest.")
-    final_weight_decay: float = Field(0.05, ge=0, description="Its AdamW weight decay.")
-    final_label_smoothing: float = Field(0.1, ge=0, lt=1, description="Its label smoothing.")
+    final_weight_decay: float = Field(0.05, ge=0, description="AdamW's weight decay.")
+    final_label_smoothing: float = Field(0.1, ge=0, lt=1, description="Label smoothing.")
     final_shift: int | None = Field(
-        None, ge=0, description="Most pixels by which it shifts images. Unset: 1/14 of a side."
+        None, ge=0, description="Largest random shift, in pixels. Unset: 1/14 of a side."
     )
     final_flip: bool | None = Field(
         None,

@@ -51,7 +51,7 @@ class Recipe(Settings):
         2048, ge=1, le=10**6, description="Rows in a trial's sample; a smaller table is repeated."
     )
     trial_epochs: int = Field(
-        6, ge=1, le=100, description="Epochs on it. The first half move only the novel weights."
+        6, ge=1, le=100, description="Epochs of a trial. The first half train only new weights."
     )
     fitness_data: Literal["train", "valid"] = Field(
         "train", description="Score a trial on its sample, or on as many validation rows."
@@ -60,7 +60,7 @@ class Recipe(Settings):
         3, ge=1, description="Learning stagnates after this many rounds without a gain."
     )
     stagnation_gain: float = Field(
-        0.01, ge=0, lt=1, description="The relative fall in training loss that counts as one."
+        0.01, ge=0, lt=1, description="Smallest relative fall in training loss that is a gain."
     )
     learning_rounds: int = Field(100, ge=1, le=10_000, description="Most rounds of learning.")
 
