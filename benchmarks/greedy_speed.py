@@ -20,10 +20,10 @@ from common import show
 from greedy_thesis import CURVES
 
 import phylon
+from graph_module import GraphModule
 from phylon.config.plan import Plan
 from phylon_trainers.data.tables import sources
 from phylon_trainers.graph.fitting import Fitting, Recipe, pack
-from phylon_trainers.graph.module import GraphModule
 
 MOMENTS = (0.1, 0.3, 1, 3, 10)
 

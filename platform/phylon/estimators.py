@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from numbers import Integral
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -24,27 +25,21 @@ FEWEST_TO_SPLIT = 30  # a smaller table validates on its training rows
 TARGET = "phylon target"
 
 
+# scikit-learn reads the parameters from the signature of `__init__`, and has its own `__repr__`.
+@dataclass(kw_only=True, repr=False, eq=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    _has_types = False  # whether it was fitted on a DataFrame, with its columns' types as given
+    strategy: Any = None
+    population: int | None = None
+    generations: int | None = None
+    time: float | str | None = None
+    fitness: Any = None
+    max_params: int | None = None
+    max_madds: int | None = None
+    settings: Mapping[str, Any] | None = None
+    workspace: PathLike | None = None
+    random_state: Any = None
 
-    def __init__(
-        self,
-        *,
-        strategy: Any = None,
-        population: int | None = None,
-        generations: int | None = None,
-        time: float | str | None = None,
-        fitness: Any = None,
-        max_params: int | None = None,
-        max_madds: int | None = None,
-        settings: Mapping[str, Any] | None = None,
-        workspace: PathLike | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.strategy, self.population = strategy, population
-        self.generations, self.time, self.fitness = generations, time, fitness
-        self.max_params, self.max_madds, self.settings = max_params, max_madds, settings
-        self.workspace, self.random_state = workspace, random_state
+    _has_types = False  # whether it was fitted on a DataFrame, with its columns' types as given
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,10 +49,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, X: Any, targets: NDArray[Any], **fixed: Any) -> Self:
         check_consistent_length(X, targets)
-        is_seed = isinstance(self.random_state, Integral)
-        seed = (
-            self.random_state if is_seed else check_random_state(self.random_state).randint(2**31)
-        )
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
         values: dict[str, Any] = {
             "seed": int(seed),
             "test_fraction": 0,
@@ -69,7 +63,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             names = [f"{TARGET} {count}" for count in range(targets.size // len(X))]
             data = pd.concat([_frame(X), pd.DataFrame(targets, columns=names)], axis=1)
             values["target"] = names
-            if _is_nameless(X):  # its columns are features, whatever they look like
+            # An array's columns are all features, even those that look like ids.
+            if list(X.columns) == list(range(X.shape[1])) and _is_numeric(X):
                 values["keep"] = [str(position) for position in range(X.shape[1])]
             if len(X) < FEWEST_TO_SPLIT:
                 values["valid_fraction"] = 0
@@ -89,7 +84,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         is_frame = isinstance(X, pd.DataFrame)
         if reset:
             self._has_types = is_frame
-        if is_frame and not all(map(_holds_numbers, X.dtypes)):
+        if is_frame and not _is_numeric(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         options = {"ensure_all_finite": "allow-nan", "allow_nd": isinstance(self, ClassifierMixin)}
         checked = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset, **options)
@@ -106,6 +101,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return model.outputs(X if X.ndim > 2 else _frame(X))
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Evolves a classifier for a table, or for images shaped N x H x W or N x H x W x C.
 
@@ -113,34 +109,7 @@ class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     `workspace`, each fit stays there as a run, named `run_name_`.
     """
 
-    def __init__(
-        self,
-        *,
-        strategy: Any = None,
-        population: int | None = None,
-        generations: int | None = None,
-        time: float | str | None = None,
-        fitness: Any = None,
-        max_params: int | None = None,
-        max_madds: int | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        settings: Mapping[str, Any] | None = None,
-        workspace: PathLike | None = None,
-        random_state: Any = None,
-    ) -> None:
-        super().__init__(
-            strategy=strategy,
-            population=population,
-            generations=generations,
-            time=time,
-            fitness=fitness,
-            max_params=max_params,
-            max_madds=max_madds,
-            settings=settings,
-            workspace=workspace,
-            random_state=random_state,
-        )
-        self.class_weight = class_weight
+    class_weight: str | Mapping[Any, float] | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = self._checked(X, reset=True), column_or_1d(_targets(self, y, None), warn=True)
@@ -200,12 +169,8 @@ def _targets(estimator: _Estimator, y: Any, dtype: Any) -> NDArray[Any]:
     return np.asarray(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"))
 
 
-def _holds_numbers(dtype: Any) -> bool:
-    return bool(pd.api.types.is_numeric_dtype(dtype))
-
-
-def _is_nameless(X: pd.DataFrame) -> bool:
-    return list(X.columns) == list(range(X.shape[1])) and all(map(_holds_numbers, X.dtypes))
+def _is_numeric(X: pd.DataFrame) -> bool:
+    return all(map(pd.api.types.is_numeric_dtype, X.dtypes))
 
 
 def _frame(X: Any) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -91,9 +92,8 @@ class SweepWorker:
             if point := studies.next_point(self._space, self._sweep.direction, trials):
                 seed = definition.seeds[0]
                 held.enter_context(sweep_store.claim(len(trials), seed))
-                return sweep_store.add_trial(
-                    len(trials), point.key, point.choices, point.params
-                ), seed
+                trial = sweep_store.add_trial(len(trials), point.key, point.choices, point.params)
+                return trial, seed
         return None
 
     def _follow_the_file(self) -> None:
@@ -130,7 +130,8 @@ class SweepWorker:
 
     def _run_seed(self, trial: TrialRow, params: Row, seed: int) -> RunRow:
         now, store = self._driver.executor.now, self._sweep_store.store
-        concurrent_runs.name_this_one(run_name(self._sweep.name, trial.number, seed))
+        stem = run_name(self._sweep.name, trial.number, seed)
+        concurrent_runs.name_this_one(stem)
         began, runs = now(), self._sweep_store.runs()
         pruner = None if trial.scores else self._pruner(seed, runs)
         if run := runs.get((trial.number, seed)):
@@ -140,7 +141,6 @@ class SweepWorker:
             plan = self._planner.plan(params, seed=seed)
             if plan.family.dataset.fingerprint not in self._sweep.datasets.values():
                 check_data(self._sweep_store.sweep(), self._planner)
-            stem = run_name(self._sweep.name, trial.number, seed)
             name = None if store.has_run(stem) else stem
             run = self._driver.start(plan, name, began, stem=stem, trial_id=trial.id, pruner=pruner)
         return store.run(run.name)
@@ -149,18 +149,11 @@ class SweepWorker:
         """A trial is judged on its first run, against the complete trials' runs of that seed."""
         if self._space.definition.pruner is None:
             return None
-        sweep_store, metric, direction = (
-            self._sweep_store,
-            self._sweep.metric,
-            self._sweep.direction,
-        )
-        keys = [
-            (trial.number, seed) for trial in sweep_store.trials() if trial.status == "complete"
-        ]
-        complete = [sweep_store.curve(runs[key], metric) for key in keys if key in runs]
-        return lambda run: studies.should_prune(
-            self._space, direction, sweep_store.curve(run, metric), complete
-        )
+        curve = partial(self._sweep_store.curve, metric=self._sweep.metric)
+        keys = [(t.number, seed) for t in self._sweep_store.trials() if t.status == "complete"]
+        complete = [curve(runs[key]) for key in keys if key in runs]
+        direction = self._sweep.direction
+        return lambda run: studies.should_prune(self._space, direction, curve(run), complete)
 
     def _score(self, run: RunRow) -> Row:
         with self._sweep_store.store.database.read() as session:

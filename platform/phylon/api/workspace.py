@@ -110,9 +110,8 @@ class Workspace:
         rows = [*map(self._store.run, names)]
         with self._store.database.read() as session:
             page = comparison.of_runs(session, rows).to_bytes()
-        return output_files.write_report(
-            output, "comparison", page, [row.uid for row in rows], force
-        )
+        uids = [row.uid for row in rows]
+        return output_files.write_report(output, "comparison", page, uids, force)
 
     def delete(self, *runs: Run | Sweep | str, dry_run: bool = False) -> list[str]:
         """Delete runs, and sweeps with their runs: all or none. Returns the runs' names."""

@@ -22,8 +22,7 @@ def add_rows(
     if not rows:
         return []
     connection, names = session.connection(), tuple(rows[0])
-    is_by_column = connection.dialect.name == "postgresql"
-    if is_by_column:
+    if connection.dialect.name == "postgresql":
         arrays = {f"all_{name}": [row[name] for row in rows] for name in names}
         result = connection.execute(_statement(table, names, True, returning, unless_known), arrays)
         return result.all() if returning else []

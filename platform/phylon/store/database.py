@@ -1,4 +1,5 @@
-"""What the store asks of a database. `sqlite.py` and `postgres.py` each answer it."""
+"""The interface to a database. `sqlite.py` and `postgres.py` implement it."""
+# ruff: noqa: B027  (a server looks after its own files, so by default the file methods do nothing)
 
 import logging
 import threading
@@ -34,8 +35,8 @@ def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
 class Database(ABC):
     """Its `name` is for messages, and so has no password."""
 
-    def __init__(self, name: str, engine: Engine) -> None:
-        self.name, self._engine = name, engine
+    def __init__(self, name: str, engine: Engine, for_reads: Engine) -> None:
+        self.name, self._engine, self._for_reads = name, engine, for_reads
         self.on_idle: dict[str, Callable[[], None]] = {}  # each closes a mirror's connections
         self._has_written = False
         self._start_in_process()
@@ -64,7 +65,7 @@ class Database(ABC):
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view, which holds no writer up."""
-        with self.in_use(writes=False), self._explained(), self._reading() as session:
+        with self.in_use(writes=False), self._explained(), Session(self._for_reads) as session:
             yield session
 
     @contextmanager
@@ -84,13 +85,14 @@ class Database(ABC):
     def exists(self) -> bool:
         """Whether there is anything to read from."""
 
-    @abstractmethod
     def create(self) -> None:
-        """Make it ready for its first migration."""
+        """Prepare it for its first migration. On a server, the administrator does that."""
 
-    @abstractmethod
     def back_up(self, revision: str) -> str | None:
-        """Copy it before a migration, and say where to. It is called within that write."""
+        """Copy it within a migration's transaction, and return the copy's path.
+
+        On a server the administrator makes backups, so it is migrated only on request.
+        """
 
     @abstractmethod
     def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
@@ -104,13 +106,12 @@ class Database(ABC):
     def query(self, sql: str) -> Rows:
         """The rows of a user's statement as they come, on a connection that can change nothing."""
 
-    @abstractmethod
     def checkpoint(self) -> None:
         """Complete the files that a killed process left incomplete, if that needs no waiting."""
 
-    @abstractmethod
     def free_bytes(self) -> int:
-        """What `compact` would give back."""
+        """What `compact` would free. A server keeps the space of deleted rows for new ones."""
+        return 0
 
     @abstractmethod
     def compact(self) -> None:
@@ -146,11 +147,8 @@ class Database(ABC):
         """Make what belongs to one process. A forked child does it again."""
         self._guard, self._users = threading.RLock(), 0
 
-    @abstractmethod
-    def _become_idle(self, has_written: bool) -> None: ...
-
-    @abstractmethod
-    def _reading(self) -> AbstractContextManager[Session]: ...
+    def _become_idle(self, has_written: bool) -> None:
+        """Called when its last use ends. A server's connections stay open: connecting is slow."""
 
     @abstractmethod
     def _writing(self, is_alone: bool) -> AbstractContextManager[Session]: ...
@@ -179,14 +177,16 @@ before_fork(_close_connections)
 after_fork(_start_in_child)
 
 
-def distinct_names(columns: Iterable[str]) -> list[str]:
-    """A repeated name gets `_2`, `_3` and so on."""
+def named_rows(cursor: Any, rows: Iterable[Sequence[Any]]) -> Rows:
+    """The cursor's `rows` as dicts. A repeated column name gets `_2`, `_3` and so on."""
+    names: list[str] = []
     seen: Counter[str] = Counter()
-    names = []
-    for column in columns:
-        seen[column] += 1
-        names.append(column if seen[column] == 1 else f"{column}_{seen[column]}")
-    return names
+    for row in rows:
+        if not names:  # a stream has no description before its first row
+            for name, *_ in cursor.description or ():
+                seen[name] += 1
+                names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        yield dict(zip(names, row, strict=True))
 
 
 def refused_query(reason: str, views: Iterable[str]) -> InputError:

@@ -19,7 +19,7 @@ from sqlalchemy.orm import Session
 from phylon.errors import InfrastructureError, InputError, OutageError, first_line, hide_passwords
 from phylon.store import search_path
 from phylon.store.advisory_locks import AdvisoryLocks, key_of
-from phylon.store.database import Database, Rows, distinct_names, refused_query
+from phylon.store.database import Database, Rows, named_rows, refused_query
 
 # Each end gives up on the other within a minute of silence. By default that takes hours, during
 # which a run would hang, or a machine that vanished would keep its locks.
@@ -63,11 +63,11 @@ class Postgres(Database):
             use_native_hstore=False,
         )
         event.listen(engine, "connect", lambda new, _: _configure(new, path), insert=True)
-        self._for_reads = engine.execution_options(
+        for_reads = engine.execution_options(
             isolation_level="REPEATABLE READ", postgresql_readonly=True
         )
         self._connect = partial(_connect, engine.dialect.create_connect_args(engine.url)[1], path)
-        super().__init__(hide_passwords(url.render_as_string()), engine)
+        super().__init__(hide_passwords(url.render_as_string()), engine, for_reads)
         # A server has few connections, and a notebook may open a workspace again and again.
         weakref.finalize(self, engine.dispose)
 
@@ -85,12 +85,6 @@ class Postgres(Database):
     def exists(self) -> bool:
         with self.read() as session:
             return inspect(session.connection()).has_table("alembic_version", self._schema)
-
-    def create(self) -> None:
-        """The database and its schema are the administrator's to make."""
-
-    def back_up(self, revision: str) -> None:
-        """That too is the administrator's, and so a migration here is never unasked."""
 
     def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
         schema = tool if self._schema == "public" else f"{self._schema}_{tool}"
@@ -115,8 +109,11 @@ class Postgres(Database):
                 connection.adapters.register_loader(name, TextLoader)
             views = [name for (name,) in connection.execute(VIEWS)]
             connection.execute("BEGIN READ ONLY")
+            cursor: Any = connection.cursor()
             try:
-                yield from _rows(connection.cursor(), sql)
+                # A stream is one statement, so it cannot end the transaction and run another.
+                with closing(cursor.stream(sql.encode())) as stream:  # closing cancels the query
+                    yield from named_rows(cursor, stream)
             except psycopg.Error as error:
                 if connection.broken:
                     raise
@@ -124,13 +121,6 @@ class Postgres(Database):
                     raise refused_query(first_line(error), views) from None
             finally:
                 connection.close()  # which commits nothing
-
-    def checkpoint(self) -> None:
-        """The server sees to its own files."""
-
-    def free_bytes(self) -> int:
-        """The server keeps the room of deleted rows, for new ones."""
-        return 0
 
     def compact(self) -> None:
         with self._direct() as connection:
@@ -158,16 +148,10 @@ class Postgres(Database):
         self._locks = AdvisoryLocks(self._connect)
         weakref.finalize(self, self._locks.disconnect)
 
-    def _become_idle(self, has_written: bool) -> None:
-        """Its connections stay open, since a new one is slow."""
-
     @contextmanager
     def _direct(self) -> Iterator[psycopg.Connection[Any]]:
         with self._explained(), self._connect() as connection:
             yield connection
-
-    def _reading(self) -> Session:
-        return Session(self._for_reads)
 
     @contextmanager
     def _writing(self, is_alone: bool) -> Iterator[Session]:
@@ -193,16 +177,6 @@ class Postgres(Database):
             if is_operational or code in ("25006", "42501"):  # a standby, or a lack of rights
                 raise InfrastructureError(message) from None
             raise
-
-
-def _rows(cursor: psycopg.Cursor[Any], sql: str) -> Rows:
-    # A stream is one statement, and so cannot end the transaction and go on.
-    stream: Any = cursor.stream(sql.encode())
-    names: list[str] = []
-    with closing(stream):  # which cancels the query
-        for row in stream:
-            names = names or distinct_names(column.name for column in cursor.description or ())
-            yield dict(zip(names, row, strict=True))
 
 
 def _connect(parameters: Any, path: str | None) -> psycopg.Connection[Any]:

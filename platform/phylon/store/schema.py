@@ -49,7 +49,14 @@ def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str
         except OSError as error:
             raise InputError(f"Cannot make the database {database.name}: {error}.") from None
     elif found not in {script.revision for script in scripts.walk_revisions()}:
-        raise _unknown(database, found, head)
+        if not (found.isdigit() and len(found) == len(head)):
+            raise InputError(
+                f"{database.name} has the tables of another program, at its revision {found}. {OWN}"
+            )
+        raise InputError(
+            f"{database.name} has schema {found}, and this Phylon knows only up to {head}. "
+            "Upgrade Phylon to open it."
+        )
     elif not (is_asked or isinstance(database, Sqlite)):
         raise InputError(
             f"{database.name} has schema {found}, and this Phylon needs {head}. Back it up with "
@@ -80,17 +87,6 @@ def _migrate(database: Database, config: Config, head: str) -> None:
 
 def _revision(session: Session) -> str | None:
     return MigrationContext.configure(session.connection()).get_current_revision()
-
-
-def _unknown(database: Database, found: str, head: str) -> InputError:
-    if not (found.isdigit() and len(found) == len(head)):
-        return InputError(
-            f"{database.name} holds the tables of another program, at its revision {found}. {OWN}"
-        )
-    return InputError(
-        f"{database.name} has schema {found}, and this Phylon knows only up to {head}. "
-        "Upgrade Phylon to open it."
-    )
 
 
 def _refuse_if_busy(database: Database, session: Session, step: str) -> None:

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, first_line
 from phylon.store import wal
-from phylon.store.database import Database, Rows, distinct_names, refused_query
+from phylon.store.database import Database, Rows, named_rows, refused_query
 
 log = logging.getLogger("phylon")
 
@@ -41,7 +41,7 @@ class Sqlite(Database):
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
         self._for_writes = engine.execution_options(writes=True)
-        super().__init__(str(file), engine)
+        super().__init__(str(file), engine, for_reads=engine)
 
     @contextmanager
     def lock(self, name: str, seconds: float = 0) -> Iterator[bool]:
@@ -136,9 +136,6 @@ class Sqlite(Database):
                     incomplete.append(file)
         return incomplete
 
-    def _reading(self) -> Session:
-        return Session(self._engine)
-
     @contextmanager
     def _writing(self, is_alone: bool) -> Iterator[Session]:
         with (
@@ -182,9 +179,7 @@ def _rows(connection: sqlite3.Connection, sql: str) -> Rows:
     connection.set_progress_handler(lambda: 0, 100_000)
     try:
         with closing(connection.execute(sql)) as cursor:
-            names = distinct_names(column[0] for column in cursor.description or ())
-            for row in cursor:
-                yield dict(zip(names, row, strict=True))
+            yield from named_rows(cursor, cursor)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
             raise KeyboardInterrupt from None

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -82,7 +82,8 @@ def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
     owner = folders.workspace_of(uri)
     place = (owner / "mlflow").as_uri() if owner else root
     experiment = _experiment(client, EXPERIMENT, None if is_server(uri) else place)
-    if is_server(uri) and folders.is_foreign(experiment, store) and _is_local(experiment):
+    is_local = experiment.artifact_location.startswith("file:")
+    if is_server(uri) and is_local and folders.is_foreign(experiment, store):
         # Another workspace's `phylon ui`. Only an experiment can choose its folder on a server.
         name = f"{EXPERIMENT}-{hashlib.sha256(root.encode()).hexdigest()[:8]}"
         experiment = _experiment(client, name, root)
@@ -120,6 +121,13 @@ def log_files(client: "MlflowClient", store: Store, run: "Run", files: Mapping[s
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         client.log_artifacts(run.info.run_id, folder)
+
+
+def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
+    """Every result of one of MLflow's paged searches."""
+    yield from (page := search(*arguments, **options))
+    while page.token:
+        yield from (page := search(*arguments, **options, page_token=page.token))
 
 
 def as_json(value: Any) -> bytes:
@@ -160,10 +168,6 @@ def _experiment(client: "MlflowClient", name: str, place: str | None) -> "Experi
         if found := client.get_experiment_by_name(name):  # another process was quicker
             return found
         raise
-
-
-def _is_local(experiment: "Experiment") -> bool:
-    return bool(experiment.artifact_location.startswith("file:"))
 
 
 def _close_connections(uri: str | None = None) -> None:

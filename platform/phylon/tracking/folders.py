@@ -4,8 +4,8 @@ MLflow stores absolute paths, and has no call that changes them. So its rows are
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -97,7 +97,8 @@ def follow_move(store: Store) -> None:
     # A store that is damaged or read-only must not keep anyone from the workspace.
     with suppress(SQLAlchemyError), connected(url_of(file)) as connection:
         old = connection.scalar(LOCATION, {"name": EXPERIMENT}) or new
-        if old != new and (path := _local_path(old)):
+        if old != new and old.startswith("file:"):
+            path = Path(url2pathname(urlsplit(old).path))
             with store.database.in_use():
                 _repoint(connection, old, new, (*FOLDERS, *VERSIONS))
                 _repoint(connection, str(path), new, VERSIONS)  # which may be plain paths
@@ -119,11 +120,8 @@ def _repoint(
         )
 
 
-@contextmanager
-def connected(uri: str) -> Iterator[Connection]:
-    with create_engine(uri, poolclass=NullPool).connect() as connection:
-        yield connection
-        connection.commit()
+def connected(uri: str) -> AbstractContextManager[Connection]:
+    return create_engine(uri, poolclass=NullPool).begin()
 
 
 def forget_locations() -> None:
@@ -137,7 +135,3 @@ def _within_root(location: str) -> str:
     """`<run>/artifacts` or `models/<model>/artifacts`."""
     parts = location.split("/")
     return "/".join(parts[-3:] if parts[-2].startswith("m-") else parts[-2:])
-
-
-def _local_path(location: str) -> Path | None:
-    return Path(url2pathname(urlsplit(location).path)) if location.startswith("file:") else None

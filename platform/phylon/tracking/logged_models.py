@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from phylon.store.store import Store
 from phylon.tracking import folders, registry
+from phylon.tracking.client import all_pages
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -23,14 +24,10 @@ NAME, FINAL = "model", "phylon.final_number"
 
 def of_run(client: "MlflowClient", run: "Run") -> list["LoggedModel"]:
     """Newest first, with any that the user has logged to it."""
-    found: list[LoggedModel] = []
-    can_filter = not client.tracking_uri.startswith("databricks")
-    search, token = f"source_run_id = '{run.info.run_id}'" if can_filter else None, None
-    while True:
-        page = client.search_logged_models([run.info.experiment_id], search, page_token=token)
-        found += [model for model in page if model.source_run_id == run.info.run_id]
-        if not (token := page.token):
-            return found
+    run_id, can_filter = run.info.run_id, not client.tracking_uri.startswith("databricks")
+    search = f"source_run_id = '{run_id}'" if can_filter else None
+    found = all_pages(client.search_logged_models, [run.info.experiment_id], search)
+    return [model for model in found if model.source_run_id == run_id]
 
 
 class LoggedModels:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import text
 
 from phylon.tracking import folders
-from phylon.tracking.client import client_at
+from phylon.tracking.client import all_pages, client_at
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -52,18 +52,11 @@ def versions(client: "MlflowClient") -> Iterator[Version]:
 
     own = client.tracking_uri
     for uri in dict.fromkeys([own, _resolve_registry_uri(tracking_uri=own) or own]):
-        if not uri.startswith(COPYING):
-            yield from _listed(client_at(own, uri), uri)
-
-
-def _listed(client: "MlflowClient", uri: str) -> Iterator[Version]:
-    token = None
-    while True:
-        page = client.search_model_versions(max_results=1000, page_token=token)
-        for each in page:
+        if uri.startswith(COPYING):
+            continue
+        registry = client_at(own, uri)
+        for each in all_pages(registry.search_model_versions, max_results=1000):
             location = each.source or ""
             if location.startswith("models:"):  # a logged model, or another version
-                location = client.get_model_version_download_uri(each.name, each.version)
+                location = registry.get_model_version_download_uri(each.name, each.version)
             yield Version(uri, each.name, int(each.version), location)
-        if not (token := page.token):
-            return

@@ -79,19 +79,15 @@ class StudyMirror:
         axes, wanted = studies.distributions(space, trials), []
         for trial in trials:
             own = [run for (number, _), run in runs.items() if number == trial.number]
-            notes = {
-                "runs": [run.name for run in own],
-                "spread": trial.spread,
-                "error": trial.error,
-            }
+            names = [run.name for run in own]
+            notes = {"runs": names, "spread": trial.spread, "error": trial.error}
             each = studies.frozen(trial, axes)
             each.datetime_start = _local(trial.started_at)
             if trial.finished_at:
                 each.datetime_complete, each.user_attrs = _local(trial.finished_at), notes
                 if space.definition.pruner and own:
-                    each.intermediate_values = sweep_store.curve(
-                        min(own, key=lambda r: r.id), metric
-                    )
+                    first = min(own, key=lambda run: run.id)
+                    each.intermediate_values = sweep_store.curve(first, metric)
             wanted.append(each)
         return wanted
 

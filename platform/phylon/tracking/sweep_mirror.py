@@ -47,31 +47,26 @@ class SweepMirror:
 
     def sync(self, is_over: bool) -> None:
         """After one failure it waits for the end, so that a server that is down stalls nothing."""
+        sweep_store = self._sweep_store
         if not self._is_on or (self._failed and not is_over):
             return
         try:
-            with self._sweep_store.store.database.in_use(), own_calls():
-                client, experiment = connect(self._sweep_store.store)
-                parent = parent_run(client, experiment, self._sweep_store)
+            with sweep_store.store.database.in_use(), own_calls():
+                client, experiment = connect(sweep_store.store)
+                parent = parent_run(client, experiment, sweep_store)
                 if parent.info.lifecycle_stage == "active":
-                    with self._sweep_store.lock("mlflow"):
+                    with sweep_store.lock("mlflow"):
                         self._copy(client, parent, is_over)
         except Exception as error:
             if not self._failed:
-                log.warning(
-                    "MLflow is behind on %s: %s.", self._sweep_store.name, first_line(error)
-                )
+                log.warning("MLflow is behind on %s: %s.", sweep_store.name, first_line(error))
             self._failed = True
 
     def _copy(self, client: "MlflowClient", parent: "Run", is_over: bool) -> None:
         from mlflow.entities import Param, RunTag
 
-        sweep, trials, run_id = (
-            self._sweep_store.sweep(),
-            self._sweep_store.trials(),
-            parent.info.run_id,
-        )
-        file = dict(sweep.definition)
+        sweep, trials = self._sweep_store.sweep(), self._sweep_store.trials()
+        run_id, file = parent.info.run_id, dict(sweep.definition)
         fixed = {"data": file.pop("data"), "metric": sweep.metric, **file.pop("settings")}
         # A param can never change, so what a file may change goes into tags.
         tags = {key: file[key] for key in ("sampler", "trials", "seeds", "pruner", "space")}

@@ -7,8 +7,8 @@ import hashlib
 import inspect
 import sys
 import traceback
-from functools import reduce
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -54,13 +54,12 @@ def load(reference: str) -> Any:
     except PhylonError:
         raise
     except Exception as error:
-        lines = [
-            each for each in traceback.extract_tb(error.__traceback__) if each.filename == place
-        ]
-        where = f", line {lines[-1].lineno}" if lines else ""
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == place]
+        where = f", line {lines[-1]}" if lines else ""
         raise InputError(f"{place}{where}: {type(error).__name__}: {error}.") from None
     try:
-        return reduce(getattr, name.split("."), module)
+        return attrgetter(name)(module)
     except AttributeError:
         if place == MAIN:
             raise InputError(
@@ -75,12 +74,11 @@ def fingerprint(reference: str) -> str | None:
     """It changes with the module's source, or in a script or notebook with the definition's."""
     found = load(reference)
     try:
-        whole = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
-        source = (
-            Path(inspect.getfile(whole)).read_bytes()
-            if whole
-            else inspect.getsource(found).encode()
-        )
+        module = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
+        if module:
+            source = Path(inspect.getfile(module)).read_bytes()
+        else:
+            source = inspect.getsource(found).encode()
     except (AttributeError, OSError, TypeError):
         return None
     return hashlib.sha256(source).hexdigest()[:32]
@@ -88,7 +86,10 @@ def fingerprint(reference: str) -> str | None:
 
 def _name_of(given: Any) -> str:
     module, name = getattr(given, "__module__", ""), getattr(given, "__qualname__", "<>")
-    if "<" in name or reduce(_attribute, name.split("."), sys.modules.get(module)) is not given:
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not given:
         raise InputError(
             f"{given!r} has no name by which a resume could find it. Expected a class, or a "
             "function made with `def`, at the top level of a module, script or notebook."
@@ -97,13 +98,8 @@ def _name_of(given: Any) -> str:
     # A loose file is importable only from its own folder, and a resume may start anywhere.
     is_loose = file.suffix == ".py" and not sys.modules[module].__package__
     is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-    return (
-        f"{file.resolve() if is_loose and module != MAIN and not is_installed else module}:{name}"
-    )
-
-
-def _attribute(owner: object, name: str) -> Any:
-    return getattr(owner, name, None)
+    place = file.resolve() if is_loose and module != MAIN and not is_installed else module
+    return f"{place}:{name}"
 
 
 def _run_file(file: Path) -> ModuleType:

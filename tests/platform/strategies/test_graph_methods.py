@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import phylon
+from graph_module import GraphModule
 from graphs import forward, grown
 from helpers import ROOT, query
 from phylon.genomes.nodes import operators as operators
@@ -22,7 +23,6 @@ from phylon.store.store import Store
 from phylon.strategies import neat
 from phylon_trainers.graph import full_batch, kernel
 from phylon_trainers.graph.freezing import PartlyFrozen
-from phylon_trainers.graph.module import GraphModule
 
 FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
 DATA = kernel.Examples(FEATURES, np.abs(FEATURES[:, :2]) * FEATURES[:, 2:], kernel.LINEAR)

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from graph_module import GraphModule
 from graphs import ACTIVATIONS, forward, grown
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph.fitting import Fitting, Recipe, pack
 from phylon_trainers.graph.model import READINGS
-from phylon_trainers.graph.module import GraphModule
 
 ROWS = np.arange(70, dtype=np.uint32)
 FEATURES = np.random.default_rng(0).normal(size=(70, 3)).astype(np.float32)

@@ -43,10 +43,8 @@ class Network(nn.Module):
         for block, owner in owners:
             for layer in owner.modules():
                 if isinstance(layer, nn.Conv2d | nn.Linear):
-                    if block and block.activation == "selu":
-                        nn.init.kaiming_normal_(layer.weight, 1, generator=generator)
-                    else:
-                        nn.init.kaiming_normal_(layer.weight, generator=generator)
+                    slope = 1 if block and block.activation == "selu" else 0
+                    nn.init.kaiming_normal_(layer.weight, slope, generator=generator)
                     if layer.bias is not None:
                         nn.init.zeros_(layer.bias)
         self.mean.copy_(torch.tensor(mean))
@@ -69,8 +67,8 @@ class Network(nn.Module):
             if position in program.totals and position not in totals:
                 totals[position] = values[position].sum(dim=(2, 3))
         if self.genome.global_pool:
-            ends = (_pad(totals[end], [self.tail.channels]) for end in program.ends)
-            features = reduce(torch.add, ends) / self.tail.area
+            ends = [totals[end] for end in program.ends]
+            features = _added(ends, [self.tail.channels]) / self.tail.area
         else:
             features = _added([values[end] for end in program.ends], self.tail).flatten(1)
         logits: Tensor = self.linear(features)
@@ -126,20 +124,18 @@ class Network(nn.Module):
             case "avg_pool":
                 return totals[0] * (output.area / self.shape_at[block.inputs[0]].area)
             case "sum":
-                return reduce(torch.add, (_pad(each, [output.channels]) for each in totals))
+                return _added(totals, [output.channels])
         return torch.cat(list(totals), dim=1)
 
 
 def _layers(block: Block, channels: int) -> nn.Sequential:
-    kernel, depth = block.kernel, block.depth
+    kernel, depth, padding = block.kernel, block.depth, block.kernel // 2
     match block.op:
         case "conv":
-            convolutions = [nn.Conv2d(channels, depth, kernel, padding=kernel // 2)]
+            convolutions = [nn.Conv2d(channels, depth, kernel, padding=padding)]
         case "separable":
             convolutions = [
-                nn.Conv2d(
-                    channels, channels, kernel, padding=kernel // 2, groups=channels, bias=False
-                ),
+                nn.Conv2d(channels, channels, kernel, padding=padding, groups=channels, bias=False),
                 nn.Conv2d(channels, depth, 1),
             ]
         case _:

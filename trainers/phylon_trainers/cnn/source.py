@@ -68,9 +68,8 @@ def write(genome: BlockDag, image: Shape, classes: int) -> str:
     features = tail.channels if genome.global_pool else tail.volume
     layers.append(f"self.linear = nn.Linear({features}, {classes})")
     for count, end in enumerate(genome.ends):
-        steps.append(
-            f"features = {'features + ' if count else ''}{_end(genome, end, shape_at, tail)}"
-        )
+        so_far = "features + " if count else ""
+        steps.append(f"features = {so_far}{_end(genome, end, shape_at, tail)}")
     return NETWORK.format(
         makers="".join(makers.values()),
         image=image,

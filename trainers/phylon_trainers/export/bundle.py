@@ -97,9 +97,8 @@ class Bundle:
         imports, parts = set(), []
         for module in (portable, *self.readers):
             source = inspect.getsource(module)
-            found = [
-                n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)
-            ]
+            statements = ast.parse(source).body
+            found = [each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)]
             imports |= {line for line in map(ast.unparse, found) if "from phylon" not in line}
             parts.append("\n".join(source.splitlines()[found[-1].end_lineno :]).strip())
         return IO.format(

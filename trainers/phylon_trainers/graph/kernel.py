@@ -2,8 +2,8 @@
 
 Networks lie end to end in flat arrays, with connections in the order of evaluation. A node's values
 for a whole batch lie side by side, so each connection is a few vector instructions. Each network is
-computed by one thread, so the number of cores never changes a result. `module.py` is the plain
-version that this is tested against.
+computed by one thread, so the number of cores never changes a result. The tests compare it with a
+plain PyTorch version, `tests/support/graph_module.py`.
 """
 
 import math

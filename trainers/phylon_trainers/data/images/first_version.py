@@ -14,7 +14,7 @@ from PIL import Image
 
 from phylon_trainers.data.images import files, pixels, sampling
 from phylon_trainers.data.images.files import Sides
-from phylon_trainers.data.images.pictures import FilePictures, ImageSet, Pictures
+from phylon_trainers.data.images.pictures import FilePictures, ImageSet, Pictures, header_of
 from phylon_trainers.data.images.sampling import Limits, Rows
 
 
@@ -42,7 +42,8 @@ def working_sides(typical: Sides, limit: int) -> Sides:
 
 
 def skips_a_large_file(found: Pictures) -> bool:
-    return isinstance(found, FilePictures) and any(map(_is_large, found.paths))
+    images = map(header_of, found.paths if isinstance(found, FilePictures) else ())
+    return any(each and each.width * each.height > files.PILLOW_MAX_PIXELS for each in images)
 
 
 def split(pool: ImageSet, fractions: Mapping[str, float], seed: int) -> Rows:
@@ -50,12 +51,3 @@ def split(pool: ImageSet, fractions: Mapping[str, float], seed: int) -> Rows:
     numbers: dict[tuple[int, bytes], int] = {}
     groups = [numbers.setdefault(each, len(numbers)) for each in zip(labels, keys, strict=True)]
     return sampling.draw(labels, keys, groups, fractions, Limits())
-
-
-def _is_large(path: Path) -> bool:
-    try:
-        with files.binary(path) as file:
-            image = files.open_image(file)
-    except Exception:  # it is skipped now as it was then
-        return False
-    return image.width * image.height > files.PILLOW_MAX_PIXELS

@@ -64,10 +64,10 @@ def labelled_splits(folder: Path) -> dict[str, Pictures]:
             log.warning("Left out %s: it is not train, val or test.", entry)
     found: dict[str, Pictures] = {}
     for split, entry in splits.items():
-        if _is_labelled(entry):
-            found[split] = (
-                class_folders(entry) if entry.is_dir() else read_npz(entry, labelled=True)
-            )
+        if not entry.is_dir():
+            found[split] = read_npz(entry, labelled=True)
+        elif _is_labelled(entry):
+            found[split] = class_folders(entry)
         else:
             log.warning("Left out %s: it has no class folders, and so no labels.", entry)
     return found
@@ -91,11 +91,8 @@ def class_folders(folder: Path) -> FilePictures:
             f"{folder}: expected a folder of images for each class, or train.npz; found {found}."
         )
     if strays:
-        log.warning(
-            "Left out %d file(s) that are not images in a class folder, such as %s.",
-            len(strays),
-            strays[0],
-        )
+        message = "Left out %d file(s) that are not images in a class folder, such as %s."
+        log.warning(message, len(strays), strays[0])
     labels = np.repeat(np.arange(len(by_class)), [len(paths) for paths in by_class.values()])
     paths = [path for paths in by_class.values() for path in paths]
     return FilePictures.under(folder, paths, labels, list(by_class))

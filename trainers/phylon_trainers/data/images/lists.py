@@ -61,7 +61,7 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     """`source` is a file, or a DataFrame whose paths start at the current folder."""
     table, folder = _table(source, columns.encoding), _folder_of(source)
     known = columns.trained or {}
-    dropped = [name for asked in columns.drop for name in _named(table, asked, must=not known)]
+    dropped = _present(table, columns.drop) if known else table.columns(columns.drop)
     path_column = _path_column(table, folder, dropped, known.get("paths"))
     others = [name for name in table.cells.columns if name not in (path_column, *dropped)]
     rows = table.cells
@@ -85,14 +85,8 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
             _refuse_measurements(table, used, classes, int(is_usable.sum()))
             _report_unused(table, path_column, [name for name in others if name != label_column])
     kept = np.flatnonzero(is_usable)
-    return FilePictures(
-        table.where,
-        [path for row in kept if (path := paths[row])],
-        [names[row] for row in kept],
-        labels[kept],
-        classes,
-        {"columns": used},
-    )
+    files, names = [path for row in kept if (path := paths[row])], [names[row] for row in kept]
+    return FilePictures(table.where, files, names, labels[kept], classes, {"columns": used})
 
 
 def _table(source: Any, encoding: str | None = None) -> "Table":
@@ -127,9 +121,9 @@ def _first_names(path: Path) -> list[str]:
 
 
 def _may_list_images(path: Path) -> bool:
-    text = first_text(path)
-    if not SUFFIX.search(text) or path.stat().st_size <= SMALL_BYTES:
-        return bool(SUFFIX.search(text))
+    has_suffix = bool(SUFFIX.search(first_text(path)))
+    if not has_suffix or path.stat().st_size <= SMALL_BYTES:
+        return has_suffix
     folder = _folder_of(str(path))
     return any(_is_image_file(name, folder) for name in _first_names(path))
 
@@ -147,7 +141,7 @@ def _path_columns(table: "Table", folder: Path, dropped: Sequence[str]) -> list[
 
 def _path_column(table: "Table", folder: Path, dropped: Sequence[str], usual: str | None) -> str:
     found = _path_columns(table, folder, dropped)
-    if usual and (named := [name for name in _named(table, usual) if name in found]):
+    if usual and (named := [name for name in _present(table, [usual]) if name in found]):
         return named[0]
     if not found:
         raise InputError(
@@ -164,7 +158,7 @@ def _path_column(table: "Table", folder: Path, dropped: Sequence[str], usual: st
 
 def _label_column(table: "Table", others: Sequence[str], columns: Columns) -> str:
     usual = [columns.trained["labels"]] if columns.trained else []
-    asked = [name for each in usual for name in _named(table, each) if name in others]
+    asked = [name for name in _present(table, usual) if name in others]
     asked = asked or (table.columns(columns.target) if not usual else [])
     if asked[1:] or not set(asked) <= set(others):
         raise InputError(
@@ -179,14 +173,13 @@ def _label_column(table: "Table", others: Sequence[str], columns: Columns) -> st
     return found[0]
 
 
-def _named(table: "Table", name: str, must: bool = False) -> list[str]:
-    """A held-out list need not have every column of the training one."""
-    try:
-        return table.columns([name])
-    except InputError:
-        if must:
-            raise
-        return []
+def _present(table: "Table", asked: Sequence[str]) -> list[str]:
+    """The asked columns that it has. A held-out list need not have all of the training list's."""
+    found = []
+    for name in asked:
+        with suppress(InputError):
+            found += table.columns([name])
+    return found
 
 
 def _report_missing(table: "Table", names: Sequence[str], exists: Any, labelled: bool) -> None:
@@ -229,14 +222,11 @@ def _refuse_measurements(
 
 def _texts(cells: Any) -> list[str]:
     """As typed, without the spaces around them. A format with types may hold 7 as 7.0."""
-    return [
-        "" if is_gap else f"{cell:.0f}" if _is_whole_float(cell) else str(cell).strip()
-        for cell, is_gap in zip(cells.tolist(), cells.isna().tolist(), strict=True)
+    texts = [
+        f"{cell:.0f}" if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+        for cell in cells.tolist()
     ]
-
-
-def _is_whole_float(cell: Any) -> bool:
-    return isinstance(cell, float) and cell.is_integer()
+    return ["" if is_gap else text for text, is_gap in zip(texts, cells.isna(), strict=True)]
 
 
 def _has_image_suffix(text: str) -> bool:

@@ -99,15 +99,11 @@ def _sets(found: Mapping[str, Pictures], sides: Sides, deep: bool | None) -> dic
     train = found["train"].load(sides, deep)
     classes = _classes(train, found["train"].where)
     channels = 1 if pixels.is_grey(train.images) else 3
-    return {
-        split: fitted(
-            train if split == "train" else each.load(sides, train.is_deep),
-            each.where,
-            channels,
-            classes,
-        )
-        for split, each in found.items()
-    }
+    sets = {}
+    for split, each in found.items():
+        images = train if split == "train" else each.load(sides, train.is_deep)
+        sets[split] = fitted(images, each.where, channels, classes)
+    return sets
 
 
 def _working_sides(typical: Sides, limit: int) -> Sides:

@@ -32,8 +32,8 @@ def to_npz(data: Any) -> tuple[bytes, str] | None:
     images, shallow = found.images, found.is_eight_bit
     if shallow is not None and shallow.any() and not shallow.all():  # an array has one unit
         images[shallow] = depth.as_deep(images[shallow], scaling.full_range(images[~shallow]))
-    classes = np.array(found.classes)
-    np.savez(file, images=scaling.compact(images), labels=found.labels, classes=classes)
+    images = pixels.eight_bit(images) if scaling.fits_bytes(images) else images
+    np.savez(file, images=images, labels=found.labels, classes=np.array(found.classes))
     return file.getvalue(), ".npz"
 
 

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from phylon.errors import InputError
 from phylon_trainers.data.images import depth, files, pixels, scaling
@@ -69,22 +70,6 @@ class ImageSet:
         return replace(self, images=images, reading={**self.reading, "scale": scale})
 
 
-class Pictures(Protocol):
-    @property
-    def where(self) -> str: ...
-
-    @property
-    def classes(self) -> Sequence[Label]: ...
-
-    @property
-    def reading(self) -> Mapping[str, Any]: ...
-
-    def typical_sides(self) -> Sides: ...
-
-    def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
-        """As floats if `deep`, and otherwise as bytes. None leaves it to the images."""
-
-
 @dataclass(frozen=True)
 class ArrayPictures:
     where: str
@@ -98,6 +83,7 @@ class ArrayPictures:
         return self.images.shape[1], self.images.shape[2]
 
     def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
+        """As floats if `deep`, and otherwise as bytes. None lets the images decide."""
         deep = not scaling.fits_bytes(self.images) if deep is None else deep
         images, count = self.images, len(self.images)
         if not deep:
@@ -199,12 +185,19 @@ class FilePictures:
             return str(error).rstrip(".")
 
 
+Pictures = ArrayPictures | FilePictures
+
+
+def header_of(path: Path) -> Image.Image | None:
+    """The image's format and size, without its pixels. None if Pillow cannot open it."""
+    with suppress(Exception), path.open("rb") as file:
+        return files.open_image(file)
+    return None
+
+
 def _is_costly(path: Path) -> bool:
-    """In memory. A JPEG is shrunk as it is decoded, unless it is progressive."""
-    try:
-        with files.binary(path) as file:
-            image = files.open_image(file)
-    except Exception:  # it may be a TIFF that Pillow does not know
+    """Whether decoding needs much memory. A JPEG is shrunk as it is decoded, unless progressive."""
+    if (image := header_of(path)) is None:  # it may be a TIFF that Pillow does not know
         return True
     is_shrunk = image.format in ("JPEG", "MPO") and not image.info.get("progressive")
     return image.width * image.height > LARGE_PIXELS and not is_shrunk

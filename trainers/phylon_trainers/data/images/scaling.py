@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phylon_trainers.data.images.depth import as_deep
-from phylon_trainers.data.images.pixels import eight_bit
 
 # The brightest values of floats, and of 8, 10, 12, 14 and 16 bits.
 WHITES = (1, 255, 1023, 4095, 16383, 65535)
@@ -35,15 +34,11 @@ def is_sixteen_bit(values: NDArray[Any]) -> bool:
     return values.dtype.kind == "u" and values.dtype.itemsize == 2
 
 
-def compact(images: NDArray[Any]) -> NDArray[Any]:
-    return eight_bit(images) if fits_bytes(images) else images
-
-
 def full_range(deep: NDArray[Any]) -> dict[str, float]:
     """The deep values that an 8-bit image's 0 and 255 stand for."""
     if not deep.size:
         return {"black": 0.0, "white": float(WHITES[-1])}
-    low, high = np.quantile(_sample(deep), [0.001, 0.999]).tolist()
+    low, high = np.quantile(deep[_sample_rows(deep)].astype(np.float64), [0.001, 0.999]).tolist()
     # Resizing overshoots a little at sharp edges.
     white = next((each for each in WHITES if -0.2 * each <= low and high <= 1.2 * each), None)
     if white is None:
@@ -54,7 +49,7 @@ def full_range(deep: NDArray[Any]) -> dict[str, float]:
 def fit_scale(images: NDArray[Any], is_eight_bit: NDArray[np.bool_]) -> dict[str, float]:
     """The range of values that these images use, for `depth.scaled`."""
     scale = full_range(images[~is_eight_bit] if is_eight_bit.any() else images)
-    rows = slice(None, None, 1 + images.size // SAMPLE_VALUES)
+    rows = _sample_rows(images)
     values = images[rows].astype(np.float64)
     values[is_eight_bit[rows]] = as_deep(values[is_eight_bit[rows]], scale)
     darkest, brightest = float(values.min()), float(values.max())
@@ -66,5 +61,5 @@ def fit_scale(images: NDArray[Any], is_eight_bit: NDArray[np.bool_]) -> dict[str
     return scale | {"low": low, "high": high}
 
 
-def _sample(images: NDArray[Any]) -> NDArray[Any]:
-    return images[:: 1 + images.size // SAMPLE_VALUES].astype(np.float64)
+def _sample_rows(images: NDArray[Any]) -> slice:
+    return slice(None, None, 1 + images.size // SAMPLE_VALUES)

@@ -9,8 +9,8 @@ from phylon.errors import InputError
 from phylon_trainers.data.tables import values
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.kinds import Kinds
-from phylon_trainers.data.tables.schema import Schema
-from phylon_trainers.data.tables.settings import FileSettings, TableSettings
+from phylon_trainers.data.tables.schema import Schema, layout_of
+from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.data.tables.table import Table
 
 
@@ -42,12 +42,7 @@ def adopt(
             f"The first run's networks are wired to its columns, scales and classes. {error} "
             "Or evolve a new network."
         ) from None
-    layout = {
-        "names": tuple(table.cells.columns[table.from_index :]),
-        "has_header": table.has_header,
-        "file": FileSettings.pick(settings.model_dump()),
-    }
-    return schema.model_copy(update=layout), parsed
+    return schema.model_copy(update=layout_of(table, settings)), parsed
 
 
 def _with_gaps(column: Column, kinds: Kinds) -> Column:

@@ -134,9 +134,8 @@ class Column(BaseModel, frozen=True):
             return np.column_stack([own.astype(np.float32), *means])
         is_gap = np.isnan(found := parsed.to_numpy())
         found = np.where(is_gap, self.fill, found)
-        features = [
-            ((found.clip(*self.bounds) if self.bounds else found) - self.centre) / self.scale
-        ]
+        clipped = found.clip(*self.bounds) if self.bounds else found
+        features = [(clipped - self.centre) / self.scale]
         for cycle in self.waves:
             features += [wave(2 * np.pi * found / CYCLE_DAYS[cycle]) for wave in (np.sin, np.cos)]
         if self.marks_weekdays:

@@ -27,8 +27,8 @@ from phylon_trainers.data.tables.formats.frames import CURVES
 from phylon_trainers.data.tables.kinds import Kinds
 from phylon_trainers.data.tables.limits import MAX_CELLS
 from phylon_trainers.data.tables.partition import Partition, Parts
-from phylon_trainers.data.tables.schema import Schema, with_targets
-from phylon_trainers.data.tables.settings import FileSettings, TableSettings
+from phylon_trainers.data.tables.schema import Schema, layout_of, with_targets
+from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.data.tables.table import Table
 
 MAX_FEATURES = 4000
@@ -82,7 +82,10 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     others = {UNUSED["train"]: unused, UNUSED["test"]: unused_test}
     held_out |= {name: list(map(int, lines)) for name, lines in others.items() if len(lines)}
 
-    encoded = {s: (_features(schema, s, rows), schema.wanted(rows)) for s, rows in parts.items()}
+    encoded = {}
+    for split, rows in parts.items():
+        features = level_means.training_features if split == "train" else Schema.features
+        encoded[split] = features(schema, rows), schema.wanted(rows)
     encoded.setdefault("valid", encoded["train"])
     text = description.sizes(parts, len(table) - len(parsed), given, settings)
     text += description.details(schema, found.left_out, found.partition.note)
@@ -105,12 +108,6 @@ def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Par
     return parts | read, unused
 
 
-def _features(schema: Schema, split: str, rows: pd.DataFrame) -> NDArray[np.float32]:
-    return (
-        level_means.training_features(schema, rows) if split == "train" else schema.features(rows)
-    )
-
-
 def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
     cells = [own for _, own in table.cells.drop(columns=table.columns(settings.drop)).items()]
     decimal = settings.decimal or numerals.decimal_mark(cells, table.where, None, table.separator)
@@ -120,20 +117,16 @@ def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
     parsed = with_targets(pd.DataFrame(columns | found.parsed), wanted, table.where)
     usable = parsed.drop(targets.extreme_rows(parsed, wanted, table, settings))
     is_class = targets.is_classification(usable, wanted, table, settings)
-    lines = _drawn(usable, list(columns), is_class, given, kinds)
+    lines = partition.drawn(usable, list(columns), is_class, given, kinds)
 
     train = partition.placed(parsed, lines, kinds)["train"]
     classes = targets.classes(table, wanted[0], usable[wanted[0].name]) if is_class else {}
     if not is_class:
         wanted = tuple(t.fitted(train[t.name], settings.scaling, is_input=False) for t in wanted)
     schema = Schema(
-        names=tuple(table.cells.columns[table.from_index :]),
-        has_header=table.has_header,
-        file=FileSettings.pick(settings.model_dump()),
+        **layout_of(table, settings),
         decimal=decimal,
-        inputs=tuple(
-            column.fitted(train[column.name], settings.scaling) for column in found.columns
-        ),
+        inputs=tuple(each.fitted(train[each.name], settings.scaling) for each in found.columns),
         targets=wanted,
         classes=tuple(classes.values()),
         class_keys=tuple(classes),
@@ -154,7 +147,7 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
     kinds = Kinds(table, settings, schema.decimal)
     numbers = () if schema.classes else schema.targets
     usable = parsed.drop(targets.extreme_rows(parsed, numbers, table, settings))
-    lines = _drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
+    lines = partition.drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
     train = partition.placed(parsed, lines, kinds)["train"]
     schema = level_means.fitted(schema.extended(train), train)
     schema.warn_of_unseen(train, table.where)
@@ -180,17 +173,10 @@ def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSett
     if not is_same(data := encoded(partition.restored(parsed, stored, given))):
         with suppress(InputError):
             kinds = Kinds(table, settings, schema.decimal)
-            again = encoded(_drawn(parsed, schema.target_names, bool(schema.classes), given, kinds))
-            return again if is_same(again) else data
+            lines = partition.drawn(parsed, schema.target_names, bool(schema.classes), given, kinds)
+            if is_same(again := encoded(lines)):
+                return again
     return data
-
-
-def _drawn(
-    parsed: pd.DataFrame, names: Sequence[str], is_class: bool, given: Sources, kinds: Kinds
-) -> Partition:
-    if given.data in CURVES:
-        return Partition({"train": parsed.index})
-    return partition.drawn(parsed, names, is_class, given, kinds)
 
 
 def _check_size(schema: Schema, rows: int, where: str) -> None:

@@ -27,10 +27,8 @@ def sizes(
 
 def details(schema: Schema, left_out: Mapping[str, str], note: str) -> str:
     task = f"regression of {', '.join(map(_shown, schema.targets))}"
-    if schema.classes:
-        task = (
-            f"classification of {schema.targets[0].name} into {', '.join(map(str, schema.classes))}"
-        )
+    if classes := ", ".join(map(str, schema.classes)):
+        task = f"classification of {schema.targets[0].name} into {classes}"
     lines = {
         "rows": note,
         "task": task + ("" if schema.has_header else "; no header, so columns count from 0"),

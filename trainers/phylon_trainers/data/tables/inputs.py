@@ -40,11 +40,9 @@ def read(kinds: Kinds, targets: Mapping[str, pd.Series]) -> Inputs:
         is_text = column.kind == "category"
         cells = table.cells[name] if is_text else kinds.cells(name)
         parsed, is_bad = parsing.parse(cells, vars(column), kinds.decimal)
-        reason = (
-            None
-            if name in kept
-            else _reason_to_leave_out(kinds, column, parsed, target, len(names) == 1)
-        )
+        reason = None
+        if name not in kept:
+            reason = _reason_to_leave_out(kinds, column, parsed, target, is_alone=len(names) == 1)
         # A spreadsheet's error does no harm in a column of text that is left out.
         if is_bad.any() and not (is_text and reason == "ids or free text"):
             raise column.unreadable(table.cells[name][is_bad], table.where)

@@ -56,10 +56,8 @@ class Kinds:
         rest = np.flatnonzero(np.isnan(plain))
         counts, step = np.bincount(codes), max(1, len(rest) // SAMPLE)
         written: Counter[str] = Counter()
-        some = rest[::step]
-        for text, count in zip(
-            values.names(texts.take(some).to_pylist()), counts[some], strict=True
-        ):
+        sample = values.names(texts.take(rest[::step]).to_pylist())
+        for text, count in zip(sample, counts[rest[::step]], strict=True):
             if not values.is_gap(text, NO_NUMBER) and text not in column.missing:
                 written[text] += int(count) * step
         if not written:
@@ -120,9 +118,8 @@ class Kinds:
     def _gaps_among_numbers(self) -> set[str]:
         """The table's own spellings of a gap, as far as its columns of numbers show them."""
         found: set[str] = set()
-        for _, cells in self.table.cells.drop(
-            columns=self.table.columns(self.settings.drop)
-        ).items():
+        dropped = self.table.columns(self.settings.drop)
+        for _, cells in self.table.cells.drop(columns=dropped).items():
             if not values.is_numeric(cells):
                 texts = values.distinct(cells)[1]
                 rest = np.flatnonzero(np.isnan(numerals.plain_numbers(texts, self.decimal)))

@@ -59,11 +59,9 @@ class Numeral(NamedTuple):
 
 def numeral(name: str) -> Numeral | None:
     """The parts of a cell that is a number with one decimal mark or the other."""
-    text = (
-        ACCOUNTING_ZERO.sub(r"\g<1>0\2", name.replace("\u2212", "-"))
-        if "-" in name or "\u2212" in name
-        else name
-    )
+    text = name.replace("\u2212", "-")
+    if "-" in text:
+        text = ACCOUNTING_ZERO.sub(r"\g<1>0\2", text)
     found = NUMERAL.fullmatch(text) if len(text) <= 100 else None
     if not found:
         return None

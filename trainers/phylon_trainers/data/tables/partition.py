@@ -10,7 +10,9 @@ import pandas as pd
 from phylon.errors import InputError
 from phylon.interfaces.data_source import UNUSED, Sources, Stored
 from phylon_trainers.data.tables import copies, splits, values
+from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.copies import Copies
+from phylon_trainers.data.tables.formats.frames import CURVES
 from phylon_trainers.data.tables.kinds import Kinds
 
 log = logging.getLogger("phylon")
@@ -46,6 +48,8 @@ def restored(parsed: pd.DataFrame, stored: Stored, given: Sources) -> Partition:
 def drawn(
     parsed: pd.DataFrame, targets: Sequence[str], is_class: bool, given: Sources, kinds: Kinds
 ) -> Partition:
+    if given.data in CURVES:
+        return Partition({"train": parsed.index})
     settings, seen = kinds.settings, given.history.seen
     groups, found = _groups(parsed, kinds), Copies.among(parsed, targets)
     order = splits.order(parsed, groups, settings.split_seed)
@@ -74,9 +78,8 @@ def drawn(
         log.warning(NOTHING_NEW[split])
         del parts[split]
     lines = {split: parsed.index[rows] for split, rows in parts.items()}
-    return Partition(
-        lines, int(learnt.sum()), _note(found, len(parsed) - sum(map(len, lines.values())))
-    )
+    unused = len(parsed) - sum(map(len, lines.values()))
+    return Partition(lines, int(learnt.sum()), _note(found, unused))
 
 
 def placed(parsed: pd.DataFrame, partition: Partition, kinds: Kinds) -> Parts:
@@ -135,9 +138,7 @@ def _groups(parsed: pd.DataFrame, kinds: Kinds) -> pd.Series | None:
         return None
     name = kinds.table.column(kinds.settings.group_by)
     column = kinds.category(name).updated(not_missing=tuple(values.MAYBE_MISSING))
-    return _complete(
-        column.parse(kinds.table.cells[name][parsed.index], kinds.decimal, kinds.table.where), name
-    )
+    return _values_to_split_by(column, parsed.index, kinds)
 
 
 def _times(parsed: pd.DataFrame, kinds: Kinds) -> np.ndarray | None:
@@ -146,11 +147,12 @@ def _times(parsed: pd.DataFrame, kinds: Kinds) -> np.ndarray | None:
     column = kinds.column(name := kinds.table.column(kinds.settings.time_by))
     if column.kind == "category":
         raise InputError(f"time_by: expected dates or numbers in {name!r}, found text.")
-    cells = kinds.table.cells[name][parsed.index]
-    return np.asarray(_complete(column.parse(cells, kinds.decimal, kinds.table.where), name))
+    return np.asarray(_values_to_split_by(column, parsed.index, kinds))
 
 
-def _complete(by: pd.Series, name: str) -> pd.Series:
+def _values_to_split_by(column: Column, rows: pd.Index, kinds: Kinds) -> pd.Series:
+    by = column.parse(kinds.table.cells[column.name][rows], kinds.decimal, kinds.table.where)
     if by.isna().any():
-        raise InputError(f"Row {by.isna().idxmax()} has no {name!r}, by which rows are split.")
+        row = by.isna().idxmax()
+        raise InputError(f"Row {row} has no {column.name!r}, by which rows are split.")
     return by

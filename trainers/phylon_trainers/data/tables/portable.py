@@ -27,10 +27,9 @@ def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
     headings = [str(name) for name in frame.columns]
     if headings == [str(position) for position in range(len(headings))]:
         headings = next((each for each in about["orders"] if len(each) == len(headings)), headings)
-    for at, (name, (_, cells)) in enumerate(
-        zip(headings, frame.reset_index(drop=True).items(), strict=True)
-    ):
-        present[key(name)] = cells
+    frame = frame.reset_index(drop=True)
+    for at, name in enumerate(headings):
+        present[key(name)] = cells = frame.iloc[:, at]
         if key(name) in ("", f"unnamed: {at}"):  # the second is pandas' name for it
             present[f"unnamed {at}"] = cells
     if missing := [c["name"] for c in about["columns"] if key(c["name"]) not in present]:

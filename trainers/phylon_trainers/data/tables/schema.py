@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -94,16 +94,13 @@ class Schema(BaseModel, frozen=True):
 
     def features(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
         features = np.empty((len(parsed), len(self.feature_names)), np.float32)
-        start = 0
-        for column in self.inputs:
+        for column, (start, end) in zip(self.inputs, pairwise(self.feature_starts), strict=True):
             own = column.encode(parsed[column.name])
             with np.errstate(over="ignore"):
-                features[:, start : start + own.shape[1]] = own
-            start += own.shape[1]
+                features[:, start:end] = own
         if not (is_finite := np.isfinite(features).all(axis=1)).all():
-            raise InputError(
-                f"Row {parsed.index[is_finite.argmin()]} has a number too large to use."
-            )
+            row = parsed.index[is_finite.argmin()]
+            raise InputError(f"Row {row} has a number too large to use.")
         return features
 
     def wanted(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
@@ -164,6 +161,13 @@ class Schema(BaseModel, frozen=True):
             f"{table.where}: expected {len(self.names)} columns as in the training data, or "
             f"{len(self.names) - len(self.targets)} without the target; found {len(found)}."
         )
+
+
+def layout_of(table: Table, settings: FileSettings) -> dict[str, Any]:
+    """The fields of a `Schema` that describe the file."""
+    names = tuple(table.cells.columns[table.from_index :])
+    file = FileSettings.pick(settings.model_dump())
+    return {"names": names, "has_header": table.has_header, "file": file}
 
 
 def with_targets(parsed: pd.DataFrame, targets: tuple[Column, ...], where: str) -> pd.DataFrame:

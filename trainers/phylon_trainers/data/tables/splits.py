@@ -84,9 +84,9 @@ class Splitter:
         assert self.time is not None
         time = self.time[rest]
         edge = np.quantile(time, 1 - fraction, method="lower")
-        is_late = (
-            self.time > edge if edge < time.max() else (self.time == edge) & (time.min() < edge)
-        )
+        is_late = self.time > edge
+        if time.min() < edge == time.max():  # the latest time alone has more than this share
+            is_late = self.time == edge
         if (known := self.time[rest & barred]).size and known.max() < time.max():
             is_late &= self.time > known.max()
         return np.asarray(rest & is_late)

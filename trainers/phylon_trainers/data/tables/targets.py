@@ -112,10 +112,8 @@ def classes(table: Table, target: Column, parsed: pd.Series) -> dict[Any, Any]:
     codes, texts = values.distinct(cells[parsed.index])
     rows = np.unique(codes, return_index=True)[1]
     counted: dict[Any, Counter[str]] = {key: Counter() for key in keys}
-    for key, text, count in zip(
-        parsed.iloc[rows], texts.to_pylist(), np.bincount(codes), strict=True
-    ):
-        counted[key][text.strip()] += count
+    for row, text, count in zip(rows, texts.to_pylist(), np.bincount(codes), strict=True):
+        counted[parsed.iloc[row]][text.strip()] += count
     found = {key: min(own, key=lambda text: (-own[text], text)) for key, own in counted.items()}
     if target.kind == "number":
         if any(own[1:] for own in map(list, counted.values())):

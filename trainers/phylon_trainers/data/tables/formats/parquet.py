@@ -74,16 +74,8 @@ def read(path: Path) -> Table:
     written = (schema.pandas_metadata or {}).get("columns", ())
     declared |= {each["name"] for each in written if each["pandas_type"] == "categorical"}
     # pandas' metadata restores the index. Its types are dropped, which would spell the text out.
-    about = json.dumps(
-        {
-            "index_columns": [],
-            **(schema.pandas_metadata or {}),
-            "columns": [
-                each | {"numpy_type": "object"} if each["field_name"] in coded else each
-                for each in written
-            ],
-        }
-    )
+    columns = [c | {"numpy_type": "object"} if c["field_name"] in coded else c for c in written]
+    about = json.dumps({"index_columns": [], **(schema.pandas_metadata or {}), "columns": columns})
     table = pa.Table.from_batches(batches, files.schema).replace_schema_metadata({"pandas": about})
     return frames.table_of(where, table.to_pandas(), declared)
 

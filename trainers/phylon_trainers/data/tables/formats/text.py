@@ -87,9 +87,8 @@ def _decoded(path: Path, content: bytes, encoding: str | None) -> io.TextIOWrapp
             path,
             word[0],
         )
-    return io.TextIOWrapper(
-        io.BytesIO(content), "utf-8-sig" if used == "utf-8" else used, newline=""
-    )
+    codec = "utf-8-sig" if used == "utf-8" else used
+    return io.TextIOWrapper(io.BytesIO(content), codec, newline="")
 
 
 def _unpadded(lines: Iterable[str], is_padded: bool) -> Iterator[str]:
