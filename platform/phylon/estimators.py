@@ -21,7 +21,7 @@ from phylon.config.plan import PathLike
 from phylon.errors import InputError
 
 SETTINGS = ("strategy", "population", "generations", "time", "fitness", "max_params", "max_madds")
-FEWEST_TO_SPLIT = 30  # a smaller table validates on its training rows
+MIN_ROWS_TO_SPLIT = 30  # a smaller table validates on its training rows
 TARGET = "phylon target"
 
 
@@ -66,7 +66,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             # An array's columns are all features, even those that look like ids.
             if list(X.columns) == list(range(X.shape[1])) and _is_numeric(X):
                 values["keep"] = [str(position) for position in range(X.shape[1])]
-            if len(X) < FEWEST_TO_SPLIT:
+            if len(X) < MIN_ROWS_TO_SPLIT:
                 values["valid_fraction"] = 0
         values |= {
             name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None
@@ -90,7 +90,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         checked = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset, **options)
         if checked.ndim > 2:
             return checked
-        # A model that was fitted on an array, which is all of one type, is asked with one too.
+        # A model that was fitted on an array, which has one dtype, also predicts from an array.
         table = X if is_frame and self._has_types else pd.DataFrame(checked)
         return table.set_axis(getattr(self, "feature_names_in_", range(table.shape[1])), axis=1)
 
@@ -136,7 +136,7 @@ class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return np.asarray(self.classes_[best])
 
     def _labels(self) -> NDArray[Any]:
-        """The classes as the run has them. Its reader strips text, which could merge two."""
+        """The labels that the run gets. Its reader strips spaces, which could merge two classes."""
         if self.classes_.dtype.kind in "biuf":
             return np.asarray(self.classes_)
         names = [str(each) for each in self.classes_]

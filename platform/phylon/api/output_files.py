@@ -1,4 +1,4 @@
-"""Where the files that a user takes away go, and writing them without loss."""
+"""Choosing the paths of exports and reports, and writing them without replacing a user's edits."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ TITLE = re.compile(rb"<title>.*?</title>")
 
 
 def export_path(output: PathLike | None, format: str | None, run: str) -> tuple[str, Path]:
-    """The format and the main file. In a folder, that is named `model`."""
+    """The format, and the main file's path. If `output` is a folder, the file is named `model`."""
     path = Path(output).expanduser() if output else None
     is_folder = path is not None and (not path.suffix or _is_folder(output))
     implied = {ending: name for name, ending in ENDINGS.items()}.get(path.suffix) if path else None
@@ -41,7 +41,7 @@ def _report_path(output: PathLike | None, name: str) -> Path:
     path = Path(output or ".").expanduser()
     if not output or _is_folder(output):
         return path / f"{name}.html"
-    if path.suffix.lower() not in (".html", ".htm"):  # or a slip could replace the user's data
+    if path.suffix.lower() not in (".html", ".htm"):  # or a typo could replace the user's data
         raise InputError(f"{path}: expected a file that ends in .html, or a folder.")
     return path
 
@@ -58,9 +58,9 @@ def write_report(
         found = STAMP.search(old)
         if not found or _hash(old.replace(found[0], b"", 1)).encode() != found[2]:
             return False
-        # A default name is for whichever run now has that name, or for the latest comparison.
-        is_namesake = name == "comparison" or TITLE.findall(old)[:1] == TITLE.findall(page)[:1]
-        return found[1] == subject or (not output and is_namesake)
+        # A default file name belongs to the run that now has that name, or to the last comparison.
+        has_same_name = name == "comparison" or TITLE.findall(old)[:1] == TITLE.findall(page)[:1]
+        return found[1] == subject or (not output and has_same_name)
 
     files = {_report_path(output, name): b"\n".join([doctype, stamp, rest])}
     return _write(files, force, is_outdated)[0]
@@ -71,26 +71,26 @@ def write_export(
 ) -> list[Path]:
     """`model` is anything that differs between models.
 
-    Tracing one model twice gives other bytes, so the workspace notes the hash of each export.
+    Tracing one model twice gives other bytes, so the workspace records the hash of each export.
     """
-    notes = workspace / "exports" / _hash(model)
-    paths = _write(files, force, lambda old: (notes / _hash(old)).exists())
-    with suppress(OSError):  # a reader may lack the right to write there
+    records = workspace / "exports" / _hash(model)
+    paths = _write(files, force, lambda old: (records / _hash(old)).exists())
+    with suppress(OSError):  # the workspace may be read-only
         for content in files.values():
-            write_whole(notes / _hash(content), b"")
+            write_whole(records / _hash(content), b"")
     return paths
 
 
 def _write(
     files: Mapping[Path, bytes], force: bool, is_outdated: Callable[[bytes], bool]
 ) -> list[Path]:
-    """None is written unless all may be."""
+    """Writes all of the files, or none if any of them must not be replaced."""
     try:
         for path, content in files.items():
             if path.exists() and not path.is_file():
                 raise InputError(f"{path} cannot be written: it exists, and is not a file.")
-            is_guarded = path.exists() and not force
-            if is_guarded and (old := path.read_bytes()) != content and not is_outdated(old):
+            is_protected = path.exists() and not force
+            if is_protected and (old := path.read_bytes()) != content and not is_outdated(old):
                 raise InputError(
                     f"{path} exists with other contents, which may be your edits. Choose another "
                     "--output, or replace it with --force."

@@ -1,4 +1,4 @@
-"""One process's work on a sweep: it takes a seed of a trial, runs it, and goes on to the next."""
+"""One process's work on a sweep: it locks a (trial, seed) pair, runs it, and takes the next."""
 
 import logging
 import time
@@ -46,7 +46,7 @@ class SweepWorker:
         self._parent = SweepMirror(sweep_store, RunSettings.pick(space.definition.settings).mlflow)
 
     def work(self) -> None:
-        """It stays until no trial is running, and so takes over from a process that dies."""
+        """Returns only when no trial is running, so that it can take over from a dead process."""
         retry_on_outage = self._sweep_store.store.database.retry_on_outage
         try:
             while True:
@@ -70,21 +70,21 @@ class SweepWorker:
         if all(trial.status != "running" for trial in self._sweep_store.trials()):
             return False
         if not self._is_waiting:
-            log.info("Waiting for the trials of other processes. Ctrl-C leaves them be.")
+            log.info("Waiting for the trials of other processes. Ctrl-C does not stop them.")
         self._is_waiting = True
         time.sleep(POLL_SECONDS)
         return True
 
     def _claim(self, held: ExitStack) -> tuple[TrialRow, int] | None:
-        """A seed that nobody holds, or else a new trial's first. Its lock goes into `held`."""
+        """A free (trial, seed) pair, or else a new trial's first. Its lock goes into `held`."""
         sweep_store = self._sweep_store
         with sweep_store.lock("claim"):
-            self._follow_the_file()
+            self._reload_definition()
             definition, trials = self._space.definition, sweep_store.trials()
             for trial in (trial for trial in trials if trial.status == "running"):
-                # Its first run decides whether it is pruned, so the others wait for that.
-                is_on_trial = definition.pruner and not trial.scores
-                for seed in definition.seeds[: 1 if is_on_trial else None]:
+                # A trial's first run decides whether it is pruned, so its other seeds wait.
+                may_be_pruned = definition.pruner and not trial.scores
+                for seed in definition.seeds[: 1 if may_be_pruned else None]:
                     if str(seed) in trial.scores:
                         continue
                     if held.enter_context(sweep_store.claim(trial.number, seed)):
@@ -96,15 +96,15 @@ class SweepWorker:
                 return trial, seed
         return None
 
-    def _follow_the_file(self) -> None:
-        """Another process may have been started with a newer version of it."""
+    def _reload_definition(self) -> None:
+        """Another process may have been started with a newer version of the sweep's file."""
         definition = Definition(**self._sweep_store.sweep().definition)
         if definition != self._space.definition:
             self._space = Space(definition, self._space.family)
 
     def _run_and_score(self, trial: TrialRow, seed: int) -> None:
         if trial.status != "running" or str(seed) in trial.scores:
-            return  # its last holder ended it just before the claim
+            return  # another process finished it just before this one locked it
         params = self._sweep_store.params()[trial.number]
         log.info("\nTrial %d, seed %d: %s", trial.number, seed, label(params))
         try:
@@ -113,9 +113,9 @@ class SweepWorker:
             log.warning("%s", error)
             return
         except (OSError, SQLAlchemyError, InfrastructureError):
-            raise  # the machine's trouble, which would fail every point
+            raise  # a failure of the machine, which would fail every trial
         except Exception as error:
-            if isinstance(error, InputError):  # and so would data that is gone
+            if isinstance(error, InputError):  # missing data would also fail every trial
                 check_data(self._sweep_store.sweep(), self._planner)
             reason = str(error) if isinstance(error, PhylonError) else hide_passwords(repr(error))
             self._sweep_store.end_trial(trial.id, "failed", f"seed {seed}: {reason}")
@@ -135,7 +135,7 @@ class SweepWorker:
         began, runs = now(), self._sweep_store.runs()
         pruner = None if trial.scores else self._pruner(seed, runs)
         if run := runs.get((trial.number, seed)):
-            with store.lock(run.uid, -1):  # `phylon resume` may have it
+            with store.lock(run.uid, -1):  # `phylon resume` may be running it
                 self._driver.resume(store.run(run.name), now(), pruner=pruner)
         else:
             plan = self._planner.plan(params, seed=seed)
@@ -146,7 +146,7 @@ class SweepWorker:
         return store.run(run.name)
 
     def _pruner(self, seed: int, runs: Mapping[tuple[int, int], RunRow]) -> Pruner | None:
-        """A trial is judged on its first run, against the complete trials' runs of that seed."""
+        """Compares a trial's first run with the complete trials' runs that have the same seed."""
         if self._space.definition.pruner is None:
             return None
         curve = partial(self._sweep_store.curve, metric=self._sweep.metric)

@@ -45,7 +45,7 @@ class Sweep:
 class Workspace:
     """A folder of runs: `path`, or else PHYLON_WORKSPACE, or else `.phylon`.
 
-    Opening one migrates a SQLite database to this version's schema, and with `upgrade` any other.
+    Opening one migrates a SQLite database to this version's schema. PostgreSQL needs `upgrade`.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class Workspace:
     ) -> Path:
         """Write the HTML page of a run or a sweep, or one that compares several runs.
 
-        Without `force`, it replaces only an unedited page about the same.
+        Without `force`, it replaces only an unedited page about the same runs or sweep.
         """
         names = self._names(runs)
         if not names:
@@ -118,7 +118,7 @@ class Workspace:
         return maintenance.delete(self._store, self._names(runs), dry_run)
 
     def gc(self, *, dry_run: bool = False) -> dict[str, int]:
-        """Drop what no champion or resumable run needs. Returns the bytes of each kind."""
+        """Delete what no champion or resumable run needs. Returns the bytes freed, by kind."""
         return maintenance.collect(self._store, dry_run)
 
     def ui(self, *, host: str = "127.0.0.1", port: int | None = None) -> None:

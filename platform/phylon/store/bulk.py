@@ -42,7 +42,7 @@ def _statement(
     returning: tuple[str, ...],
     unless_known: bool,
 ) -> Insert:
-    """A server gets one statement with an array for each column, and not one for each row."""
+    """For PostgreSQL, it is one statement with an array for each column, not one for each row."""
     columns = table.__table__.c
     statement: Any = sqlite.insert(table.__table__)
     if is_by_column:

@@ -1,5 +1,5 @@
 """The interface to a database. `sqlite.py` and `postgres.py` implement it."""
-# ruff: noqa: B027  (a server looks after its own files, so by default the file methods do nothing)
+# ruff: noqa: B027  (a server manages its own files, so by default the file methods do nothing)
 
 import logging
 import threading
@@ -33,7 +33,7 @@ def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 class Database(ABC):
-    """Its `name` is for messages, and so has no password."""
+    """`name` is shown in messages, so it contains no password."""
 
     def __init__(self, name: str, engine: Engine, for_reads: Engine) -> None:
         self.name, self._engine, self._for_reads = name, engine, for_reads
@@ -44,17 +44,17 @@ class Database(ABC):
 
     @contextmanager
     def in_use(self, *, writes: bool = True) -> Iterator[None]:
-        """When the last such block ends, each SQLite file is closed, and whole by itself.
+        """When the last such block ends, each SQLite file is checkpointed and closed.
 
-        Each transaction is one. Work with many of them wraps them in another, to pay only once.
+        Each transaction is such a block. Wrap many of them in another, to checkpoint only once.
         """
-        with self._guard:
+        with self._mutex:
             self._users += 1
             self._has_written |= writes
         try:
             yield
         finally:
-            with self._guard:
+            with self._mutex:
                 self._users -= 1
                 if not self._users:
                     has_written, self._has_written = self._has_written, False
@@ -64,22 +64,26 @@ class Database(ABC):
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """One consistent view, which holds no writer up."""
-        with self.in_use(writes=False), self._explained(), Session(self._for_reads) as session:
+        """A consistent snapshot, which blocks no writer."""
+        with (
+            self.in_use(writes=False),
+            self._translate_errors(),
+            Session(self._for_reads) as session,
+        ):
             yield session
 
     @contextmanager
     def write(self, *, is_alone: bool = True) -> Iterator[Session]:
         """One transaction, committed when the block ends.
 
-        It has the database to itself. A run that only adds rows of its own need not.
+        With `is_alone` it excludes other writers, which a run that adds its own rows does not need.
         """
-        with self.in_use(), self._explained(), self._writing(is_alone) as session:
+        with self.in_use(), self._translate_errors(), self._writing(is_alone) as session:
             yield session
 
     @abstractmethod
     def lock(self, name: str, seconds: float = 0) -> AbstractContextManager[bool]:
-        """Gives whether the lock came free in time; -1 is for ever. Its holder's death frees it."""
+        """Gives whether it was acquired in time; -1 waits forever. A dead process frees it."""
 
     @abstractmethod
     def exists(self) -> bool:
@@ -98,13 +102,13 @@ class Database(ABC):
     def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
         """The URL of the store that MLflow or Optuna has beside this one, if it has one.
 
-        With `build`, a missing one is made. A kill while such a tool makes its tables would leave
-        them unusable, so `build` gets the URL of a place aside. The caller holds a lock.
+        With `build`, a missing one is created. A kill while the tool creates its tables would leave
+        them unusable, so `build` gets the URL of a temporary store. The caller must hold a lock.
         """
 
     @abstractmethod
     def query(self, sql: str) -> Rows:
-        """The rows of a user's statement as they come, on a connection that can change nothing."""
+        """Stream the rows of a user's statement, on a read-only connection."""
 
     def checkpoint(self) -> None:
         """Complete the files that a killed process left incomplete, if that needs no waiting."""
@@ -115,7 +119,7 @@ class Database(ABC):
 
     @abstractmethod
     def compact(self) -> None:
-        """Clear up after deleted rows."""
+        """Reclaim the space of deleted rows."""
 
     def retry_on_outage(
         self, action: Callable[[], T], on_wait: Callable[[float], None] | None = None
@@ -141,11 +145,11 @@ class Database(ABC):
                 return
             except OutageError as outage:
                 if time.monotonic() > deadline:
-                    raise InfrastructureError(f"{outage} All that was committed stays.") from None
+                    raise InfrastructureError(f"{outage} No committed work is lost.") from None
 
     def _start_in_process(self) -> None:
-        """Make what belongs to one process. A forked child does it again."""
-        self._guard, self._users = threading.RLock(), 0
+        """Create the state that belongs to one process. A forked child calls this again."""
+        self._mutex, self._users = threading.RLock(), 0
 
     def _become_idle(self, has_written: bool) -> None:
         """Called when its last use ends. A server's connections stay open: connecting is slow."""
@@ -154,15 +158,15 @@ class Database(ABC):
     def _writing(self, is_alone: bool) -> AbstractContextManager[Session]: ...
 
     @abstractmethod
-    def _explained(self) -> AbstractContextManager[None]:
-        """Raises Trouble for the errors that are the machine's, and no fault of a statement."""
+    def _translate_errors(self) -> AbstractContextManager[None]:
+        """Raises InfrastructureError for errors caused by the machine, not by a statement."""
 
 
 _databases: WeakSet[Database] = WeakSet()
 
 
 def _close_connections() -> None:
-    """A connection cannot be shared with a child, which would even harm it by closing it."""
+    """A connection cannot be shared with a child process, which would break it by closing it."""
     for database in list(_databases):
         database._engine.dispose()
 

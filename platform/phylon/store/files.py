@@ -34,15 +34,15 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 class Files:
-    """Names are relative, with slashes. What is out of reach raises, and is never missing."""
+    """Names are relative, with slashes. An unreachable file raises: it is never called missing."""
 
     def __init__(self, base: str | Path, within: str) -> None:
         self._base = base
         self.place = hide_url_password(f"{str(base).rstrip('/')}/{within}".rstrip("/"))
         try:
             filesystem, root = self._open()
-        except InfrastructureError as trouble:
-            raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
+        except InfrastructureError as error:
+            raise InputError(f"PHYLON_ARTIFACTS_URL: {error}") from None
         self._root = f"{root.rstrip('/')}/{within}".rstrip("/")
         self.folder = Path(self._root) if "file" in filesystem.protocol else None
         self.url = self.folder.as_uri() if self.folder else filesystem.unstrip_protocol(self._root)
@@ -52,11 +52,11 @@ class Files:
         try:
             self.write(name := f"{uuid4().hex}.partial", b"")
             self.remove(name)
-        except InfrastructureError as trouble:
-            raise InputError(f"PHYLON_ARTIFACTS_URL: {trouble}") from None
+        except InfrastructureError as error:
+            raise InputError(f"PHYLON_ARTIFACTS_URL: {error}") from None
 
     def read(self, name: str) -> bytes | None:
-        return self._do(name, lambda fs, path: fs.cat_file(path) if _kind(fs, path) else None)
+        return self._call(name, lambda fs, path: fs.cat_file(path) if _kind(fs, path) else None)
 
     def write(self, name: str, content: bytes) -> None:
         def put(filesystem: Any, path: str) -> None:
@@ -70,10 +70,10 @@ class Files:
                 filesystem.pipe_file(partial := f"{folder}/{uuid4().hex}.partial", content)
                 filesystem.mv(partial, path)
 
-        self._do(name, put)
+        self._call(name, put)
 
     def touch(self, name: str, content: bytes) -> None:
-        """Give a file the present time, which a remote one gets only by being written."""
+        """Set a file's modification time to now. A remote file must be written again for that."""
         if self.folder:
             with suppress(OSError):  # it may be a teammate's
                 os.utime(self.folder / name)
@@ -81,17 +81,17 @@ class Files:
             self.write(name, content)
 
     def exists(self, name: str) -> bool:
-        return self._do(name, _kind) is not None
+        return self._call(name, _kind) is not None
 
     def names(self, folder: str) -> list[str]:
         def listed(filesystem: Any, path: str) -> list[str]:
             is_folder = _kind(filesystem, path) == "directory"
             return list(filesystem.ls(path, detail=False)) if is_folder else []
 
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in self._do(folder, listed))
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in self._call(folder, listed))
 
     def size(self, name: str) -> int:
-        return int(self._do(name, lambda fs, at: fs.du(at) if fs.isdir(at) else fs.size(at)))
+        return int(self._call(name, lambda fs, at: fs.du(at) if fs.isdir(at) else fs.size(at)))
 
     def modified(self, name: str) -> float | None:
         """None where it is not known. A remote folder has the time of its newest file."""
@@ -103,27 +103,27 @@ class Files:
                 return max((filesystem.modified(each).timestamp() for each in paths), default=None)
             return None
 
-        return self._do(name, ask)
+        return self._call(name, ask)
 
     def remove(self, name: str) -> None:
         def drop(filesystem: Any, path: str) -> None:
             if kind := _kind(filesystem, path):
                 filesystem.rm(path, recursive=kind == "directory")
 
-        self._do(name, drop)
+        self._call(name, drop)
 
-    def _do(self, name: str, action: Callable[[Any, str], T], is_fresh: bool = False) -> T:
+    def _call(self, name: str, action: Callable[[Any, str], T], is_retry: bool = False) -> T:
         filesystem, _ = self._open()  # fsspec keeps one for each thread
         try:
             filesystem.invalidate_cache()
             return action(filesystem, f"{self._root}/{name}")
         except Exception as error:  # each file system has errors of its own
-            if self.folder or is_fresh:
+            if self.folder or is_retry:
                 raise InfrastructureError(
                     f"Cannot use {self.place}/{name}: {first_line(error)}."
                 ) from None
         filesystem.clear_instance_cache()  # a server may have closed an idle connection
-        return self._do(name, action, is_fresh=True)
+        return self._call(name, action, is_retry=True)
 
     def _open(self) -> tuple[Any, str]:
         import fsspec
@@ -136,7 +136,7 @@ class Files:
             return filesystem, root
         except ImportError as error:
             raise InputError(f"PHYLON_ARTIFACTS_URL: {first_line(error)}.") from None
-        except ValueError:  # its text may hold a part of a password
+        except ValueError:  # its text may contain part of a password
             raise InputError(BAD_URL) from None
         except Exception as error:
             raise InfrastructureError(f"Cannot reach {self.place}: {first_line(error)}.") from None
@@ -152,12 +152,12 @@ def _without_login(url: str) -> tuple[str, dict[str, str]]:
 
 
 def _kind(filesystem: Any, path: str) -> str | None:
-    """fsspec's own `exists` and `isfile` take any error for a no."""
+    """fsspec's own `exists` and `isfile` return False on any error."""
     try:
         return str(filesystem.info(path)["type"])
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ftplib.error_perm as error:
-        if str(error).startswith(("501", "550")):  # as FTP says that there is no such folder
+        if str(error).startswith(("501", "550")):  # FTP's codes for a missing folder
             return None
         raise

@@ -22,7 +22,7 @@ def database_of(workspace: Path) -> Database:
     text = os.environ.get("PHYLON_DATABASE_URL", "").strip()
     if not text:
         return Sqlite(workspace / OWN_DATABASE, workspace)
-    # The value is never echoed, as it may hold a password in any place.
+    # The value is never echoed, as it may contain a password anywhere.
     refusal = InputError(
         "PHYLON_DATABASE_URL: expected postgresql://user:password@host:5432/database, with %40 "
         "for an @ in the password, or a SQLite file, as in sqlite:///runs.db."
@@ -46,7 +46,7 @@ def database_of(workspace: Path) -> Database:
 
 
 def files_of(workspace: Path, database: Database, uid: str) -> Files:
-    """Where other databases may keep files too, each has a folder, or `gc` would drop theirs."""
+    """In a place that databases share, each gets its own folder, or `gc` would delete others'."""
     if url := os.environ.get("PHYLON_ARTIFACTS_URL", "").strip():
         is_path = "://" not in url
         if url.startswith("memory:") or (is_path and not Path(url).expanduser().is_absolute()):

@@ -1,4 +1,4 @@
-"""Finding a run's files after its workspace was moved or copied, alone or with its neighbours."""
+"""Finding a run's files after its workspace was moved or copied, alone or with nearby files."""
 
 import os
 import re
@@ -13,7 +13,7 @@ DATA_COPY = re.compile(r"data/[0-9a-f]{32}/data\.\w+")
 
 
 def relocated(values: Mapping[str, Any], home: str, folder: Path) -> dict[str, Any]:
-    """`values` with their paths as they are from `folder`, where they were stored at `home`."""
+    """`values` with their paths corrected for a workspace that moved from `home` to `folder`."""
     found = dict(values)
     for name, value in values.items():
         if isinstance(value, Mapping):
@@ -27,14 +27,14 @@ def relocated(values: Mapping[str, Any], home: str, folder: Path) -> dict[str, A
 
 
 def data_copies(values: Mapping[str, Any], folder: Path) -> dict[str, Path]:
-    """Those of the paths that are copies of data from Python, by their names in the workspace."""
+    """The files in which data passed from Python was saved, by their names in the workspace."""
     paths = [Path(values[name]) for name in DATA_SETTINGS if isinstance(values.get(name), str)]
     names = {p.relative_to(folder).as_posix(): p for p in paths if p.is_relative_to(folder)}
     return {name: path for name, path in names.items() if DATA_COPY.fullmatch(name)}
 
 
 def _moved(path: str, home: str, folder: Path) -> str:
-    """What was inside the workspace went with it. What lay beside it may have."""
+    """A path inside the workspace moved with it. One outside it may have moved too."""
     if Path(path).anchor != Path(home).anchor:  # a name, or another drive
         return path
     beside = (folder / os.path.relpath(path, home)).resolve()

@@ -34,16 +34,16 @@ CLIENT_DEFAULTS = {
 SESSION = """
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 60000; SET client_encoding = 'UTF8'; SET jit = off"""
-# Of a longer search path, only the schema that has the tables, which also names the locks.
+# Cuts a longer search path down to the schema that has the tables. Locks are named after it.
 ONE_SCHEMA = """
     SELECT set_config('search_path', coalesce(
         (SELECT relnamespace::regnamespace::text FROM pg_class
          WHERE oid = to_regclass('core_runs')),
         quote_ident(current_schema()), ''), false)"""
-# A process that is paused within a write must not hold up the team's.
+# A process that is paused within a write must not block the team's other writers.
 WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 VIEWS = "SELECT viewname FROM pg_views WHERE schemaname = current_schema()"
-NO_RESULT = "didn't produce a result"  # psycopg's complaint about a statement such as SET
+NO_RESULT = "didn't produce a result"  # psycopg's error for a statement such as SET
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
 
@@ -74,7 +74,7 @@ class Postgres(Database):
     @contextmanager
     def lock(self, name: str, seconds: float = 0) -> Iterator[bool]:
         key = key_of(self._schema, name)
-        with self._explained():
+        with self._translate_errors():
             is_ours = self._locks.acquire(key, seconds)
         try:
             yield is_ours
@@ -88,19 +88,21 @@ class Postgres(Database):
 
     def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
         schema = tool if self._schema == "public" else f"{self._schema}_{tool}"
-        aside = f"{schema}_partial"
+        temporary = f"{schema}_partial"
         with self._direct() as connection:
             found = connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema])
             if found.fetchone():
                 return self._url_within(schema)
             if build is None:
                 return None
-            connection.execute(SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(Identifier(aside)))
-            connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(aside)))
+            connection.execute(
+                SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(Identifier(temporary))
+            )
+            connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(temporary)))
             # The URL is new each time because MLflow keeps one engine for each.
-            build(self._url_within(aside, application_name=f"phylon-{os.urandom(4).hex()}"))
+            build(self._url_within(temporary, application_name=f"phylon-{os.urandom(4).hex()}"))
             renaming = SQL("ALTER SCHEMA {} RENAME TO {}")
-            connection.execute(renaming.format(Identifier(aside), Identifier(schema)))
+            connection.execute(renaming.format(Identifier(temporary), Identifier(schema)))
         return self._url_within(schema)
 
     def query(self, sql: str) -> Rows:
@@ -134,7 +136,7 @@ class Postgres(Database):
             schema = session.connection().exec_driver_sql("SELECT current_schema()").scalar()
         if schema is None:
             raise InfrastructureError(
-                f"The database {self.name} has no schema of the name in its search_path."
+                f"The database {self.name} has none of the schemas in its search_path."
             )
         return str(schema)
 
@@ -150,7 +152,7 @@ class Postgres(Database):
 
     @contextmanager
     def _direct(self) -> Iterator[psycopg.Connection[Any]]:
-        with self._explained(), self._connect() as connection:
+        with self._translate_errors(), self._connect() as connection:
             yield connection
 
     @contextmanager
@@ -162,7 +164,7 @@ class Postgres(Database):
             yield session
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (DBAPIError, psycopg.Error) as error:
@@ -174,7 +176,7 @@ class Postgres(Database):
                 is_operational and code.startswith(("08", "40", "57P"))
             ):
                 raise OutageError(message) from None
-            if is_operational or code in ("25006", "42501"):  # a standby, or a lack of rights
+            if is_operational or code in ("25006", "42501"):  # a standby, or no permission
                 raise InfrastructureError(message) from None
             raise
 

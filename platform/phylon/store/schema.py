@@ -18,16 +18,16 @@ from phylon.utils.forking import GlobalLock
 log = logging.getLogger("phylon")
 
 SCRIPTS = "phylon_migrations:."
-OWN = "Give Phylon a database or a schema of its own."
-# In the terms of the first schema, which every later one keeps.
+ADVICE = "Give Phylon a database or a schema of its own."
+# It uses only columns of the first schema, which every later schema keeps.
 RUNNING = text("SELECT uid, name FROM core_runs WHERE status = 'running'")
 
-# Alembic keeps a migration's context in module globals, for MLflow's and Optuna's too.
+# Alembic keeps a migration's context in module globals, also when MLflow or Optuna migrates.
 alembic_lock = GlobalLock()
 
 
 def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str | None:
-    """Create or migrate it, in one transaction. Returns its revision, if it is there."""
+    """Create or migrate it, in one transaction. Returns its revision, if it exists."""
     try:
         found = None
         if database.exists():
@@ -35,8 +35,8 @@ def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str
                 found = _revision(session)
         elif not may_create:
             return None
-    except InfrastructureError as trouble:  # before any work, a wrong address is the likely cause
-        raise InputError(trouble) from None
+    except InfrastructureError as error:  # before any work, a wrong address is the likely cause
+        raise InputError(error) from None
     config = Config()
     config.set_main_option("script_location", SCRIPTS)
     scripts = ScriptDirectory.from_config(config)
@@ -51,7 +51,7 @@ def upgrade(database: Database, may_create: bool, is_asked: bool = False) -> str
     elif found not in {script.revision for script in scripts.walk_revisions()}:
         if not (found.isdigit() and len(found) == len(head)):
             raise InputError(
-                f"{database.name} has the tables of another program, at its revision {found}. {OWN}"
+                f"{database.name} has another program's tables, at its revision {found}. {ADVICE}"
             )
         raise InputError(
             f"{database.name} has schema {found}, and this Phylon knows only up to {head}. "
@@ -81,7 +81,7 @@ def _migrate(database: Database, config: Config, head: str) -> None:
             if found or "already exists" not in str(error.orig):
                 raise
             raise InputError(
-                f"In {database.name}, {first_line(error.orig or error)}. {OWN}"
+                f"In {database.name}, {first_line(error.orig or error)}. {ADVICE}"
             ) from None
 
 

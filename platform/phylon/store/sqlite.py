@@ -21,8 +21,8 @@ log = logging.getLogger("phylon")
 
 OLDEST = (3, 31)  # as for MLflow
 MIRRORS = ("mlflow", "optuna")
-READER_SECONDS = 3.0  # the longest wait for a reader that holds a checkpoint up
-MACHINES_FAULTS = {
+READER_SECONDS = 3.0  # the longest wait for a reader that blocks a checkpoint
+INFRASTRUCTURE_CODES = {
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY),
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB),
 }
@@ -34,7 +34,7 @@ class Sqlite(Database):
             raise InputError(
                 f"Phylon needs SQLite {OLDEST[0]}.{OLDEST[1]} or later, and this Python has "
                 f"{sqlite3.sqlite_version}. Use a newer build of Python, such as uv's or conda's, "
-                "or a PostgreSQL database by PHYLON_DATABASE_URL."
+                "or set PHYLON_DATABASE_URL to a PostgreSQL database."
             )
         self.file, self._workspace = file, workspace
         engine = create_engine(url_of(file), creator=lambda: _open(file), max_overflow=-1)
@@ -63,7 +63,7 @@ class Sqlite(Database):
 
     def create(self) -> None:
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        with self._explained(), self._writer:
+        with self._translate_errors(), self._writer:
             wal.switch_on(self.file)
 
     def back_up(self, revision: str) -> str:
@@ -93,10 +93,10 @@ class Sqlite(Database):
 
     def query(self, sql: str) -> Rows:
         try:
-            with self._explained(), closing(_open(self.file, may_write=False)) as connection:
+            with self._translate_errors(), closing(_open(self.file, may_write=False)) as connection:
                 yield from _rows(connection, sql)
         finally:
-            self.checkpoint()  # the query may have held that of another command up
+            self.checkpoint()  # the query may have blocked another command's checkpoint
 
     def checkpoint(self) -> None:
         self._checkpoint(0)
@@ -107,14 +107,14 @@ class Sqlite(Database):
             return int(session.connection().exec_driver_sql(sql).scalar_one())
 
     def compact(self) -> None:
-        with self.in_use(), self._explained(), self._writer, closing(_open(self.file)) as db:
+        with self.in_use(), self._translate_errors(), self._writer, closing(_open(self.file)) as db:
             db.execute("VACUUM")
 
     def _start_in_process(self) -> None:
         super()._start_in_process()
         # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
         self._writer = FileLock(f"{self.file}.lock")
-        self._turn = threading.RLock()  # threads would otherwise poll for the file's lock
+        self._thread_lock = threading.RLock()  # threads would otherwise poll for the file's lock
 
     def _become_idle(self, has_written: bool) -> None:
         self._engine.dispose()  # the last connection to close removes the log
@@ -127,10 +127,10 @@ class Sqlite(Database):
             )
 
     def _checkpoint(self, seconds: float) -> list[Path]:
-        """Returns the files that a reader keeps incomplete."""
+        """Returns the files whose checkpoint a reader blocked."""
         incomplete = []
         for file in (self.file, *(self._workspace / f"{tool}.db" for tool in MIRRORS)):
-            # A reader may lack the right to write. And whoever keeps the lock does this in turn.
+            # The file may be read-only. And if the lock is taken, its owner will checkpoint later.
             with suppress(OSError, sqlite3.Error):
                 if not wal.checkpoint(file, seconds, lambda: self._writer.acquire(seconds)):
                     incomplete.append(file)
@@ -139,7 +139,7 @@ class Sqlite(Database):
     @contextmanager
     def _writing(self, is_alone: bool) -> Iterator[Session]:
         with (
-            self._turn,
+            self._thread_lock,
             self._writer,
             Session(self._for_writes, expire_on_commit=False) as session,
             session.begin(),
@@ -147,12 +147,12 @@ class Sqlite(Database):
             yield session
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
-            if getattr(cause, "sqlite_errorcode", 0) & 0xFF not in MACHINES_FAULTS:
+            if getattr(cause, "sqlite_errorcode", 0) & 0xFF not in INFRASTRUCTURE_CODES:
                 raise
             raise InfrastructureError(f"Cannot use the database {self.name}: {cause}.") from None
 
@@ -166,7 +166,7 @@ def _open(file: Path, *, may_write: bool = True) -> sqlite3.Connection:
     # Even to read, SQLite makes the log, unless it is told that the file will not change.
     if not os.access(file.parent, os.W_OK) and not wal.log_of(file).exists():
         place = f"{file.as_uri()}?mode=ro&immutable=1"
-    # Python's driver would begin transactions late, and none at all for a schema change.
+    # Python's driver would begin transactions late, and not at all for a schema change.
     return sqlite3.connect(
         place, timeout=wal.BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )

@@ -32,7 +32,7 @@ class SweepStore:
 
     @classmethod
     def open(cls, store: Store, new: SweepRow) -> Self:
-        """The sweep of this name, which is `new` if there is none."""
+        """The stored sweep with `new`'s name. If there is none, `new` is stored."""
         with store.database.write() as session:
             row = session.scalar(select(SweepRow).where(SweepRow.name == new.name))
             if row is None:
@@ -44,7 +44,7 @@ class SweepStore:
         return self.store.lock(f"{self.uid}-{part}", seconds)
 
     def claim(self, trial: int, seed: int) -> AbstractContextManager[bool]:
-        """Whoever has this runs that seed of that trial, and scores it."""
+        """The lock of one (trial, seed) pair. Its owner runs and scores that pair."""
         return self.lock(f"{trial}-{seed}", 0)
 
     def sweep(self) -> SweepRow:
@@ -85,7 +85,7 @@ class SweepStore:
         return {step["number"]: step["metrics"][metric] for step in found}
 
     def revise(self, new: SweepRow, is_wanted: Callable[[TrialRow], bool], retry: bool) -> None:
-        """Take the file as it is now, and reopen or drop the trials that this concerns."""
+        """Store the file's new definition, and reopen or drop the trials that it affects."""
         with self.store.database.write() as session:
             row = session.get_one(SweepRow, self.id)
             row.definition, row.datasets = new.definition, row.datasets | new.datasets
@@ -94,7 +94,7 @@ class SweepStore:
                 stays_failed = trial.status == "failed" and not retry and is_wanted(trial)
                 if trial.status == "pruned" or stays_failed:
                     continue
-                _settle(trial, new.definition["seeds"])
+                _update_status(trial, new.definition["seeds"])
                 if trial.status == "running" and not is_wanted(trial):
                     trial.status, trial.finished_at = "dropped", now()
 
@@ -112,7 +112,7 @@ class SweepStore:
         return False
 
     def discard(self, session: Session) -> None:
-        """Any runs that it has stay, as ordinary ones."""
+        """Delete the sweep. Its runs stay, as ordinary runs."""
         own = select(TrialRow.id).where(TrialRow.sweep_id == self.id)
         session.execute(update(RunRow).where(RunRow.trial_id.in_(own)).values(trial_id=None))
         session.execute(delete(TrialParamRow).where(TrialParamRow.trial_id.in_(own)))
@@ -140,12 +140,12 @@ class SweepStore:
         return trial
 
     def add_score(self, trial_id: int, seed: int, score: Row) -> None:
-        """The last one completes the trial."""
+        """The last seed's score completes the trial."""
         with self.store.database.write() as session:
             trial = session.get_one(TrialRow, trial_id)
             trial.scores = trial.scores | {str(seed): score}
             if trial.status == "running":
-                _settle(trial, session.get_one(SweepRow, self.id).definition["seeds"])
+                _update_status(trial, session.get_one(SweepRow, self.id).definition["seeds"])
 
     def end_trial(self, trial_id: int, status: str, error: str | None = None) -> None:
         ended = {"status": status, "error": error, "finished_at": now()}
@@ -158,7 +158,7 @@ class SweepStore:
             session.get_one(SweepRow, self.id).mlflow_run_id = mlflow_run_id
 
 
-def _settle(trial: TrialRow, seeds: Sequence[int]) -> None:
+def _update_status(trial: TrialRow, seeds: Sequence[int]) -> None:
     """A trial is complete if it has a score for each seed, and running if not."""
     values = [trial.scores[str(seed)]["value"] for seed in seeds if str(seed) in trial.scores]
     trial.status, trial.error, trial.value, trial.spread = "running", None, None, None

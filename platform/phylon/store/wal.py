@@ -15,7 +15,7 @@ def connect(file: Path) -> sqlite3.Connection:
 
 
 def switch_on(file: Path) -> None:
-    """Then a reader holds no writer up. Unlike the other settings, it is kept in the file."""
+    """In WAL mode readers do not block writers. Unlike other pragmas, it is stored in the file."""
     with closing(connect(file)) as connection:
         connection.execute("PRAGMA journal_mode = WAL")
 
@@ -27,10 +27,10 @@ def log_of(file: Path) -> Path:
 def checkpoint(
     file: Path, seconds: float, writer: Callable[[], AbstractContextManager[object]]
 ) -> bool:
-    """Move the log's rows into the file, and say whether it has them all.
+    """Move the log's rows into the file, and return whether all were moved.
 
-    It cannot while a reader is in a transaction that began before the last commit. This waits for
-    that in short steps, between which other writers have their turn.
+    A reader blocks that if its transaction began before the last commit. This waits for such a
+    reader in short steps, and releases the write lock between them.
     """
     deadline, log = time.monotonic() + seconds, log_of(file)
     while file.exists() and log.exists() and log.stat().st_size:

@@ -1,4 +1,4 @@
-"""The two kinds of entry in `[space]`. A choice is a plain value, which Optuna can hold."""
+"""The two kinds of entry in `[space]`. A choice is a plain value, which Optuna can store."""
 
 import json
 import math
@@ -67,7 +67,7 @@ class Bounds(Settings):
     log: bool = False
 
     @model_validator(mode="after")
-    def _sound(self) -> Self:
+    def _check(self) -> Self:
         if self.low > self.high:
             raise ValueError("low exceeds high")
         if self.log and (self.step or self.low <= 0):
@@ -85,8 +85,8 @@ class Range:
     def read(cls, name: str, table: Mapping[str, Any], is_whole: bool) -> Self:
         if not {"low", "high"} <= table.keys() <= Bounds.model_fields.keys():
             raise InputError(
-                "expected a range such as { low = 0.1, high = 0.5 }, with `step` or `log` if you "
-                f"like, found the keys {', '.join(table)}"
+                "expected a range such as { low = 0.1, high = 0.5 }, with an optional `step` or "
+                f"`log`, found the keys {', '.join(table)}"
             )
         if name == "time":
             table = {k: v if k == "log" else Budget.pick({name: v}).time for k, v in table.items()}
@@ -112,7 +112,7 @@ class Range:
         return [self._at(index) for index in range(int(self.count))]
 
     def probes(self) -> list[Choice]:
-        """The ends, and the second value, which shows an even number where odd is needed."""
+        """Values to check: both ends, and the second, which is even if the first is odd."""
         if not self._step:
             return [self.bounds.low, self.bounds.high]
         last = int(self.count) - 1
@@ -131,7 +131,7 @@ class Range:
         return {self.name: choice}
 
     def distribution(self, also: Iterable[Choice] = ()) -> BaseDistribution:
-        """It is widened, and loses its step, where that is what it takes to hold `also`."""
+        """It is widened, and loses its step, if that is needed to include the choices `also`."""
         outside = [choice for choice in also if not self.holds(choice)]
         numbers: list[Any] = [*self.probes(), *outside]
         if not all(isinstance(each, int | float) for each in numbers):

@@ -14,7 +14,7 @@ from phylon.utils import user_code
 from phylon.utils.names import checked_name
 
 MOST_POINTS = 10_000
-LONGEST_NAME = 60  # its runs' names add a trial and a seed
+MAX_NAME_LENGTH = 60  # its runs' names add a trial and a seed
 SHORTHAND = ["target", "strategy"]
 MISPLACED = {
     "seed": "List the seeds in `seeds`, above the first table.",
@@ -44,7 +44,7 @@ class Definition(Settings):
         return tuple(dict.fromkeys(seeds))
 
     @model_validator(mode="after")
-    def _bounded(self) -> Self:
+    def _check_trials(self) -> Self:
         if self.sampler != "grid" and self.trials is None:
             raise ValueError(f"the sampler {self.sampler} needs `trials`, as in trials = 20")
         return self
@@ -58,7 +58,7 @@ class Definition(Settings):
             path = Path(source).expanduser()
             values, folder = {"name": path.stem} | read_toml(path, "a sweep"), path.parent
         _check_keys(values)
-        values["name"] = checked_name("sweep", values["name"], LONGEST_NAME)
+        values["name"] = checked_name("sweep", values["name"], MAX_NAME_LENGTH)
         values = {key: _stored(key, value, folder, workspace) for key, value in values.items()}
         if not isinstance(seeds := values.get("seeds", []), list):
             raise InputError(f"Expected a list for `seeds`, as in [0, 1, 2], found {seeds!r}.")
@@ -80,7 +80,7 @@ def check_setting_name(key: str) -> None:
 
 
 def _stored(key: str, value: Any, folder: Path, workspace: Path) -> Any:
-    """As JSON holds it. Data is looked for beside the file, and data in memory is written out."""
+    """The value as JSON. Data is looked for beside the file, and data in memory is saved."""
     if isinstance(value, Mapping):
         return {name: _stored(name, each, folder, workspace) for name, each in value.items()}
     if key in ("data", "valid", "test") and value is not None and not isinstance(value, list):

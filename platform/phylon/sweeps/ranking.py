@@ -11,7 +11,7 @@ from phylon.sweeps.space import Space
 def summary(sweep_store: SweepStore) -> Row:
     """Complete trials come first, best first, and the smaller network wins a tie.
 
-    Only the best has its test score here, so that nothing is chosen by one.
+    Only the best trial's test score is given, so that nobody chooses a trial by its test score.
     """
     sweep, trials = sweep_store.sweep(), sweep_store.trials()
     space = Space(Definition(**sweep.definition), sweep.family)

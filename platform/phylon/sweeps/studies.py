@@ -1,7 +1,7 @@
 """What Optuna decides: the next point, whether to prune, and which settings matter.
 
-Each decision is made on a study in memory, built from the store. So a kill can leave no trial
-half-asked, and a continued sweep decides as an unbroken one would.
+Each decision is made on a study in memory, built from the store. So a kill cannot leave a trial
+half created, and a resumed sweep decides as an uninterrupted one would.
 """
 
 import logging
@@ -23,7 +23,7 @@ from phylon.sweeps.axes import Range
 from phylon.sweeps.definition import MOST_POINTS
 from phylon.sweeps.space import Point, Space
 
-# Optuna announces each new study. Its verbosity is the whole process's, and so is left alone.
+# Optuna logs each new study. Its verbosity applies to the whole process, so a filter is used.
 _is_creating = ContextVar("is_creating", default=False)
 for _name in ("optuna.storages._in_memory", "optuna.storages._rdb.storage", "optuna.study.study"):
     logging.getLogger(_name).addFilter(lambda r: r.levelno > logging.INFO or not _is_creating.get())
@@ -35,14 +35,14 @@ STATES = {
     "dropped": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-RANDOM_TRIALS = 8  # before TPE has enough to go on
+RANDOM_TRIALS = 8  # before TPE has enough results
 DRAWS = 20
 
 Curve = Mapping[int, float]
 
 
 def next_point(space: Space, direction: str, trials: Sequence[TrialRow]) -> Point | None:
-    """A point that has not been tried, or None if the sweep has all that it asks for."""
+    """A point that has not been tried, or None if the sweep needs no more trials."""
     definition, tried = space.definition, {trial.key for trial in trials}
     if definition.trials and sum(t.status != "dropped" for t in trials) >= definition.trials:
         return None
@@ -104,7 +104,7 @@ def importance(space: Space, direction: str, trials: Sequence[TrialRow]) -> dict
 
 
 def distributions(space: Space, trials: Sequence[TrialRow] = ()) -> dict[str, BaseDistribution]:
-    """The axes as Optuna has them, widened to hold these trials."""
+    """The axes as Optuna has them, widened to include these trials."""
     return {
         name: axis.distribution([t.choices[name] for t in trials if name in t.choices])
         for name, axis in space.axes.items()

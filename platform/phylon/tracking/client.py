@@ -33,7 +33,7 @@ Point = tuple[str, float, datetime, int]
 
 
 def tracking_uri(store: Store) -> str:
-    """It may hold a password. The workspace's own store is made if it is missing."""
+    """It may contain a password. The workspace's own store is made if it is missing."""
     if uri := named_uri(store):
         return uri
     with own_calls(), store.lock("mlflow", -1):
@@ -44,7 +44,7 @@ def named_uri(store: Store) -> str | None:
     """The store that the user has named for the runs, if any.
 
     `mlflow.set_tracking_uri` sets the variable too. A program that pointed MLflow at one workspace,
-    to load a model from it, does not mean another's runs to go there.
+    to load a model from it, does not want another workspace's runs to go there.
     """
     uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip()
     utils = sys.modules.get("mlflow.tracking._tracking_service.utils")
@@ -57,7 +57,7 @@ def named_uri(store: Store) -> str | None:
 def open_client(store: Store) -> "MlflowClient":
     """Its connections are closed when the workspace's are."""
     with own_calls():
-        folders.forget_locations()
+        folders.clear_location_cache()
         client = client_at(uri := tracking_uri(store))
         store.database.on_idle[uri] = partial(_close_connections, uri)
     folders.follow_move(store)
@@ -72,13 +72,13 @@ def client_at(uri: str, registry_uri: str | None = None) -> "MlflowClient":
 
 
 def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
-    """A client, and the id of the experiment that holds the runs.
+    """A client, and the id of the experiment that contains the runs.
 
-    A deleted experiment keeps its name and takes nothing. With `restores` it is brought back.
+    A deleted experiment keeps its name and accepts no runs. With `restores` it is restored.
     """
     client = open_client(store)
     uri, root = client.tracking_uri, artifact_root(store)
-    # A workspace's own store has its experiment in that workspace, whoever makes it.
+    # A workspace's own store keeps its files in that workspace, whoever creates the experiment.
     owner = folders.workspace_of(uri)
     place = (owner / "mlflow").as_uri() if owner else root
     experiment = _experiment(client, EXPERIMENT, None if is_server(uri) else place)
@@ -111,12 +111,12 @@ def find_or_create(
         return found[0]
     tags = {UID: uid, "mlflow.source.name": "phylon"} | more_tags()
     run = client.create_run(experiment, millis(started_at), tags, name)
-    folders.keep_here(client, store, experiment, run.info.artifact_uri)
+    folders.move_to_workspace(client, store, experiment, run.info.artifact_uri)
     return client.get_run(run.info.run_id)
 
 
 def log_files(client: "MlflowClient", store: Store, run: "Run", files: Mapping[str, bytes]) -> None:
-    folders.keep_here(client, store, run.info.experiment_id, run.info.artifact_uri)
+    folders.move_to_workspace(client, store, run.info.experiment_id, run.info.artifact_uri)
     with TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
@@ -153,7 +153,7 @@ def create_tables(uri: str) -> None:
     with own_calls(), alembic_lock:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-        # The place is only that of MLflow's default experiment, which stays empty.
+        # This artifact location is only for MLflow's default experiment, which stays empty.
         SqlAlchemyStore(uri, "mlflow-artifacts:/").engine.dispose()
 
 
@@ -171,7 +171,7 @@ def _experiment(client: "MlflowClient", name: str, place: str | None) -> "Experi
 
 
 def _close_connections(uri: str | None = None) -> None:
-    """MLflow keeps an engine for each URL for good. One that is used again connects again."""
+    """MLflow keeps an engine for each URL forever. An engine that is used again reconnects."""
     for name in SQL_STORES:
         kind = getattr(sys.modules.get(f"{name}.sqlalchemy_store"), "SqlAlchemyStore", None)
         for key, engine in list(getattr(kind, "_engine_map", {}).items()):

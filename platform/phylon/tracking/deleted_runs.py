@@ -1,4 +1,4 @@
-"""Keeping the mirrors in step when runs are deleted."""
+"""Updating the mirrors when runs are deleted."""
 
 import logging
 import shutil
@@ -25,9 +25,9 @@ class Mirrored:
 
 
 def removable(store: Store, run_ids: Mapping[str, str]) -> list[Mirrored]:
-    """Takes names by their ids in MLflow. Raises InputError if a registered version needs one.
+    """`run_ids` maps MLflow ids to names. Raises InputError if a registered model needs a run.
 
-    Files for which the registry cannot be asked are left out, and so stay.
+    If the registry cannot be reached, nothing is returned, so the files are kept.
     """
     if not run_ids:
         return []
@@ -57,7 +57,7 @@ def forget(store: Store, mirrored: Sequence[Mirrored], studies: Sequence[str]) -
             for folder in (each.run_id, *(f"models/{model}" for model in each.model_ids)):
                 shutil.rmtree(store.folder / "mlflow" / folder, ignore_errors=True)
                 store.files.remove(f"mlflow/{folder}")
-        with suppress(OSError):  # unless it has others
+        with suppress(OSError):  # unless it contains other models
             (store.folder / "mlflow" / "models").rmdir()
         if mirrored:
             _mark_deleted(store, mirrored)

@@ -1,6 +1,6 @@
-"""Where MLflow's files lie: each workspace's in a folder of its own, whichever store lists them.
+"""Where MLflow's files are: each workspace has its own folder, whichever store lists the runs.
 
-MLflow stores absolute paths, and has no call that changes them. So its rows are changed.
+MLflow stores absolute paths, and has no call that changes them. So its rows are updated here.
 """
 
 import os
@@ -40,7 +40,7 @@ def is_server(uri: str) -> bool:
 
 
 def artifact_root(store: Store) -> str:
-    """A store that a team shares has its files where the team has, if MLflow can reach them."""
+    """A team's store keeps its files at PHYLON_ARTIFACTS_URL, if MLflow supports that URL."""
     is_shared = not isinstance(store.database, Sqlite) and os.environ.get("PHYLON_ARTIFACTS_URL")
     if is_shared and store.files.url.startswith(("file:", "s3:", "gs:")):
         return f"{store.files.url}/mlflow"
@@ -48,7 +48,7 @@ def artifact_root(store: Store) -> str:
 
 
 def workspace_of(uri: str) -> Path | None:
-    """The workspace whose own store this is, if it is one's."""
+    """The workspace that this store belongs to, if any."""
     if not uri.startswith("sqlite"):
         return None
     file = Path(make_url(uri).database or "").resolve()
@@ -57,17 +57,17 @@ def workspace_of(uri: str) -> Path | None:
 
 
 def is_foreign(experiment: "Experiment", store: Store) -> bool:
-    """Whether its files go to another workspace. A place that a user chose is for all to use."""
+    """Whether its files go to another workspace. A location that a user chose is shared."""
     place = experiment.artifact_location
     is_phylons = place.endswith("/mlflow") and EXPERIMENT_TAGS.items() <= experiment.tags.items()
     return is_phylons and place != artifact_root(store)
 
 
-def keep_here(client: "MlflowClient", store: Store, experiment: str, location: str) -> None:
-    """Make a run's or a model's folder one of this workspace's, before anything is written in it.
+def move_to_workspace(client: "MlflowClient", store: Store, experiment: str, location: str) -> None:
+    """Move a run's or a model's folder into this workspace, before anything is written to it.
 
-    MLflow puts it in the experiment's, which is that of the first workspace to use the store.
-    Files that are there already are copied, and the stored paths follow them.
+    MLflow puts it in the experiment's folder, which is in the first workspace that used the store.
+    Files that are there already are copied, and the stored paths are updated.
     """
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -82,11 +82,11 @@ def keep_here(client: "MlflowClient", store: Store, experiment: str, location: s
     if not here.list_artifacts() and there.list_artifacts():
         with TemporaryDirectory() as scratch:
             here.log_artifacts(there.download_artifacts("", scratch))
-    # Files on another machine's disk cannot be copied, and its versions must go on finding them.
+    # Files on another machine's disk cannot be copied, so model versions keep their old paths.
     columns = (*FOLDERS, *VERSIONS) if here.list_artifacts() else FOLDERS
     with connected(client.tracking_uri) as connection:
-        _repoint(connection, location, new, columns)
-    forget_locations()
+        _replace_paths(connection, location, new, columns)
+    clear_location_cache()
 
 
 def follow_move(store: Store) -> None:
@@ -94,21 +94,21 @@ def follow_move(store: Store) -> None:
     file, new = store.folder / "mlflow.db", (store.folder / "mlflow").as_uri()
     if not file.exists():
         return
-    # A store that is damaged or read-only must not keep anyone from the workspace.
+    # A store that is damaged or read-only must not stop the workspace from opening.
     with suppress(SQLAlchemyError), connected(url_of(file)) as connection:
         old = connection.scalar(LOCATION, {"name": EXPERIMENT}) or new
         if old != new and old.startswith("file:"):
             path = Path(url2pathname(urlsplit(old).path))
             with store.database.in_use():
-                _repoint(connection, old, new, (*FOLDERS, *VERSIONS))
-                _repoint(connection, str(path), new, VERSIONS)  # which may be plain paths
+                _replace_paths(connection, old, new, (*FOLDERS, *VERSIONS))
+                _replace_paths(connection, str(path), new, VERSIONS)  # which may be plain paths
                 connection.commit()
 
 
-def _repoint(
+def _replace_paths(
     connection: Connection, old: str, new: str, columns: Sequence[tuple[str, str]]
 ) -> None:
-    """Change each stored path that is `old`, or lies below it."""
+    """Change each stored path that is `old`, or is inside it."""
     values = {"old": old, "new": new, "below": f"{old}/", "length": len(old) + 1}
     for table, column in columns:
         connection.execute(
@@ -124,7 +124,7 @@ def connected(uri: str) -> AbstractContextManager[Connection]:
     return create_engine(uri, poolclass=NullPool).begin()
 
 
-def forget_locations() -> None:
+def clear_location_cache() -> None:
     """MLflow remembers each run's folder by its id, which a copied workspace shares."""
     from mlflow.tracking._tracking_service import utils
 

@@ -31,7 +31,7 @@ def of_run(client: "MlflowClient", run: "Run") -> list["LoggedModel"]:
 
 
 class LoggedModels:
-    """Each step can be cut off, and done again."""
+    """Each step can be interrupted, and run again."""
 
     def __init__(self, client: "MlflowClient", store: Store, run: "Run") -> None:
         self._client, self._store, self._run = client, store, run
@@ -40,7 +40,7 @@ class LoggedModels:
     def add(self, number: int, save: Callable[[Path], None]) -> None:
         """`number` is the final training's, and `save` writes the model's folder."""
         info = self._run.info
-        folders.keep_here(self._client, self._store, info.experiment_id, info.artifact_uri)
+        folders.move_to_workspace(self._client, self._store, info.experiment_id, info.artifact_uri)
         models = self._finished()
         if any(model.tags[FINAL] == str(number) for model in models):
             return
@@ -54,7 +54,7 @@ class LoggedModels:
             model = self._log(f"{NAME}_{number}" if is_followed else NAME, number, folder)
         if unpinned:
             log.warning(
-                "The registered model %s names %s in a way that cannot be changed from here, so "
+                "The registered model %s refers to %s, and Phylon cannot change that, so "
                 "the earlier model stays there. Load and register the new one as models:/%s.",
                 unpinned[0],
                 self._uri,
@@ -71,7 +71,7 @@ class LoggedModels:
     def _pin(
         self, models: list["LoggedModel"], number: int, has_folder: bool
     ) -> list[registry.Version]:
-        """Point the versions that name the run at its present model. Returns those that remain.
+        """Point the versions that refer to the run at its current model. Returns any left over.
 
         Earlier releases saved the model among the run's artifacts. MLflow would register that
         folder in place of any newer model, so it becomes a logged model too.
@@ -103,6 +103,6 @@ class LoggedModels:
         model = client.create_logged_model(info.experiment_id, name, info.run_id, tags)
         # Of a run's models, MLflow registers the one with the highest step.
         client.log_outputs(info.run_id, [LoggedModelOutput(model.model_id, max(number, 0))])
-        folders.keep_here(client, self._store, info.experiment_id, model.artifact_location)
+        folders.move_to_workspace(client, self._store, info.experiment_id, model.artifact_location)
         client.log_model_artifacts(model.model_id, str(folder))
         return client.finalize_logged_model(model.model_id, "READY")

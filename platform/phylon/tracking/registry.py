@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import LoggedModel
 
-POINT = text(
+UPDATE_VERSION = text(
     "UPDATE model_versions SET source = :source, storage_location = :location "
     "WHERE name = :name AND version = :version"
 )
@@ -36,18 +36,18 @@ class Version:
         return not folders.is_server(self.registry)
 
     def is_of(self, run_id: str, name: str) -> bool:
-        """Whether it names that artifact of the run, by its folder or by `runs:/`."""
+        """Whether it refers to that artifact of the run, by its folder or by `runs:/`."""
         location = self.location.replace("\\", "/").rstrip("/")
         return location.endswith((f"/{run_id}/{name}", f"/{run_id}/artifacts/{name}"))
 
     def point_at(self, model: "LoggedModel") -> None:
         place = {"source": f"models:/{model.model_id}", "location": model.artifact_location}
         with folders.connected(self.registry) as connection:
-            connection.execute(POINT, {"name": self.name, "version": self.number, **place})
+            connection.execute(UPDATE_VERSION, {"name": self.name, "version": self.number, **place})
 
 
 def versions(client: "MlflowClient") -> Iterator[Version]:
-    """Those of the store's own registry, and of another that the user has set."""
+    """The versions in the store's own registry, and in any other that the user has set."""
     from mlflow.tracking._model_registry.utils import _resolve_registry_uri
 
     own = client.tracking_uri

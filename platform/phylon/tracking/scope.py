@@ -1,8 +1,8 @@
-"""Settings of MLflow's that hold for Phylon's calls, and not for the user's in the same process.
+"""MLflow settings that apply to Phylon's calls, but not to the user's calls in the same process.
 
 MLflow takes its settings from the environment at each use, and has no arguments for them. Setting
-the variables would reach the user's other threads and child processes, so their readers are
-wrapped, and look at which thread asks.
+the variables would reach the user's other threads and child processes, so the functions that read
+them are wrapped, and check which thread is calling.
 """
 
 import logging
@@ -17,7 +17,7 @@ from phylon.errors import hide_passwords
 from phylon.utils.forking import GlobalLock
 
 DEFAULTS = {
-    # Nothing leaves the machine unasked.
+    # Nothing is sent anywhere unless the user asks for it.
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
@@ -30,7 +30,7 @@ DEFAULTS = {
 READ_AT_IMPORT = ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_DISABLE_AGENT_HINT")
 
 _is_ours = ContextVar("is_ours", default=False)
-_importing = GlobalLock()  # two threads that import at once can see half a module
+_importing = GlobalLock()  # two threads that import at once can see a half-loaded module
 
 
 @contextmanager
@@ -76,6 +76,6 @@ def _is_shown(record: logging.LogRecord) -> bool:
     if not _is_ours.get():
         return True
     record.msg, record.args = hide_passwords(record.getMessage()), ()
-    # On saving a model, it warns that there is no signature, which is meant.
+    # On saving a model, it warns that there is no signature, which is intended.
     is_saving = record.name.startswith("mlflow.pyfunc")
     return record.levelno >= (logging.ERROR if is_saving else logging.WARNING)

@@ -1,7 +1,7 @@
 """Copies a sweep from SQL to an Optuna study beside it, for optuna-dashboard and scripts.
 
-Optuna lets nobody change a finished trial or add to a list of choices. When a sweep's file does
-that, the study is made again.
+Optuna does not allow changing a finished trial or adding to a list of choices. When an edit to a
+sweep's file needs that, the study is rebuilt.
 """
 
 import logging
@@ -37,8 +37,8 @@ class StudyMirror:
         except Exception as error:
             if not self._warned:
                 log.warning(
-                    "Optuna's study is behind: %s. The sweep is safe in SQL. If that lasts, delete "
-                    "optuna.db or the schema optuna, and `phylon sweep` builds it again.",
+                    "Optuna's study is behind: %s. The sweep is safe in SQL. If this persists, "
+                    "delete optuna.db or the schema optuna, and `phylon sweep` will rebuild it.",
                     first_line(error),
                 )
             self._warned = True
@@ -57,7 +57,7 @@ class StudyMirror:
             "objective": f"validation {sweep.metric}",
             "sweep": sweep.uid,
         }
-        if study.user_attrs.get("sweep", sweep.uid) != sweep.uid or not _can_follow(found, wanted):
+        if study.user_attrs.get("sweep", sweep.uid) != sweep.uid or not _can_update(found, wanted):
             optuna.delete_study(study_name=sweep.name, storage=storage)
             study, found = open_study(), []
         for key in about.keys() - study.user_attrs.keys():
@@ -100,7 +100,7 @@ def delete(store: Store, names: Sequence[str]) -> None:
                     optuna.delete_study(study_name=name, storage=storage)
 
 
-def _can_follow(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> bool:
+def _can_update(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> bool:
     return len(found) <= len(wanted) and all(
         (old.params, old.distributions) == (new.params, new.distributions)
         and (old.state == TrialState.RUNNING or (old.state, old.value) == (new.state, new.value))

@@ -46,7 +46,7 @@ class SweepMirror:
         self._sweep_store, self._is_on, self._failed = sweep_store, is_on, False
 
     def sync(self, is_over: bool) -> None:
-        """After one failure it waits for the end, so that a server that is down stalls nothing."""
+        """After a failure it retries only at the end, so a server that is down causes no delays."""
         sweep_store = self._sweep_store
         if not self._is_on or (self._failed and not is_over):
             return
@@ -87,8 +87,8 @@ class SweepMirror:
             return
         self._copy_ranking(client, parent)
         end = max((trial.finished_at or trial.started_at for trial in trials), default=now())
-        is_cut_off = any(trial.status == "running" for trial in trials)
-        client.set_terminated(run_id, "KILLED" if is_cut_off else "FINISHED", millis(end))
+        is_interrupted = any(trial.status == "running" for trial in trials)
+        client.set_terminated(run_id, "KILLED" if is_interrupted else "FINISHED", millis(end))
 
     def _copy_ranking(self, client: "MlflowClient", parent: "Run") -> None:
         from phylon.sweeps import ranking  # late, since it imports Optuna

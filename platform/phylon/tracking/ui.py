@@ -40,7 +40,7 @@ def serve(store: Store, host: str, port: int | None) -> None:
     if port is None:
         print(re.sub(r"://.*@", "://", uri).rstrip("/") + page, flush=True)
         return
-    # The server writes to MLflow's file, which must be whole again once it has been stopped.
+    # The server writes to MLflow's file, which must be checkpointed after the server stops.
     with store.database.in_use(), TemporaryFile("w+", errors="replace") as output:
         server = _start(artifact_root(store), uri, host, port, output)
         try:
@@ -55,7 +55,7 @@ def serve(store: Store, host: str, port: int | None) -> None:
 
 
 def catch_up(store: Store) -> str:
-    """Mirror the sweeps, and each run that no coordinator has. Returns the experiment's id."""
+    """Mirror the sweeps, and each run that is not locked. Returns the experiment's id."""
     store.mark_killed_runs()
     try:
         with own_calls():
@@ -84,7 +84,7 @@ def _free_port(host: str, asked: int | None) -> int:
 
 
 def _names(host: str) -> list[str]:
-    """What a browser may call a server that listens on `host`, as in a URL."""
+    """The host names by which a browser can reach a server on `host`, as written in a URL."""
     names = [host]
     if host in ANY_ADDRESS:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -96,7 +96,7 @@ def _names(host: str) -> list[str]:
 
 
 def _allowed(host: str, port: int) -> dict[str, str]:
-    """MLflow refuses the list of runs to any page but localhost's. This adds the server's own."""
+    """MLflow lists runs only for pages from localhost. This allows the server's own names too."""
     if host == "127.0.0.1":
         return {}
     from mlflow.server.security_utils import get_default_allowed_hosts
@@ -118,7 +118,7 @@ def _start(root: str, uri: str, host: str, port: int, output: IO[str]) -> psutil
     command += ["--host", host, "--port", str(port), "--no-serve-artifacts"]
     command += ["--default-artifact-root", root]
     environment = {**DEFAULTS, **os.environ, **_allowed(host, port)} | {
-        "MLFLOW_BACKEND_STORE_URI": uri,  # it may hold a password, and arguments are public
+        "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, which would show a password in `ps`
         "MLFLOW_TRACKING_URI": uri,  # where its registry looks for a logged model
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
@@ -151,7 +151,7 @@ def _stop(server: psutil.Popen) -> None:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """An orphan that nobody reaps has closed its files all the same."""
+    """A zombie counts as dead, since it has closed its files."""
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False

@@ -1,1 +1,1 @@
-"""Small helpers that know nothing of evolution."""
+"""Small helpers that are not specific to evolution."""

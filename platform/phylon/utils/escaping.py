@@ -1,4 +1,4 @@
-"""Keeping users' text as text, in a terminal and in a spreadsheet."""
+"""Escaping users' text, so that a terminal or a spreadsheet does not interpret it."""
 
 import re
 

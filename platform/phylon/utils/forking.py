@@ -1,4 +1,4 @@
-"""State that a forked child must not take over from its parent."""
+"""State that a forked child must not inherit from its parent."""
 
 import os
 import threading

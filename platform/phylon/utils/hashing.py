@@ -1,4 +1,4 @@
-"""Naming JSON values by their content."""
+"""Hashing JSON values."""
 
 import hashlib
 import json
@@ -10,10 +10,10 @@ _CANONICAL = json.JSONEncoder(
 
 
 def canonical_json(value: Any) -> str:
-    """One spelling for one value, whatever the order in which its keys were set."""
+    """Equal values give equal text, whatever the order of their keys."""
     return _CANONICAL.encode(value)
 
 
 def digest(value: Any) -> str:
-    """A 128-bit name for a JSON value."""
+    """A 128-bit hash of a JSON value."""
     return hashlib.sha256(canonical_json(value).encode()).hexdigest()[:32]

@@ -8,7 +8,7 @@ from phylon.errors import InputError
 
 
 def composed(name: object) -> str:
-    """An accent typed with its letter or after it, as in macOS's file names, gives one name."""
+    """In Unicode's NFC form. macOS file names store an accent separately from its letter."""
     return unicodedata.normalize("NFC", str(name))
 
 

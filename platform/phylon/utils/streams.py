@@ -1,4 +1,4 @@
-"""Standard output and error that survive a closed pipe, for the processes that are Phylon's own."""
+"""Standard output and error that survive a closed pipe. Only Phylon's own processes use them."""
 
 import codecs
 import errno

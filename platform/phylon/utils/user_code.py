@@ -16,10 +16,10 @@ from typing import Any
 from phylon.errors import InputError, PhylonError, unknown
 from phylon.utils.forking import GlobalLock
 
-SETTINGS = ("strategy", "fitness")  # those that take one
+SETTINGS = ("strategy", "fitness")  # the settings that take a reference
 MAIN = "__main__"
 
-_loading = GlobalLock()  # or another thread would find a module that is half run
+_loading = GlobalLock()  # or another thread would find a half-loaded module
 
 
 def is_reference(value: object) -> bool:
@@ -27,7 +27,7 @@ def is_reference(value: object) -> bool:
 
 
 def reference_to(given: Any, folder: Path = Path()) -> Any:
-    """A file is looked for in `folder` first, and its path is made absolute. A name stays."""
+    """A file is looked for in `folder` first, and its path made absolute. A plain name is kept."""
     if callable(given):
         return _name_of(given)
     if not is_reference(given):
@@ -71,7 +71,7 @@ def load(reference: str) -> Any:
 
 
 def fingerprint(reference: str) -> str | None:
-    """It changes with the module's source, or in a script or notebook with the definition's."""
+    """A hash of the module's source or, in a script or notebook, of the definition's source."""
     found = load(reference)
     try:
         module = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
@@ -95,15 +95,15 @@ def _name_of(given: Any) -> str:
             "function made with `def`, at the top level of a module, script or notebook."
         )
     file = Path(getattr(sys.modules[module], "__file__", None) or "")
-    # A loose file is importable only from its own folder, and a resume may start anywhere.
-    is_loose = file.suffix == ".py" and not sys.modules[module].__package__
+    # A file outside a package imports only from its own folder, and a resume may start anywhere.
+    is_script = file.suffix == ".py" and not sys.modules[module].__package__
     is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-    place = file.resolve() if is_loose and module != MAIN and not is_installed else module
+    place = file.resolve() if is_script and module != MAIN and not is_installed else module
     return f"{place}:{name}"
 
 
 def _run_file(file: Path) -> ModuleType:
-    """Once for each version of the file, and not at all if the user has imported it."""
+    """Runs each version of the file once, and not at all if the user has imported it."""
     imported = sys.modules.get(file.stem)
     if imported and Path(getattr(imported, "__file__", None) or "").resolve() == file:
         return imported
@@ -113,7 +113,7 @@ def _run_file(file: Path) -> ModuleType:
     name = f"phylon_user_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         if str(file.parent) not in sys.path:
-            sys.path.append(str(file.parent))  # so that it can import its neighbours
+            sys.path.append(str(file.parent))  # so that it can import the files beside it
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)
         try:

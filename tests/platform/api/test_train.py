@@ -96,5 +96,5 @@ def test_a_tables_network_goes_on_from_its_weights_and_needs_the_same_columns(wo
     run = phylon.evolve(frame[:200], workspace=workspace, generations=5, mlflow=False)
     summary = phylon.train(run, data=frame, epochs=1).summary()
     assert (summary["test"]["r2"] > 0.25, summary["overlap"]) == (True, 160)
-    with pytest.raises(phylon.InputError, match="wired to its columns"):
+    with pytest.raises(phylon.InputError, match="depend on its columns"):
         phylon.train(run, data=frame.drop(columns="bmi"))

@@ -72,7 +72,7 @@ def test_a_table_goes_on_from_its_weights_on_other_data(workspace):
     assert run.summary()["overlap"] == 240
     assert run.lineage()[0]["gain"] is None  # scores on other data do not compare
 
-    with pytest.raises(phylon.InputError, match="wired to its columns"):
+    with pytest.raises(phylon.InputError, match="depend on its columns"):
         phylon.evolve((X[:, :5], y), from_run=first)
     with pytest.raises(phylon.InputError, match="over max_nodes = 0"):
         phylon.evolve(from_run=first, from_generation=3, max_nodes=0)

@@ -122,7 +122,7 @@ def test_a_server_that_stays_away_stops_the_run_which_resumes_later(
     monkeypatch.setattr("phylon.store.database.OUTAGE_SECONDS", 0)
     crash = [lambda progress: progress.generation == 3 and server.crash()]
     try:
-        with pytest.raises(phylon.PhylonError, match="All that was committed stays"):
+        with pytest.raises(phylon.PhylonError, match="No committed work is lost"):
             phylon.evolve("toy", name="run", workspace=served, callbacks=crash, **SETTINGS)
     finally:
         server.start()

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from phylon_trainers.cnn import kernels
 from phylon_trainers.cnn.kernels import Array
 
-# What is wanted of a block besides its totals: nothing, its values, or their 2 x 2 max pool.
+# What a block must give besides its totals: nothing, its values, or their 2 x 2 max pool.
 Wanted = Literal["totals", "values", "pooled"]
 
 
 def normalise(
     z: Tensor, norm: nn.BatchNorm2d, wanted: Wanted, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    """Batch norm of relu(z), and its totals for each image and channel. `z` is used up.
+    """Batch norm of relu(z), and its totals for each image and channel. `z` is overwritten.
 
-    The totals follow from two moments of `z`, so a block that only the tail reads writes nothing.
+    The totals follow from two moments of `z`, so no values are written if only totals are used.
     """
     return _Normalise.apply(z, norm.weight, norm.bias, norm, wanted, momentum)  # type: ignore[no-any-return]
 
@@ -59,18 +59,18 @@ class _Normalise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         (z, kept, which, sums, mean, inverse, scale), ctx.saved = ctx.saved, None
-        of_values, of_totals = gradients
+        grad_values, grad_totals = gradients
         area, channels = z.shape[1] * z.shape[2], z.shape[3]
-        spread = np.zeros_like(sums) if of_totals is None else of_totals.numpy()
+        spread = np.zeros_like(sums) if grad_totals is None else grad_totals.numpy()
         plain, weighted = np.zeros((2, channels), z.dtype)
-        given = z[:0] if of_values is None else array_of(of_values)
+        given = z[:0] if grad_values is None else array_of(grad_values)
         if len(given):
             kernels.products(given, kept, plain, weighted)
 
-        of_beta = plain + area * spread.sum(0)
-        of_gamma = inverse * (weighted + (spread * sums).sum(0) - mean * of_beta)
-        slope = -scale * inverse * of_gamma / (len(z) * area)
-        offset = scale * (spread - of_beta / (len(z) * area)) - slope * mean
+        grad_beta = plain + area * spread.sum(0)
+        grad_gamma = inverse * (weighted + (spread * sums).sum(0) - mean * grad_beta)
+        slope = -scale * inverse * grad_gamma / (len(z) * area)
+        offset = scale * (spread - grad_beta / (len(z) * area)) - slope * mean
         factors = scale, slope.astype(z.dtype), np.ascontiguousarray(offset, z.dtype)
         if which is None:
             kernels.dense_gradient(z, given, *factors)
@@ -78,7 +78,7 @@ class _Normalise(torch.autograd.Function):
             kernels.dense_gradient(z, z[:0], *factors)
             kernels.dense_gradient(kept, given, scale, np.zeros_like(scale), np.zeros_like(sums))
             kernels.unpick(kept, which, z)
-        own = (torch.from_numpy(each.astype(z.dtype)) for each in (of_gamma, of_beta))
+        own = (torch.from_numpy(each.astype(z.dtype)) for each in (grad_gamma, grad_beta))
         return tensor_of(z), *own, None, None, None
 
 

@@ -1,4 +1,4 @@
-"""Moving a parent's weights into a child that `phylon.genomes.block_growth` made of it."""
+"""Moving a parent's weights into a child that `phylon.genomes.blocks.growth` made from it."""
 
 from collections.abc import Sequence
 
@@ -12,24 +12,24 @@ from phylon_trainers.cnn.network import Network
 
 @torch.no_grad()
 def inherit(child: Network, parent: Network, origins: Sequence[int | None]) -> None:
-    """`child` has been initialised, and keeps that for whatever it makes that is new."""
+    """`child` has been initialised, and its new blocks and channels keep those initial weights."""
     kept = _kept_channels(child, parent, origins)
     for position, block in enumerate(child.genome.blocks):
         if block.op not in CONVOLUTIONS:
             continue
         if (origin := origins[position]) is None:
-            _silence(child.layers(position))
+            _zero_output(child.layers(position))
             continue
         made, read = kept[origin], kept[parent.genome.blocks[origin].inputs[0]]
         layers = list(zip(child.layers(position), parent.layers(origin), strict=True))
         if block.op == "separable":
             own, theirs = (layer.get_parameter("weight") for layer in layers.pop(0))
-            _place(own, theirs[read])
+            _copy_filters(own, theirs[read])
         for own_layer, their_layer in layers:
             old = their_layer.state_dict()
             for name, own in own_layer.state_dict().items():
                 if own.ndim == 4:
-                    _place(own, old[name][made][:, read])
+                    _copy_filters(own, old[name][made][:, read])
                 elif own.ndim == 1:
                     own[: len(made)] = old[name][made]
 
@@ -37,7 +37,7 @@ def inherit(child: Network, parent: Network, origins: Sequence[int | None]) -> N
     columns = parent.linear.weight.view(classes, parent.tail.channels, -1, 1)
     if child.tail.channels < parent.tail.channels:
         columns = columns[:, kept[parent.genome.ends[0]]]
-    _place(child.linear.weight.view(classes, child.tail.channels, -1, 1), columns)
+    _copy_filters(child.linear.weight.view(classes, child.tail.channels, -1, 1), columns)
     child.linear.bias.copy_(parent.linear.bias)
     child.mean.copy_(parent.mean)
     child.std.copy_(parent.std)
@@ -46,18 +46,18 @@ def inherit(child: Network, parent: Network, origins: Sequence[int | None]) -> N
 def _kept_channels(
     child: Network, parent: Network, origins: Sequence[int | None]
 ) -> dict[int, Tensor]:
-    """For each block of the parent, its channels that live on: all, or else the most used."""
+    """For each block of the parent, the channels that the child keeps: all, or the most used."""
     kept = {at: torch.arange(shape.channels) for at, shape in parent.shape_at.items()}
     children = {origin: at for at, origin in enumerate(origins)} | {IMAGE: IMAGE}
     for group in channel_groups(parent.genome, parent.shape_at):
         widths = [child.shape_at[children[at]].channels for at in group if at in children]
         if widths and widths[0] < parent.shape_at[group[0]].channels:
-            chosen = _use(parent, group).topk(widths[0]).indices.sort().values
+            chosen = _importance(parent, group).topk(widths[0]).indices.sort().values
             kept |= dict.fromkeys(group, chosen)
     return kept
 
 
-def _use(network: Network, group: Sequence[int]) -> Tensor:
+def _importance(network: Network, group: Sequence[int]) -> Tensor:
     """For each channel of a group, its variance times the squared weights that read it."""
     channels = network.shape_at[group[0]].channels
     variance, reading = torch.zeros(channels), torch.zeros(channels)
@@ -75,14 +75,14 @@ def _use(network: Network, group: Sequence[int]) -> Tensor:
     return variance * reading
 
 
-def _place(own: Tensor, theirs: Tensor) -> None:
-    """Old filters keep their middles, and read whatever is new to them with zeros."""
+def _copy_filters(own: Tensor, theirs: Tensor) -> None:
+    """Centre the old filters in the new ones. New taps and new input channels get zero weights."""
     margins = [(own.shape[side] - theirs.shape[side]) // 2 for side in (3, 3, 2, 2)]
     new_inputs = own.shape[1] - theirs.shape[1]
     own[: len(theirs)] = nn.functional.pad(theirs, [*margins, 0, new_inputs])
 
 
-def _silence(layers: Sequence[nn.Module]) -> None:
+def _zero_output(layers: Sequence[nn.Module]) -> None:
     """Its output is zero if its last weights are: batch norm's scale, or SELU's filters."""
     last = [layer for layer in layers if list(layer.parameters())][-1]
     last.get_parameter("weight").zero_()

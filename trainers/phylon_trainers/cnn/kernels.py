@@ -1,7 +1,7 @@
-"""Compiled passes over activations, which do in one sweep of memory what torch does in several.
+"""Compiled passes over activations, which read memory once where torch reads it several times.
 
 Arrays are N x H x W x C and contiguous. `z` is a convolution's output before its ReLU. Each kernel
-runs on one thread and releases the interpreter's lock, so a batch's shards run side by side.
+runs on one thread and releases the GIL, so a batch's shards run in parallel.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from phylon_trainers.common.compiling import compiler
 Array = NDArray[Any]
 
 ZERO = np.float32(0)
-DRAIN_EVERY = 8  # images. A variance is a difference, so its float32 sums are kept short.
+FLUSH_EVERY = 8  # images. A variance is a difference, so its float32 sums are kept short.
 # Sums may be reordered, but NaN must still be NaN.
 compiled = compiler(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
@@ -33,10 +33,10 @@ def moments(z: Array, sums: Array, squares: Array) -> None:
                 value = ZERO if row[i] < 0 else row[i]
                 first[i] += value
                 second[i] += value * value
-        _drain(first, sums[n])
-        if (n + 1) % DRAIN_EVERY == 0:
-            _drain(second, squares)
-    _drain(second, squares)
+        _flush(first, sums[n])
+        if (n + 1) % FLUSH_EVERY == 0:
+            _flush(second, squares)
+    _flush(second, squares)
 
 
 @compiled
@@ -51,8 +51,8 @@ def products(gradient: Array, z: Array, sums: Array, weighted: Array) -> None:
         for i in range(len(row)):
             first[i] += slope[i]
             second[i] += slope[i] * (ZERO if row[i] < 0 else row[i])
-    _drain(first, sums)
-    _drain(second, weighted)
+    _flush(first, sums)
+    _flush(second, weighted)
 
 
 @compiled
@@ -130,8 +130,8 @@ def unpick(gradient: Array, which: Array, out: Array) -> None:
 
 
 @compiled
-def _drain(row: Array, totals: Array) -> None:
-    """Move a row of pixels into one total for each channel."""
+def _flush(row: Array, totals: Array) -> None:
+    """Add a row of pixels to the total of each channel, and set the row to zero."""
     channels = len(totals)
     for start in range(0, len(row), channels):
         pixel = row[start : start + channels]

@@ -37,7 +37,7 @@ class Network(nn.Module):
         self.register_buffer("std", torch.ones(image.channels))
 
     def initialise(self, seed: int, mean: Sequence[float], std: Sequence[float]) -> None:
-        """Draw He normal weights, or LeCun's before SELU, and take the pixels' statistics."""
+        """Draw He normal weights, or LeCun's before SELU, and store the pixel statistics."""
         generator = torch.Generator().manual_seed(seed)
         owners = [*zip(self.genome.blocks, self.blocks, strict=True), (None, self.linear)]
         for block, owner in owners:
@@ -61,9 +61,9 @@ class Network(nn.Module):
             if block and block.op in CONVOLUTIONS:
                 self._convolve(position, values, totals, momentum)
             elif block and position not in program.values:
-                totals[position] = self._passed(position, [totals[s] for s in block.inputs])
+                totals[position] = self._totals_of(position, [totals[s] for s in block.inputs])
             elif block and position not in values:
-                values[position] = self._joined(position, [values[s] for s in block.inputs])
+                values[position] = self._values_of(position, [values[s] for s in block.inputs])
             if position in program.totals and position not in totals:
                 totals[position] = values[position].sum(dim=(2, 3))
         if self.genome.global_pool:
@@ -87,7 +87,7 @@ class Network(nn.Module):
             if isinstance(layer, nn.Conv2d):
                 z = layer(z)
         if self.has_kernels():
-            z = z.to(self.mean.dtype)  # they cannot read the bfloat16 of mixed precision
+            z = z.to(self.mean.dtype)  # the kernels cannot read the bfloat16 of mixed precision
         norm, pool = layers[-1], self.program.pooled.get(position)
         if not isinstance(norm, nn.BatchNorm2d):
             values[position] = norm(z)
@@ -102,7 +102,7 @@ class Network(nn.Module):
             wanted: fused.Wanted = "values" if position in self.program.values else "totals"
             values[position], totals[position] = fused.normalise(z, norm, wanted, momentum)
 
-    def _joined(self, position: int, inputs: Sequence[Tensor]) -> Tensor:
+    def _values_of(self, position: int, inputs: Sequence[Tensor]) -> Tensor:
         """The values of a block without parameters."""
         block, output = self.program.blocks[position], self.shape_at[position]
         window = pool_window(self.shape_at[block.inputs[0]])
@@ -117,8 +117,8 @@ class Network(nn.Module):
                 return _added(inputs, output)
         return torch.cat([_pad(each, output[1:]) for each in inputs], dim=1)
 
-    def _passed(self, position: int, totals: Sequence[Tensor]) -> Tensor:
-        """The totals of such a block, from those of its inputs."""
+    def _totals_of(self, position: int, totals: Sequence[Tensor]) -> Tensor:
+        """The totals of a block without parameters, from the totals of its inputs."""
         block, output = self.program.blocks[position], self.shape_at[position]
         match block.op:
             case "avg_pool":

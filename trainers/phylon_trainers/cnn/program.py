@@ -1,4 +1,4 @@
-"""What must be computed for a genome, which is often much less than its blocks spell out."""
+"""What must be computed for a genome, which is often much less than all of its blocks."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,19 +15,19 @@ class Program:
 
     blocks: Mapping[int, Block]
     ends: list[int]
-    values: set[int]  # those whose every value is needed
-    totals: set[int]  # those whose sums over height and width are
-    pooled: Mapping[int, int]  # the normalised convolutions that one 2 x 2 max pool alone reads
+    values: set[int]  # the blocks whose full output is needed
+    totals: set[int]  # the blocks whose sums over height and width are needed
+    pooled: Mapping[int, int]  # normalised convolutions whose only reader is a 2 x 2 max pool
 
     @classmethod
     def of(cls, genome: BlockDag, shape_at: Mapping[int, Shape]) -> Self:
-        blocks, stand_in = _distinct(genome, shape_at)
-        ends = [stand_in[end] for end in genome.ends]
+        blocks, same_as = _distinct(genome, shape_at)
+        ends = [same_as[end] for end in genome.ends]
         # A global pool needs only totals, and padding adds nothing to those.
         totals, values = (set(ends), set()) if genome.global_pool else (set(), set(ends))
         readers = defaultdict(list)
         for position, block in reversed(blocks.items()):
-            if position not in values and _totals_pass(block, shape_at):
+            if position not in values and _needs_only_totals(block, shape_at):
                 totals.update(block.inputs)
                 continue
             if position not in values and not block.is_normalised:
@@ -47,22 +47,22 @@ class Program:
 def _distinct(
     genome: BlockDag, shape_at: Mapping[int, Shape]
 ) -> tuple[dict[int, Block], dict[int, int]]:
-    """The blocks to compute, and for every position the one that stands in for it."""
+    """The blocks to compute, and for every position the computed block that equals it."""
     blocks: dict[int, Block] = {}
     first: dict[Block, int] = {}
-    stand_in = {IMAGE: IMAGE}
+    same_as = {IMAGE: IMAGE}
     for position, gene in enumerate(genome.blocks):
-        block = replace(gene, inputs=tuple(stand_in[source] for source in gene.inputs))
+        block = replace(gene, inputs=tuple(same_as[source] for source in gene.inputs))
         if block.op.endswith("pool") and shape_at[block.inputs[0]].area == 1:
-            stand_in[position] = block.inputs[0]
+            same_as[position] = block.inputs[0]
         elif block.op not in CONVOLUTIONS and block in first:
-            stand_in[position] = first[block]
+            same_as[position] = first[block]
         else:
-            blocks[position], first[block], stand_in[position] = block, position, position
-    return blocks, stand_in
+            blocks[position], first[block], same_as[position] = block, position, position
+    return blocks, same_as
 
 
-def _totals_pass(block: Block, shape_at: Mapping[int, Shape]) -> bool:
+def _needs_only_totals(block: Block, shape_at: Mapping[int, Shape]) -> bool:
     """Whether its totals follow from those of its inputs. A pool drops an odd side's last row."""
     if block.op == "avg_pool":
         source = shape_at[block.inputs[0]]

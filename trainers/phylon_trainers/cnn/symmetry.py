@@ -1,7 +1,7 @@
 """Whether mirroring an image leaves its class as it is. It does for most photos, and not for text.
 
-If it does, nothing tells an image of a class from the mirror of one. So a linear classifier on
-random convolutions tries to, and each image is judged by a rule fitted to the others of its class.
+If it does, a class's images cannot be told from their mirror images. A linear classifier on random
+convolutions tries to tell them apart, and is fitted to the other images of each image's class.
 """
 
 import torch
@@ -11,25 +11,25 @@ from torch.nn import functional
 from phylon_trainers.data.images.pictures import ImageSet
 from phylon_trainers.data.images.pixels import Pixels
 
-SAMPLE, FEWEST, SIDE, FILTERS = 3000, 200, 32, 32
-# Guessing tells half of the images. Photos pass that a little, as photographers have habits.
-MOST_TOLD, MOST_TOLD_OF_A_CLASS = 0.6, 0.7
+SAMPLE, MIN_IMAGES, SIDE, FILTERS = 3000, 200, 32, 32
+# Guessing has an accuracy of 0.5. Photos give a little more, because photographers have habits.
+MAX_ACCURACY, MAX_CLASS_ACCURACY = 0.6, 0.7
 
 
 def is_symmetric(train: ImageSet) -> bool:
-    """Too few images to tell count as no. `train` has its classes in turn, so any head is fair."""
+    """False if there are too few images. `train` interleaves its classes, so a prefix is fair."""
     labels = torch.from_numpy(train.labels[:SAMPLE])
     sizes = labels.bincount()
-    if len(labels) < FEWEST or sizes.float().median() < 10:
+    if len(labels) < MIN_IMAGES or sizes.float().median() < 10:
         return False
-    told = _told(_differences(train.images[:SAMPLE]), labels).double()
-    # A small class passes the mark by luck, so each gets a margin of three standard errors.
-    lowest = labels.bincount(told) / sizes.clamp(1) - 1.5 / sizes.sqrt()
-    return bool(told.mean() < MOST_TOLD and lowest.max() < MOST_TOLD_OF_A_CLASS)
+    is_correct = _is_told_apart(_differences(train.images[:SAMPLE]), labels).double()
+    # A small class can pass the limit by luck, so each has a margin of 3 standard errors.
+    lowest = labels.bincount(is_correct) / sizes.clamp(1) - 1.5 / sizes.sqrt()
+    return bool(is_correct.mean() < MAX_ACCURACY and lowest.max() < MAX_CLASS_ACCURACY)
 
 
 def _differences(images: Pixels) -> Tensor:
-    """Each image's features less its mirror's: where they are, and how strong at the most."""
+    """Each image's features minus its mirror's: each filter's mean by quadrant, and its maximum."""
     generator = torch.Generator().manual_seed(0)
     filters = torch.randn(FILTERS, images.shape[3], 5, 5, generator=generator)
     filters -= filters.mean(dim=(2, 3), keepdim=True)
@@ -46,8 +46,8 @@ def _differences(images: Pixels) -> Tensor:
     return torch.cat(found).double()
 
 
-def _told(differences: Tensor, labels: Tensor) -> Tensor:
-    """Whether each difference points the way of the others in its class, once they are whitened."""
+def _is_told_apart(differences: Tensor, labels: Tensor) -> Tensor:
+    """Whether each difference points the same way as the others in its class, after whitening."""
     scaled = differences / differences.square().mean(0).sqrt().clamp(1e-9)
     totals = scaled.new_zeros(int(labels.max()) + 1, scaled.shape[1]).index_add(0, labels, scaled)
     spread = scaled.T @ scaled / len(scaled) + 0.1 * torch.eye(scaled.shape[1])

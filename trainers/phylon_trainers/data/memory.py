@@ -29,12 +29,12 @@ def examples(dataset: Any) -> Iterator[tuple[Any, Any]]:
         parts = item if isinstance(item, tuple | list) else (item,)
         if len(parts) not in (1, 2) or isinstance(parts[0], dict):
             raise InputError(
-                "Expected a Dataset of pairs (input, label), and its items are of another form."
+                "Expected a Dataset of pairs (input, label), but its items have another form."
             )
         yield parts[0], as_array(parts[1]) if parts[1:] else None
 
 
-def holds_images(data: Any) -> bool:
+def has_images(data: Any) -> bool:
     """Whether a Dataset, or the X of a pair (X, y), has images and not rows."""
     if is_dataset(data):
         first = next(examples(data), (None,))[0]
@@ -49,7 +49,7 @@ def holds_images(data: Any) -> bool:
 
 
 def class_names(dataset: Any) -> Any:
-    """torchvision's sets have them, and a Subset has its set's."""
+    """torchvision's datasets have class names, and a Subset has those of its dataset."""
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):
         dataset = dataset.dataset
     return getattr(dataset, "classes", None)

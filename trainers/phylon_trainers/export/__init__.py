@@ -1,1 +1,1 @@
-"""Taking a trained network away: as Python, pt2, ONNX or an MLflow model, none needing Phylon."""
+"""Exporting a trained network as Python, pt2, ONNX or an MLflow model. None needs Phylon."""

@@ -68,7 +68,7 @@ InputError = ValueError
 
 @dataclass(frozen=True)
 class Bundle:
-    network: str  # the source of a class `Network`, which holds no text of the user's
+    network: str  # the source of a class `Network`, which contains no text from the user
     weights: Mapping[str, NDArray[Any]]
     example: NDArray[Any]  # of two rows: a batch of one would be fixed in a program
     about: Mapping[str, Any]
@@ -93,7 +93,7 @@ class Bundle:
         }
 
     def _io(self) -> str:
-        """Phylon's own readers, joined into one file, so that no second version can drift."""
+        """Phylon's own readers, joined into one file, so that an export reads as Phylon does."""
         imports, parts = set(), []
         for module in (portable, *self.readers):
             source = inspect.getsource(module)

@@ -17,7 +17,7 @@ def save(bundle: Bundle, folder: Path) -> None:
         (export := Path(scratch, "export")).mkdir()
         for name, content in bundle.files("python", "model").items():
             (export / name).write_bytes(content)
-        # It has no signature, by which MLflow would refuse a gap among whole numbers.
+        # No signature is saved: with one, MLflow would refuse missing values in an integer column.
         mlflow.pyfunc.save_model(
             str(folder),
             python_model=str(Path(__file__).with_name("served.py")),

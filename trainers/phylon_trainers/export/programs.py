@@ -67,7 +67,7 @@ def to_onnx(network: torch.nn.Module, example: NDArray[Any], about: Mapping[str,
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn of their own insides, about which a user can do nothing."""
+    """The exporters warn about their internals, about which a user can do nothing."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

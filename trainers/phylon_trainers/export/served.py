@@ -33,7 +33,7 @@ class Served(PythonModel):
 
 
 def _images(given: Any) -> Any:
-    """Text is a file's content in base64, and never a path, which a caller could aim anywhere."""
+    """Text is a file's content in base64. A path would let a caller read any file on the server."""
     if isinstance(given, dict | pd.DataFrame):
         if len(given.keys()) != 1:
             raise ValueError("Expected images, or one column of them.")

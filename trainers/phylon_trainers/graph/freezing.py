@@ -1,4 +1,4 @@
-"""A network whose first hidden nodes are frozen. The rest learns as a shallower one, from them."""
+"""A network whose first hidden nodes are frozen. The rest trains as a shallower network."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from phylon_trainers.graph.fitting import pack, spread
 from phylon_trainers.graph.kernel import Examples, Floats, Indices
 
 # The frozen nodes' values are kept in memory, and so only for this many rows.
-MOST_ROWS = 100_000
+MAX_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class PartlyFrozen:
         return Examples(values, targets[rows], reading, shares[rows] if len(shares) else shares)
 
     def rows_of(self, data: Examples) -> Indices:
-        """Those that `pushed` keeps."""
-        return spread(len(data.features), MOST_ROWS if self.frozen else len(data.features))
+        """The rows that `pushed` keeps."""
+        return spread(len(data.features), MAX_ROWS if self.frozen else len(data.features))
 
     def with_top(self, weights: Floats) -> Wiring:
         kept = self.whole.active["weight"][: len(self.whole.active) - len(weights)]

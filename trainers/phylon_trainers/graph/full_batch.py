@@ -1,4 +1,4 @@
-"""Steps that look at all rows at once: those of cascade-correlation, and parting a node in two.
+"""Steps that look at all rows at once: those of cascade-correlation, and splitting a node in two.
 
 Each takes a network with at most one hidden layer, in which every node reads the bias and all
 inputs, and gives its new weights.
@@ -15,14 +15,14 @@ from phylon_trainers.graph import kernel
 from phylon_trainers.graph.fitting import pack, spread
 from phylon_trainers.graph.kernel import Examples, Floats
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 ITERATIONS, POWER_ITERATIONS = 100, 20
 LARGEST_WEIGHT = 100.0  # a ReLU's covariance, and a separable class's odds, have no maximum
 
 
 def settled(perceptron: Wiring, data: Examples, penalty: float) -> Floats:
-    """The weights of least loss. `penalty` is on half their squares, beside the summed loss."""
-    networks, rows = pack([perceptron]), spread(len(data.features), MOST_ROWS)
+    """The weights that minimise the summed loss plus `penalty` times half their squares."""
+    networks, rows = pack([perceptron]), spread(len(data.features), MAX_ROWS)
     shrink = penalty / len(rows) * (networks.sources > 0)
 
     def cost(weights: Floats) -> tuple[float, NDArray[np.floating]]:
@@ -34,11 +34,11 @@ def settled(perceptron: Wiring, data: Examples, penalty: float) -> Floats:
 
 
 def correlated(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, float]:
-    """Turn its one hidden node to covary with the outputs' errors. Returns that covariance too.
+    """Train its one hidden node to covary with the outputs' errors. Returns that covariance too.
 
     It is Fahlman and Lebiere's S for each row, with errors whose mean square is 1.
     """
-    networks, rows = pack([wiring]), spread(len(data.features), MOST_ROWS)
+    networks, rows = pack([wiring]), spread(len(data.features), MAX_ROWS)
     errors = kernel.signals(networks, data, rows)[1][-wiring.outputs :]
     errors = errors - errors.mean(1, keepdims=True)
     errors /= np.sqrt((errors.astype(np.float64) ** 2).sum() * len(rows)) or 1
@@ -60,12 +60,12 @@ def correlated(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, 
 
 
 def parted(wiring: Wiring, data: Examples, distance: float) -> tuple[Floats, int]:
-    """Make its last hidden node, a silent one, the twin of that whose updates vary most by row.
+    """Split the hidden node whose updates vary most by row, using the unused last hidden node.
 
-    They share its outputs, and lie `distance` standard deviations to either side of it.
-    That node's place among the hidden ones is returned beside the weights.
+    The two share its outgoing weights, and are `distance` standard deviations to either side of it.
+    Returns the weights, and the split node's position among the hidden ones.
     """
-    networks, rows = pack([wiring]), spread(len(data.features), MOST_ROWS)
+    networks, rows = pack([wiring]), spread(len(data.features), MAX_ROWS)
     read, hidden = _with_bias(data.features[rows]), len(wiring.hidden)
     errors = len(rows) * kernel.signals(networks, data, rows)[1][read.shape[1] :][: hidden - 1]
     incoming, outgoing = np.split(networks.weights, [hidden * read.shape[1]])

@@ -23,7 +23,7 @@ Indices = NDArray[np.uint32]  # unsigned, which spares Numba a check for negativ
 # How outputs are read, and so what the loss is: the mean squared error, or the cross-entropy.
 LINEAR, RELU, SIGMOID, BINARY, SOFTMAX = range(5)
 
-# What hidden nodes apply, besides RELU.
+# The activations of hidden nodes, besides RELU.
 TANH, GAUSSIAN, STEEP_SIGMOID = range(5, 8)
 STEEPNESS = np.float32(4.9)
 FAR = np.float32(30)  # past this exponent, values would turn subnormal
@@ -141,7 +141,7 @@ def activated(sums: Floats, activation: int) -> tuple[Floats, Floats]:
     """A hidden node's values for these sums, and their slopes."""
     values, slopes = np.maximum(sums, ZERO), (sums > 0).astype(np.float32)
     for b in range(0 if activation == RELU else len(sums)):
-        values[b], slopes[b] = _curved(sums[b], activation)
+        values[b], slopes[b] = _smooth_activation(sums[b], activation)
     return values, slopes
 
 
@@ -182,10 +182,10 @@ def _run_one(
             _adam(gradients, first, second, before + step + 1)
         else:
             _momentum(gradients, first)
-        rate, everyone = rates[step], step >= novel_steps
+        rate, moves_all = rates[step], step >= novel_steps
         for c in range(len(weights)):
             shrink = np.float32(decay) * weights[c] if sources[c] else ZERO
-            weights[c] -= rate * (gradients[c] + shrink) if everyone or novel[c] else ZERO
+            weights[c] -= rate * (gradients[c] + shrink) if moves_all or novel[c] else ZERO
     return total
 
 
@@ -222,11 +222,11 @@ def _forward(
                 values[node, b] = ZERO if values[node, b] < 0 else values[node, b]
         else:
             for b in range(size):
-                values[node, b], slopes[node, b] = _curved(values[node, b], activation)
+                values[node, b], slopes[node, b] = _smooth_activation(values[node, b], activation)
 
 
 @compiled
-def _curved(x: np.float32, activation: int) -> tuple[np.float32, np.float32]:
+def _smooth_activation(x: np.float32, activation: int) -> tuple[np.float32, np.float32]:
     """The value and its slope."""
     if activation == GAUSSIAN:
         value = np.exp(-np.minimum(x * x * HALF, FAR))
@@ -336,5 +336,5 @@ def _momentum(gradients: Floats, first: Floats) -> None:
 
 @compiled
 def _flushed(value: np.float32) -> np.float32:
-    """A dead node's momentum would decay into subnormal numbers, on which processors crawl."""
+    """A dead node's momentum would decay into subnormal numbers, which are very slow."""
     return ZERO if abs(value) < np.float32(1e-30) else value

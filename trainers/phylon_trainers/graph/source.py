@@ -23,7 +23,7 @@ WIDTHS = {widths}  # the hidden nodes at each depth
 
 
 class Network(nn.Module):
-    """Takes N x {columns} raw values as float64, with NaN for a gap, and gives {gives}.
+    """Takes N x {columns} raw values as float64, with NaN if missing, and gives {gives}.
 
     Each layer reads the features and all earlier layers. A weight of 0 is no connection.
     """

@@ -13,7 +13,7 @@ from numba.core import config
 
 # In connections times rows. Less is not worth starting a thread for.
 THREAD_WORK = 500_000
-PARTS_PER_THREAD = 4  # so that a thread that gets little of its core holds up little
+PARTS_PER_THREAD = 4  # so that a thread that gets little CPU time delays only a small part
 
 
 def share(function: Callable[[int, int], None], count: int, work: int) -> None:

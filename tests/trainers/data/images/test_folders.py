@@ -96,7 +96,7 @@ def test_litter_names_and_nesting_do_not_change_the_data(caplog):
     assert read(messy).summary().fingerprints == read(clean).summary().fingerprints
     skipped = [Path(r.args[0]).name for r in caplog.records if r.msg.startswith("Skipped")]
     assert skipped == ["cut.png", "page.jpg", "phone.HEIC"]
-    assert "empty: it holds no images" in caplog.text
+    assert "empty: it contains no images" in caplog.text
     assert "Left out 2 file(s)" in caplog.text
 
 

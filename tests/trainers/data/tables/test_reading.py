@@ -120,7 +120,7 @@ def test_labels_that_look_alike_or_missing_are_named_and_can_be_kept(caplog):
     assert read(content).schema.classes == ("01", "Aa", "NA")
     assert "use --set missing=NA" in caplog.text
     assert read(content, missing="NA").schema.classes == ("01", "Aa")
-    assert "Took 'NA' for a missing target" in caplog.text
+    assert "Read 'NA' as a missing target" in caplog.text
     assert "differ only in case" in caplog.text
     assert read(content, categorical="price").schema.classes == ("01", "Aa", "NA", "aa")
 
@@ -147,7 +147,7 @@ def test_a_later_file_in_another_style_is_read_with_a_warning_and_keeps_its_line
     parsed = schema.read("new.csv", labelled=False)
     assert parsed.loc[3, ["size", "sold"]].tolist() == [1.5, 12]
     assert "with a decimal comma" in caplog.text
-    assert "as mdy, and not as dmy" in caplog.text
+    assert "as mdy, not as dmy" in caplog.text
 
 
 def test_limits(monkeypatch):

@@ -21,7 +21,7 @@ def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         if size > MAX_BYTES:
-            raise ValueError(f"it holds {size / 2**30:.1f} GiB, over the limit of 8 GiB")
+            raise ValueError(f"it contains {size / 2**30:.1f} GiB, over the limit of 8 GiB")
         with np.load(path, allow_pickle=False) as file:
             if missing := [name for name in required if name not in file]:
                 raise ValueError(
@@ -37,7 +37,7 @@ def read_npz(path: Path, *, labelled: bool) -> ArrayPictures:
     except ValueError as error:
         if "allow_pickle" in str(error):
             raise InputError(
-                f"{path} holds Python objects, which could run code when loaded. Save text with "
+                f"{path} contains Python objects, which could run code when loaded. Save text with "
                 "`.astype(str)`, and images of mixed sizes as files in class folders."
             ) from None
         raise InputError(f"{path}: {error}.") from None

@@ -1,8 +1,8 @@
-"""Finding the images that are copies of one another, also after saving in another way.
+"""Finding the images that are copies of one another, even after resizing or recompression.
 
 Near copies are found by their thumbnails. A few thumbnails are copies if they differ little from
 one another and all others lie several times as far away. The second test keeps similar images
-apart, such as digits or views from a fixed camera, which have many neighbours at like distances.
+apart, such as digits or views from a fixed camera, which have many neighbours equally far away.
 """
 
 from typing import Any
@@ -17,12 +17,12 @@ from scipy.spatial import KDTree
 from phylon_trainers.data.images.depth import as_deep
 from phylon_trainers.data.images.pictures import ImageSet, hashes
 
-Marks = NDArray[np.void]
+Signatures = NDArray[np.void]
 Groups = NDArray[np.int64]  # a number for each image, equal for copies
 
 SIDE, COLOUR_SIDE = 8, 2
 # What identifies an image. Runs store these for their descendants, so the layout must not change.
-MARK = np.dtype(
+SIGNATURE = np.dtype(
     [
         ("original", "<u8"),  # a hash of the file or array
         ("pixels", "<u8"),  # a hash of the image at the run's size
@@ -31,17 +31,17 @@ MARK = np.dtype(
         ("shape", "i1", SIDE**2 + 2 * COLOUR_SIDE**2),
     ]
 )
-MOST_DIFFERENCE = 0.3  # between copies, as a share of the thumbnail's contrast
-LEAST_GAP = 3.0  # how many times as far as its copies the next thumbnail must lie
-MOST_VERSIONS = 12
+MAX_DIFFERENCE = 0.3  # between copies, as a fraction of the thumbnail's contrast
+MIN_GAP = 3.0  # how many times as far as its copies the next thumbnail must be
+MAX_VERSIONS = 12
 SEARCH_DIMENSIONS, CHUNK = 8, 2000
 
 
-def marks_of(images: ImageSet, full_range: dict[str, float]) -> Marks:
+def signatures_of(images: ImageSet, full_range: dict[str, float]) -> Signatures:
     """`full_range` brings deep images and 8-bit ones to the same units."""
-    marks = np.zeros(len(images), MARK)
-    marks["original"] = images.originals
-    marks["pixels"] = hashes(map(content, images.images))
+    signatures = np.zeros(len(images), SIGNATURE)
+    signatures["original"] = images.originals
+    signatures["pixels"] = hashes(map(content, images.images))
     black, white = as_deep(np.array([0, 255]), full_range)
     size = 1 + 2**22 // images.images[0].size
     for start in range(0, len(images), size):
@@ -52,40 +52,42 @@ def marks_of(images: ImageSet, full_range: dict[str, float]) -> Marks:
         mean = grey.mean(axis=1)
         shape = np.hstack([grey - mean[:, None], colour])
         step = np.abs(shape).max(axis=1).clip(1e-30) / 127
-        marks["mean"][rows], marks["step"][rows] = mean, step
-        marks["shape"][rows] = np.rint(shape / step[:, None])
-    return marks
+        signatures["mean"][rows], signatures["step"][rows] = mean, step
+        signatures["shape"][rows] = np.rint(shape / step[:, None])
+    return signatures
 
 
 def content(image: NDArray[Any]) -> bytes:
     return (image if image.dtype == np.uint8 else image.astype("<f8")).tobytes()
 
 
-def groups_of(marks: Marks, labels: NDArray[np.int64]) -> Groups:
-    """`labels` are those of the first marks: the images that are to be split."""
-    links = [_equal(marks["original"]), _equal(marks["pixels"])]
-    _, distinct = np.unique(marks["pixels"], return_index=True)
-    near = distinct[_near_pairs(marks[distinct])]
-    groups = _components(len(marks), np.concatenate([*links, near]))
-    # A small class of very like images also stands apart from all others.
-    kept = ~np.isin(groups[near[:, 0]], _filling_a_class(groups, marks["pixels"], labels))
-    return _components(len(marks), np.concatenate([*links, near[kept]]))
+def groups_of(signatures: Signatures, labels: NDArray[np.int64]) -> Groups:
+    """`labels` belong to the first signatures, which are those of the images to be split."""
+    links = [_equal(signatures["original"]), _equal(signatures["pixels"])]
+    _, distinct = np.unique(signatures["pixels"], return_index=True)
+    near = distinct[_near_pairs(signatures[distinct])]
+    groups = _components(len(signatures), np.concatenate([*links, near]))
+    # A small class of very similar images is also far from all others, yet they are not copies.
+    kept = ~np.isin(groups[near[:, 0]], _dominant_groups(groups, signatures["pixels"], labels))
+    return _components(len(signatures), np.concatenate([*links, near[kept]]))
 
 
 def _thumbnails(images: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Brightness, and more coarsely colour, which JPEG keeps less well."""
+    """Brightness, and more coarsely colour, which JPEG preserves less well."""
     _, height, width, channels = images.shape
     planes = np.moveaxis(images, -1, 1)
     grey = planes[:, 0] if channels == 1 else images @ [0.299, 0.587, 0.114]
     colour = np.zeros((len(images), 2, COLOUR_SIDE, COLOUR_SIDE))
     if channels == 3:
         differences = planes[:, ::2] - grey[:, None]
-        colour = _shrinking(height, COLOUR_SIDE) @ differences @ _shrinking(width, COLOUR_SIDE).T
-    grey = _shrinking(height, SIDE) @ grey @ _shrinking(width, SIDE).T
+        colour = (
+            _resize_matrix(height, COLOUR_SIDE) @ differences @ _resize_matrix(width, COLOUR_SIDE).T
+        )
+    grey = _resize_matrix(height, SIDE) @ grey @ _resize_matrix(width, SIDE).T
     return grey.reshape(len(images), -1), colour.reshape(len(images), -1)
 
 
-def _shrinking(length: int, side: int) -> NDArray[np.float64]:
+def _resize_matrix(length: int, side: int) -> NDArray[np.float64]:
     """The matrix that resizes one axis."""
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
     weights = np.asarray(identity.resize((length, side), Image.Resampling.BILINEAR), np.float64)
@@ -93,29 +95,29 @@ def _shrinking(length: int, side: int) -> NDArray[np.float64]:
     return normalised
 
 
-def _near_pairs(marks: Marks) -> NDArray[np.intp]:
+def _near_pairs(signatures: Signatures) -> NDArray[np.intp]:
     # Without the mean: one pattern at many brightnesses would have close pairs by chance.
-    points = marks["shape"] * marks["step"][:, None].astype(np.float64)
+    points = signatures["shape"] * signatures["step"][:, None].astype(np.float64)
     contrast = np.linalg.norm(points[:, : SIDE**2], axis=1)
     # A tree is slow among many equal points, and that many are not versions of one photo.
     _, kinds, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
-    rows = np.flatnonzero(counts[kinds] <= MOST_VERSIONS)
+    rows = np.flatnonzero(counts[kinds] <= MAX_VERSIONS)
     if len(rows) < 3:
         return np.empty((0, 2), np.intp)
-    points, means = points[rows] - np.median(points[rows], axis=0), marks["mean"][rows]
-    tolerance = MOST_DIFFERENCE * contrast[rows]
-    # A tree is quick only in few dimensions, so it proposes neighbours by the main components.
+    points, means = points[rows] - np.median(points[rows], axis=0), signatures["mean"][rows]
+    tolerance = MAX_DIFFERENCE * contrast[rows]
+    # A tree is fast only in few dimensions, so it proposes neighbours by principal components.
     directions = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-30)
     projected = points @ np.linalg.eigh(directions.T @ directions)[1][:, -SEARCH_DIMENSIONS:]
     tree, pairs = KDTree(projected), []
     for start in range(0, len(points), CHUNK):
         own = np.arange(start, min(start + CHUNK, len(points)))
-        _, others = tree.query(projected[own], k=min(len(points), 2 * MOST_VERSIONS), eps=1.5)
+        _, others = tree.query(projected[own], k=min(len(points), 2 * MAX_VERSIONS), eps=1.5)
         distances = np.linalg.norm(points[others] - points[own, None], axis=2)
-        order = distances.argsort(axis=1, kind="stable")[:, : MOST_VERSIONS + 1]
+        order = distances.argsort(axis=1, kind="stable")[:, : MAX_VERSIONS + 1]
         others, distances = (np.take_along_axis(each, order, 1) for each in (others, distances))
         is_close = distances[:, :-1] < tolerance[own, None]
-        is_last_copy = is_close & (distances[:, 1:] > LEAST_GAP * distances[:, :-1])
+        is_last_copy = is_close & (distances[:, 1:] > MIN_GAP * distances[:, :-1])
         is_copy = np.logical_or.accumulate(is_last_copy[:, ::-1], axis=1)[:, ::-1]
         is_copy &= SIDE * np.abs(means[others[:, :-1]] - means[own, None]) < tolerance[own, None]
         image, neighbour = np.nonzero(is_copy)
@@ -136,7 +138,7 @@ def _components(count: int, pairs: NDArray[np.intp]) -> Groups:
     return groups
 
 
-def _filling_a_class(
+def _dominant_groups(
     groups: Groups, pixels: NDArray[np.uint64], labels: NDArray[np.int64]
 ) -> Groups:
     """The groups of three or more different images that are most of their class."""

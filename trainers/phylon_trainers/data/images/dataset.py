@@ -93,15 +93,15 @@ def _assembled(loaded: Loaded, choice: Choice) -> ImageData:
         used = {row for split, own in rows.items() if source[split] == name for row in own}
         if left := [each for row, each in enumerate(loaded.sets[name].names) if row not in used]:
             unused[UNUSED[name]] = sorted(left)
-    seen = Seen(*(loaded.marks[source[s]][rows[s]].tobytes() for s in ("train", "valid")))
+    seen = Seen(*(loaded.signatures[source[s]][rows[s]].tobytes() for s in ("train", "valid")))
     return ImageData(**sets, unused=unused, seen=seen, overlap=choice.overlap)
 
 
 def _as_parent_read(
     found: Mapping[str, Pictures], loaded: Loaded, seen: Sequence[Seen]
 ) -> Loaded | None:
-    """The images as the first version read them, if the parent did so and they are unchanged."""
-    own, parents = loaded.marks["train"], splitting.stored_marks(seen[0].train)
+    """The images as Phylon 0.1.0 read them, if the parent run did so and they are unchanged."""
+    own, parents = loaded.signatures["train"], splitting.stored_signatures(seen[0].train)
     if not np.isin(parents["original"], own["original"]).all():
         return None
     if splitting.parents_rows(loaded, seen):
@@ -114,7 +114,7 @@ def _as_parent_read(
         return None
     log.warning(
         "The images are read as Phylon 0.1.0 read them for the first run, so that its weights "
-        "carry over. A run from nothing would keep more of their detail."
+        "carry over. A run from scratch would keep more of their detail."
     )
     return earlier
 
@@ -124,9 +124,9 @@ def _as_stored(
 ) -> ImageData:
     """The reading and split that give the stored fingerprints.
 
-    If none does, the data has changed. Then the likeliest is returned, for the caller to refuse.
+    If none does, the data has changed. Then the first one is returned, for the caller to refuse.
     """
-    likeliest, refusal = None, InputError(f"{where}: its images have changed.")
+    first_found, refusal = None, InputError(f"{where}: its images have changed.")
     for load in (loading.load, loading.load_as_first_version):
         try:
             loaded = load(found, settings)
@@ -138,14 +138,14 @@ def _as_stored(
                 data = _assembled(loaded, Choice(rows))
                 if {s: fingerprint(each) for s, each in data.splits.items()} == stored.fingerprints:
                     return data
-                likeliest = likeliest or data
-    if likeliest is None:
+                first_found = first_found or data
+    if first_found is None:
         raise refusal
-    return likeliest
+    return first_found
 
 
 def _possible_rows(loaded: Loaded, stored: Stored, where: str) -> Iterator[Rows]:
-    """By the stored names or else, since files may have been renamed, as they were drawn."""
+    """The splits by the stored names and then, since files may have been renamed, drawn again."""
     pool, seed, given = loaded.pool, loaded.settings.split_seed, splitting.given_rows(loaded)
     if "test" in given:
         left_out, names = set(stored.split.get(UNUSED["test"], ())), loaded.sets["test"].names
@@ -158,7 +158,9 @@ def _possible_rows(loaded: Loaded, stored: Stored, where: str) -> Iterator[Rows]
     for copies_apart in sorted({False, splitting.has_few_values(loaded)}):
         keys = sampling.shuffle_keys(pool, seed, copies_apart=copies_apart)
         yield given | {
-            split: sampling.in_turns((r for r, s in enumerate(places) if s == split), labels, keys)
+            split: sampling.interleaved(
+                (r for r, s in enumerate(places) if s == split), labels, keys
+            )
             for split in ("train", *drawn)
         }
     yield given | first_version.split(pool, loaded.fractions, seed)

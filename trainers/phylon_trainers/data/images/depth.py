@@ -1,4 +1,4 @@
-"""Deep images: those with more than 8 bits a channel. They are resized and scaled as floats.
+"""Images with over 8 bits per channel, called "deep" here. They are resized and scaled as floats.
 
 It is copied into exports, so it imports only what is copied with it.
 """
@@ -22,7 +22,7 @@ from phylon_trainers.data.images.pixels import BAND_ROWS, conform_any, one_image
 
 # Float files mark pixels without data by the lowest float, which resizing would overflow.
 LARGEST_VALUE = 1e30
-FARTHEST_WIDTHS = 16
+MAX_OVERSHOOT = 16
 STEPS_A_LEVEL = 256
 
 
@@ -72,15 +72,15 @@ def as_deep(levels: NDArray[Any], scale: Mapping[str, float]) -> NDArray[np.floa
 def scaled(
     image: NDArray[Any], is_eight_bit: bool, scale: Mapping[str, float]
 ) -> NDArray[np.float32]:
-    """From `low` to `high` becomes 0 to 255.
+    """Maps the range from `low` to `high` onto 0 to 255.
 
-    Values outside are compressed and not cut off, so a few bright spots keep their differences,
-    and a hot pixel or a black border cannot drown the rest.
+    Values outside are compressed and not clipped, so a few bright spots keep their differences,
+    and a hot pixel or a black border cannot dominate the rest.
     """
     values = as_deep(image, scale) if is_eight_bit else image.astype(np.float64)
     shares = (values - scale["low"]) / (scale["high"] - scale["low"])
     inside = shares.clip(0, 1)
-    beyond = np.log1p(np.abs(shares - inside)).clip(max=FARTHEST_WIDTHS)
+    beyond = np.log1p(np.abs(shares - inside)).clip(max=MAX_OVERSHOOT)
     levels = 255 * (inside + np.sign(shares - inside) * beyond)
     # Rounded, since a logarithm's last bit differs between machines, and a resume compares pixels.
     return np.asarray(np.rint(levels * STEPS_A_LEVEL) / STEPS_A_LEVEL, np.float32)
@@ -117,7 +117,7 @@ def _ppm_values(file: IO[bytes], image: Any) -> NDArray[Any] | None:
 
 
 def _resized(values: NDArray[Any], sides: Sides) -> NDArray[Any]:
-    """Transparent parts are laid on white, which is the value of an opaque pixel's alpha."""
+    """Transparent parts become white, taken to be the value of an opaque pixel's alpha."""
     colours = 1 if checked(values).shape[-1] < 3 else 3
     white = float(values[..., colours].max()) if values.shape[-1] > colours else None
     # Pillow resizes in 32-bit floats, which would lose small differences between large values.

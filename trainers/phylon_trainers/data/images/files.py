@@ -1,4 +1,4 @@
-"""Opening image files, within Phylon's own limits of size and memory.
+"""Opening image files, within Phylon's own size and memory limits.
 
 It is copied into exports, so it imports nothing of Phylon's.
 """
@@ -15,7 +15,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 Sides = tuple[int, int]  # height, width
 
-# Pillow knows more, but some of those run another program on the file.
+# Pillow supports more formats, but some of those run another program on the file.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MAX_PIXELS, MAX_DECODED_BYTES = 250_000_000, 2 * 2**30
 PILLOW_MAX_PIXELS = 178_956_970  # by default
@@ -31,7 +31,7 @@ def binary(source: Any) -> Iterator[IO[bytes]]:
 
 
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
-    """As `Image.open`, whose limit of size can only be raised for the whole process."""
+    """Replaces `Image.open`, whose size limit can only be raised for the whole process."""
     Image.init()
     start = file.read(16)
     for factory, accept in (Image.OPEN[name] for name in FORMATS if name in Image.OPEN):

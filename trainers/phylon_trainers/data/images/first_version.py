@@ -1,6 +1,6 @@
-"""How Phylon 0.1.0 read and split images. Its runs resume, and hand on weights, only on that.
+"""How Phylon 0.1.0 read and split images. Its runs need that to resume or pass on weights.
 
-It cut every image to 8 bits, shrank thin images as any other, skipped the files that Pillow
+It cut every image to 8 bits, shrank thin images like any other, skipped the files that Pillow
 refuses, and kept together only the exact copies within a class.
 """
 

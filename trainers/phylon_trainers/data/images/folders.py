@@ -46,7 +46,7 @@ def labelled_splits(folder: Path) -> dict[str, Pictures]:
                     f"{folder}: {splits[split].name} and {entry.name} are both {split}."
                 )
             splits[split] = entry
-    # A folder called `train` with images straight in it is a class: the thing on rails.
+    # A folder called `train` with images directly in it is a class (railway trains).
     if "train" not in splits or not _is_labelled(splits["train"]):
         if set(splits.values()) == set(filter(Path.is_dir, entries)) and "train" in splits:
             raise InputError(f"{splits['train']}: expected a folder for each class, found none.")
@@ -76,23 +76,23 @@ def labelled_splits(folder: Path) -> dict[str, Pictures]:
 def class_folders(folder: Path) -> FilePictures:
     entries = _entries(folder)
     by_class: dict[Label, list[Path]] = {}
-    strays = [entry for entry in entries if not entry.is_dir()]
+    others = [entry for entry in entries if not entry.is_dir()]
     for entry in filter(Path.is_dir, entries):
         files = _files(entry)
-        strays += [path for path in files if not is_image(path)]
+        others += [path for path in files if not is_image(path)]
         if images := list(filter(is_image, files)):
             by_class.setdefault(_class_name(entry), []).extend(images)
         else:
-            log.warning("Left out %s: it holds no images.", entry)
+            log.warning("Left out %s: it contains no images.", entry)
     if not by_class:
-        loose = sum(map(is_image, strays))
+        loose = sum(map(is_image, others))
         found = f"{loose} images outside any" if loose else "no images" if entries else "it empty"
         raise InputError(
             f"{folder}: expected a folder of images for each class, or train.npz; found {found}."
         )
-    if strays:
+    if others:
         message = "Left out %d file(s) that are not images in a class folder, such as %s."
-        log.warning(message, len(strays), strays[0])
+        log.warning(message, len(others), others[0])
     labels = np.repeat(np.arange(len(by_class)), [len(paths) for paths in by_class.values()])
     paths = [path for paths in by_class.values() for path in paths]
     return FilePictures.under(folder, paths, labels, list(by_class))
@@ -117,7 +117,7 @@ def _refuse_splits_as_classes(folder: Path, entries: list[Path]) -> None:
             for other in folders:
                 if other != split and (other.name == inner.name or (other / inner.name).is_dir()):
                     raise InputError(
-                        f"{folder}: {split.name} looks like a split, and not like a class. Put the "
+                        f"{folder}: {split.name} looks like a split, not a class. Put the "
                         "training classes in a folder of their own and point at that, naming any "
                         "other split with --test or --valid."
                     )
@@ -126,7 +126,7 @@ def _refuse_splits_as_classes(folder: Path, entries: list[Path]) -> None:
 def _is_labelled(split: Path) -> bool:
     if not split.is_dir():
         return True
-    # Unlabelled images are often wrapped in one folder, to please other tools.
+    # Unlabelled images are often wrapped in one folder, because other tools need that.
     inner = [entry.name.lower() for entry in _entries(split) if entry.is_dir()]
     return len(inner) > 1 or any(name not in (*SPLITS, "images", "unknown") for name in inner)
 
@@ -142,12 +142,12 @@ def _entries(folder: Path) -> list[Path]:
         entries = sorted(folder.iterdir())
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}.") from None
-    litter = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
-    return [e for e in entries if not e.name.startswith(".") and e.name not in litter]
+    ignored = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+    return [e for e in entries if not e.name.startswith(".") and e.name not in ignored]
 
 
 def _files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """The files at any depth. Links are followed, unless they lead back up."""
+    """The files at any depth. Links are followed, unless they lead to a parent folder."""
     here = folder.resolve()
     if any(path.is_relative_to(here) for path in above):
         return []

@@ -30,7 +30,7 @@ CELL_END = re.compile(r"[\t;|,\"<>\r\n]")
 
 @dataclass(frozen=True)
 class Columns:
-    """What the user has said of a list's columns, and what the training images tell of them."""
+    """The user's settings for a list's columns, and what is known from the training images."""
 
     target: Sequence[str] = ()
     drop: Sequence[str] = ()
@@ -46,14 +46,14 @@ def is_table_file(source: str) -> bool:
 
 
 def is_list(source: str, drop: Sequence[str] = ()) -> bool:
-    """Whether a table has a column of image files that exist. Most are judged by their start."""
+    """Whether a table has a column of image files that exist. Most need only a preview."""
     path = Path(source)
     if not path.is_file() or not is_table_file(source) or not _may_list_images(path):
         return False
     try:
         table = _table(source)
     except InputError:
-        return False  # the trainer for tables says what is wrong with it
+        return False  # the data source for tables reports what is wrong with it
     return bool(_path_columns(table, _folder_of(source), table.columns(drop)))
 
 
@@ -74,15 +74,20 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     if labelled:
         used["labels"] = label_column = _label_column(table, others, columns)
         typed = [unicodedata.normalize("NFC", text) for text in _texts(rows[label_column])]
-        if bare := [name for name, label in zip(names, typed, strict=True) if not label]:
-            log.warning("Skipped %d image(s) with no %r: %s.", len(bare), label_column, some(bare))
+        if unlabelled := [name for name, label in zip(names, typed, strict=True) if not label]:
+            log.warning(
+                "Skipped %d image(s) with no %r: %s.",
+                len(unlabelled),
+                label_column,
+                some(unlabelled),
+            )
         is_usable &= np.array(typed) != ""
         if not is_usable.any():
             raise InputError(f"{table.where}: expected labels in {label_column!r}, found none.")
         found, labels = np.unique(typed, return_inverse=True)
         classes = found.tolist()
         if not columns.classes:
-            _refuse_measurements(table, used, classes, int(is_usable.sum()))
+            _refuse_continuous_labels(table, used, classes, int(is_usable.sum()))
             _report_unused(table, path_column, [name for name in others if name != label_column])
     kept = np.flatnonzero(is_usable)
     files, names = [path for row in kept if (path := paths[row])], [names[row] for row in kept]
@@ -95,7 +100,7 @@ def _table(source: Any, encoding: str | None = None) -> "Table":
     folder = _folder_of(source)
     for header in (None, False):
         table = sources.read(source, FileSettings.pick({"header": header, "encoding": encoding}))
-        # Without numbers below it, a first row can be taken for names though it lists an image.
+        # Without numbers below it, a first row that lists an image can be mistaken for a header.
         if not any(_is_image_file(name, folder) for name in table.cells.columns):
             break
     return table
@@ -209,7 +214,7 @@ def _report_unused(table: "Table", path_column: str, unused: Sequence[str]) -> N
         )
 
 
-def _refuse_measurements(
+def _refuse_continuous_labels(
     table: "Table", used: Mapping[str, str], classes: Sequence[str], count: int
 ) -> None:
     if len(classes) > max(20, count / 2):
@@ -221,12 +226,14 @@ def _refuse_measurements(
 
 
 def _texts(cells: Any) -> list[str]:
-    """As typed, without the spaces around them. A format with types may hold 7 as 7.0."""
+    """As typed, without the spaces around them. A format with types may store 7 as 7.0."""
     texts = [
         f"{cell:.0f}" if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
         for cell in cells.tolist()
     ]
-    return ["" if is_gap else text for text, is_gap in zip(texts, cells.isna(), strict=True)]
+    return [
+        "" if is_missing else text for text, is_missing in zip(texts, cells.isna(), strict=True)
+    ]
 
 
 def _has_image_suffix(text: str) -> bool:

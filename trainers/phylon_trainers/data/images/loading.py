@@ -10,7 +10,7 @@ import numpy as np
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Sources
 from phylon_trainers.data.images import copies, first_version, pixels, scaling, sources
-from phylon_trainers.data.images.copies import Marks
+from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.images.lists import Columns
 from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
@@ -34,14 +34,14 @@ class Loaded:
 
     @property
     def fractions(self) -> dict[str, float]:
-        """Of the splits that are to be drawn."""
+        """The fraction for each split that is to be drawn."""
         asked = {"valid": self.settings.valid_fraction, "test": self.settings.test_fraction}
         return {split: share for split, share in asked.items() if share and split not in self.sets}
 
     @cached_property
-    def marks(self) -> dict[str, Marks]:
+    def signatures(self) -> dict[str, Signatures]:
         full_range = scaling.full_range(self.pool.images[~self.pool.is_eight_bit])
-        return {split: copies.marks_of(images, full_range) for split, images in self.sets.items()}
+        return {split: copies.signatures_of(each, full_range) for split, each in self.sets.items()}
 
 
 def find(given: Sources, settings: ImageSettings) -> dict[str, Pictures]:
@@ -85,10 +85,10 @@ def fitted(images: ImageSet, where: str, channels: int, classes: Sequence[Label]
     """The same images with these channels, and labels that index these classes."""
     position = {str(name): index for index, name in enumerate(classes)}
     present = [str(images.classes[label]) for label in np.unique(images.labels)]
-    if strangers := [name for name in present if name not in position]:
+    if unknown := [name for name in present if name not in position]:
         raise InputError(
             f"{where}: expected the classes of the training images ({some(list(position))}), "
-            f"found {some(strangers)}. Give the same class the same name in each."
+            f"found {some(unknown)}. Give the same class the same name in each."
         )
     lookup = np.array([position.get(str(name), -1) for name in images.classes])
     converted = pixels.with_channels(images.images, channels)

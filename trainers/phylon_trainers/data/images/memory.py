@@ -25,13 +25,13 @@ Example = tuple[Any, Any]
 
 
 def to_npz(data: Any) -> tuple[bytes, str] | None:
-    """Labelled images as a file, from which a run can resume. None if they are no images."""
-    if not memory.holds_images(data):
+    """Labelled images as a file, from which a run can resume. None if they are not images."""
+    if not memory.has_images(data):
         return None
     found, file = read(data, labelled=True), io.BytesIO()
-    images, shallow = found.images, found.is_eight_bit
-    if shallow is not None and shallow.any() and not shallow.all():  # an array has one unit
-        images[shallow] = depth.as_deep(images[shallow], scaling.full_range(images[~shallow]))
+    images, is_8_bit = found.images, found.is_eight_bit
+    if is_8_bit is not None and is_8_bit.any() and not is_8_bit.all():  # an array needs one scale
+        images[is_8_bit] = depth.as_deep(images[is_8_bit], scaling.full_range(images[~is_8_bit]))
     images = pixels.eight_bit(images) if scaling.fits_bytes(images) else images
     np.savez(file, images=images, labels=found.labels, classes=np.array(found.classes))
     return file.getvalue(), ".npz"
@@ -97,7 +97,7 @@ def _conformed(
             raise ValueError("they take over 8 GiB. Shrink them first, as by transforms.Resize")
     stack, is_eight_bit = stacked(images)
     if is_for_training and all(map(scaling.is_sixteen_bit, sample)) and stack.max() <= 255:
-        stack = np.rint(stack).clip(0).astype(np.uint16)  # or they would be taken for bytes
+        stack = np.rint(stack).clip(0).astype(np.uint16)  # or they would be read as 8-bit
     return stack, is_eight_bit, labels
 
 

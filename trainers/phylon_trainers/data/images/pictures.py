@@ -1,4 +1,4 @@
-"""Images that have been found but not yet decoded, and what they become once they are."""
+"""Images that have been found but not yet decoded, and sets of decoded images."""
 
 import hashlib
 import logging
@@ -42,7 +42,7 @@ class ImageSet:
     classes: Sequence[Label]
     originals: NDArray[np.uint64]  # a hash of each file or array, as it was before resizing
     is_eight_bit: NDArray[np.bool_]
-    # What a model must know to read others alike: a deep set's `scale`, a list's `columns`.
+    # What a model needs to read new images the same way: a deep set's `scale`, a list's `columns`.
     reading: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -92,7 +92,7 @@ class ArrayPictures:
             except ValueError as error:
                 raise InputError(f"{self.where}: {error}.") from None
         if deep or images.shape[1:] not in ((*sides, 1), (*sides, 3)):
-            check_room(self.where, count, sides, deep)
+            _check_memory(self.where, count, sides, deep)
             each = shown(images, self.where, "images", count)
             images = np.stack([depth.conform_at_depth(image, sides) for image in each])
         flags = np.full(count, images.dtype == np.uint8)
@@ -133,7 +133,7 @@ class FilePictures:
 
     def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
         count, images, originals = len(self.paths), {}, []
-        check_room(self.where, count, sides, bool(deep))
+        _check_memory(self.where, count, sides, bool(deep))
         threads = ThreadPoolExecutor(max_workers=8)
 
         def if_small(path: Path) -> Decoded | None:
@@ -150,7 +150,7 @@ class FilePictures:
                 images[row] = found[0]
                 originals.append(found[1])
                 if found[0].dtype != np.uint8:
-                    check_room(self.where, count, sides, deep=True)
+                    _check_memory(self.where, count, sides, deep=True)
         finally:
             threads.shutdown(cancel_futures=True)
         if not images:
@@ -214,7 +214,7 @@ def hashes(contents: Iterable[bytes]) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in contents), "<u8")
 
 
-def check_room(where: str, count: int, sides: Sides, deep: bool) -> None:
+def _check_memory(where: str, count: int, sides: Sides, deep: bool) -> None:
     needed = count * sides[0] * sides[1] * 3 * (4 if deep else 1)
     if needed > MAX_BYTES:
         raise InputError(

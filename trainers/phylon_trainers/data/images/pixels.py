@@ -39,7 +39,7 @@ def eight_bit(values: NDArray[Any]) -> Pixels:
             f"expected pixels from 0 to 255 or from 0 to 1, as in the training images, found "
             f"{low:g} to {high:g}. Give them unnormalised, in one of those ranges"
         )
-    # Resampling in floats leaves values a hair above 1.
+    # Resampling in floats leaves values slightly above 1.
     scale = 255 if values.dtype.kind in "bf" and high < 1.01 else 1
     scaled: Pixels = np.rint(values * np.float32(scale)).clip(0, 255).astype(np.uint8)
     return scaled
@@ -123,7 +123,7 @@ def one_image(image: Any) -> NDArray[Any]:
 
 
 def conform(image: Image.Image, sides: Sides) -> Pixels:
-    """Lay transparent parts on white, and stretch the whole image to `sides`."""
+    """Make transparent parts white, and stretch the whole image to `sides`."""
     # Pillow's own conversion would clip deep images to white, and not scale them.
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -32,8 +32,8 @@ def shuffle_keys(images: ImageSet, seed: int, *, copies_apart: bool = False) -> 
     return keys
 
 
-def in_turns(rows: Iterable[int], labels: Sequence[int], keys: Sequence[bytes]) -> list[int]:
-    """The classes take turns, so that the first n rows are as balanced as the data allows."""
+def interleaved(rows: Iterable[int], labels: Sequence[int], keys: Sequence[bytes]) -> list[int]:
+    """Alternates the classes, so that the first n rows are as balanced as the data allows."""
     by_class = defaultdict(list)
     for row in sorted(rows, key=lambda row: (labels[row], keys[row], row)):
         by_class[labels[row]].append(row)
@@ -51,11 +51,11 @@ def draw(
     members = defaultdict(list)
     for row in sorted(range(len(keys)), key=lambda row: (keys[row], labels[row])):
         members[groups[row]].append(row)
-    # A group with images of several classes is counted with the commonest of them.
+    # A group with images of several classes is counted with the most common of them.
     by_class = defaultdict(list)
     for group, rows in members.items():
         by_class[Counter(labels[row] for row in rows).most_common(1)[0][0]].append(group)
-    # A class that is the commonest in no group still needs one for training.
+    # A class that is not the most common in any group still needs one for training.
     a_group_of = {labels[row]: group for group, rows in members.items() for row in rows}
     needed = {group for label, group in a_group_of.items() if label not in by_class}
 
@@ -77,9 +77,9 @@ def draw(
     drawn: Rows = {split: [] for split in ("train", *fractions)}
     for row, group in enumerate(groups):
         drawn[split_of.get(group, "train")].append(row)
-    return {split: in_turns(rows, labels, keys) for split, rows in drawn.items()}
+    return {split: interleaved(rows, labels, keys) for split, rows in drawn.items()}
 
 
 def _share(count: int, fraction: float | None) -> int:
-    """Every class keeps an image to train on, and gives one if it has another."""
+    """Every class keeps an image to train on, and holds one out if it has two or more."""
     return min(max(1, round(fraction * count)), count - 1) if fraction else 0

@@ -1,4 +1,4 @@
-"""Telling deep arrays from 8-bit ones, and learning how to scale deep images."""
+"""Telling deep arrays from 8-bit ones, and fitting the scale of deep images."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ TAIL = 0.02
 
 
 def fits_bytes(images: NDArray[Any]) -> bool:
-    """Whether an array holds 8-bit images, perhaps as floats or as wider whole numbers."""
+    """Whether an array contains 8-bit images, perhaps as floats or as wider whole numbers."""
     if images.dtype in (np.uint8, np.bool_):
         return True
     if is_sixteen_bit(images) or images.min() < 0 or images.max() > 255:

@@ -1,4 +1,4 @@
-"""What a user can say about images and their splits."""
+"""The settings for reading and splitting images."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,10 +23,10 @@ class ImageSettings(Settings):
         (), description="In a list of images, the column of labels. Unset: the only other one."
     )
     drop: tuple[str, ...] = Field(
-        (), description="Its columns to leave out. Without those of paths, it is read as a table."
+        (), description="A list's columns to leave out. Without its paths, it is read as a table."
     )
     encoding: str | None = Field(
-        None, description="That of a list that is not UTF-8 or UTF-16. Unset: Windows-1252."
+        None, description="A list's encoding, if not UTF-8 or UTF-16. Unset: Windows-1252."
     )
     test_fraction: float = Field(
         0.2, ge=0, lt=1, description="Share of each class for the test, if no split is given."

@@ -1,4 +1,4 @@
-"""From what a user names to the images that it means."""
+"""Finding the images for a path or a built-in name."""
 
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def splits(source: str, columns: Columns = ANY_COLUMNS) -> dict[str, Pictures]:
 
 
 def held_out(source: str, split: str, columns: Columns = ANY_COLUMNS) -> Pictures:
-    """A source that stands for one split: that split of it if it has any, and else all of it."""
+    """The source given for one split: that split of it if it has splits, or else all of it."""
     found = splits(source, columns)
     if len(found) > 1 and split not in found:
         raise InputError(

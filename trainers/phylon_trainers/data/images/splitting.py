@@ -1,4 +1,4 @@
-"""Choosing the splits, so that no held-out image is one that a network has learnt from."""
+"""Choosing the splits, so that no held-out image is one that a network has learned from."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Seen
 from phylon_trainers.data.images import copies, first_version, sampling
-from phylon_trainers.data.images.copies import Marks
+from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.loading import Loaded
 from phylon_trainers.data.images.pictures import some
 from phylon_trainers.data.images.sampling import Limits, Rows
@@ -27,14 +27,14 @@ class Choice:
     overlap: int = 0
 
 
-def stored_marks(content: bytes) -> Marks:
-    return np.frombuffer(content, copies.MARK)
+def stored_signatures(content: bytes) -> Signatures:
+    return np.frombuffer(content, copies.SIGNATURE)
 
 
 def has_few_values(loaded: Loaded) -> bool:
-    """Whether copies are the nature of the data, so that new images will be copies too."""
+    """Whether the data has so few possible images that new images will be copies too."""
     pool = loaded.pool
-    _, different = np.unique(loaded.marks["train"]["pixels"], return_index=True)
+    _, different = np.unique(loaded.signatures["train"]["pixels"], return_index=True)
     if len(pool) < REPEATS * len(different):
         return False
     if len(different) <= FEW_IMAGES or len(different) < FEW_IN_A_CLASS * len(pool.classes):
@@ -50,19 +50,19 @@ def has_few_values(loaded: Loaded) -> bool:
 
 
 def parents_rows(loaded: Loaded, seen: Sequence[Seen]) -> Rows | None:
-    """The first version's split, if it gives the images that the parent run trained on."""
+    """Phylon 0.1.0's split, if it gives the images that the parent run trained on."""
     if not seen:
         return None
     rows = first_version.split(loaded.pool, loaded.fractions, loaded.settings.split_seed)
-    own = loaded.marks["train"]["pixels"][rows["train"]]
-    is_same = np.array_equal(np.sort(own), np.sort(stored_marks(seen[0].train)["pixels"]))
+    own = loaded.signatures["train"]["pixels"][rows["train"]]
+    is_same = np.array_equal(np.sort(own), np.sort(stored_signatures(seen[0].train)["pixels"]))
     return rows if is_same and all(rows.values()) else None
 
 
 def given_rows(loaded: Loaded) -> Rows:
     seed = loaded.settings.split_seed
     return {
-        split: sampling.in_turns(
+        split: sampling.interleaved(
             range(len(images)), images.labels.tolist(), sampling.shuffle_keys(images, seed)
         )
         for split, images in loaded.sets.items()
@@ -86,9 +86,9 @@ def _drawn_one_by_one(loaded: Loaded) -> Rows:
     pool = loaded.pool
     log.warning(
         "These %s images are only %d different ones, so new images will be copies too. Copies "
-        "are therefore split like any other images, and the scores hold only for these %d.",
+        "are therefore split like any other images, and the scores apply only to these %d.",
         f"{len(pool):,}",
-        *[len(np.unique(loaded.marks["train"]["pixels"]))] * 2,
+        *[len(np.unique(loaded.signatures["train"]["pixels"]))] * 2,
     )
     keys = sampling.shuffle_keys(pool, loaded.settings.split_seed, copies_apart=True)
     return sampling.draw(pool.labels.tolist(), keys, range(len(pool)), loaded.fractions, Limits())
@@ -96,10 +96,10 @@ def _drawn_one_by_one(loaded: Loaded) -> Rows:
 
 def _grouped(loaded: Loaded, seen: Sequence[Seen], parents: Rows | None) -> Choice:
     groups, trained, validated = _groups(loaded, seen)
-    learnt, given = trained | validated, given_rows(loaded)
-    overlap = sum(group in learnt for own in groups.values() for group in own)
+    learned, given = trained | validated, given_rows(loaded)
+    overlap = sum(group in learned for own in groups.values() for group in own)
     if "test" in given:
-        given["test"] = _unseen_test(given["test"], groups["test"], learnt)
+        given["test"] = _unseen_test(given["test"], groups["test"], learned)
     _report_copies(loaded, groups["train"])
     _check_given(loaded, groups, given | {"train": list(range(len(loaded.pool)))})
     if shared := sum(group in trained for group in groups.get("valid", ())):
@@ -110,14 +110,14 @@ def _grouped(loaded: Loaded, seen: Sequence[Seen], parents: Rows | None) -> Choi
         )
 
     held_out = {groups[split][row] for split, rows in given.items() for row in rows}
-    limits = Limits(learnt | held_out, trained | held_out, validated)
+    limits = Limits(learned | held_out, trained | held_out, validated)
     rows = _without_copies(parents, groups["train"], limits) if parents else {}
     if not rows or rows.get("valid") == []:
         rows = _drawn(loaded, groups["train"], limits, trained - held_out)
     rows |= given
     if rows.get("test") == [] and overlap:
         log.warning(
-            "No image is left that no ancestor has learnt from, so this run has no test split. "
+            "An ancestor has learned from every remaining image, so this run has no test split. "
             "Name new images with --test."
         )
         del rows["test"]
@@ -128,9 +128,9 @@ def _groups(
     loaded: Loaded, seen: Sequence[Seen]
 ) -> tuple[dict[str, list[int]], set[int], set[int]]:
     """Each given split's groups of copies, and the groups of ancestors' training and validation."""
-    own = {"train": loaded.marks["train"]} | loaded.marks
-    trained = stored_marks(b"".join(each.train for each in seen))
-    validated = stored_marks(b"".join(each.valid for each in seen))
+    own = {"train": loaded.signatures["train"]} | loaded.signatures
+    trained = stored_signatures(b"".join(each.train for each in seen))
+    validated = stored_signatures(b"".join(each.valid for each in seen))
     parts = [*own.values(), trained, validated]
     groups = copies.groups_of(np.concatenate(parts), loaded.pool.labels)
     found = [each.tolist() for each in np.split(groups, np.cumsum([len(p) for p in parts[:-1]]))]
@@ -153,9 +153,9 @@ def _drawn(loaded: Loaded, groups: Sequence[int], limits: Limits, last_resort: s
 def _without_copies(parents: Rows, groups: Sequence[int], limits: Limits) -> Rows:
     """Weights carry over only to an equal training split, so its held-out copies go unused."""
     rows, taken = {"train": parents["train"]}, {groups[row] for row in parents["train"]}
-    for split, barred in (("valid", limits.not_valid), ("test", limits.not_test)):
+    for split, excluded in (("valid", limits.not_valid), ("test", limits.not_test)):
         if split in parents:
-            taken |= barred
+            taken |= excluded
             rows[split] = [row for row in parents[split] if groups[row] not in taken]
             taken |= {groups[row] for row in rows[split]}
     if unused := len(groups) - sum(map(len, rows.values())):
@@ -167,8 +167,8 @@ def _without_copies(parents: Rows, groups: Sequence[int], limits: Limits) -> Row
     return rows
 
 
-def _unseen_test(rows: Sequence[int], groups: Sequence[int], learnt: set[int]) -> list[int]:
-    unseen = [row for row in rows if groups[row] not in learnt]
+def _unseen_test(rows: Sequence[int], groups: Sequence[int], learned: set[int]) -> list[int]:
+    unseen = [row for row in rows if groups[row] not in learned]
     if len(unseen) < len(rows):
         log.warning(
             "Left out %d of the %d given test images: an ancestor trained or validated on them.",
@@ -192,7 +192,9 @@ def _report_copies(loaded: Loaded, groups: Sequence[int]) -> None:
 
 def _check_given(loaded: Loaded, groups: Mapping[str, Sequence[int]], rows: Rows) -> None:
     """Real sets repeat a few images. Many exact repeats mean that one split was given twice."""
-    exact = {split: set(loaded.marks[split]["pixels"][own].tolist()) for split, own in rows.items()}
+    exact = {
+        split: set(loaded.signatures[split]["pixels"][own].tolist()) for split, own in rows.items()
+    }
     alike = {split: {groups[split][row] for row in own} for split, own in rows.items()}
     for split, other in (("test", "train"), ("valid", "train"), ("test", "valid")):
         if split not in rows or other not in rows:
@@ -204,7 +206,7 @@ def _check_given(loaded: Loaded, groups: Mapping[str, Sequence[int]], rows: Rows
         if is_repeated:
             raise InputError(
                 f"Expected splits with images of their own, but {found}. Give other data for one "
-                "of them, or leave it out to have it split off."
+                "of them, or leave it out to have Phylon split it off."
             )
         if shared:
             log.warning("%s, so the %s score will be too optimistic.", found, split)

@@ -1,4 +1,4 @@
-"""A look at the start of a table's file, which costs the same whatever the table's size."""
+"""A preview of the start of a table's file, which costs the same whatever the table's size."""
 
 import zipfile
 from pathlib import Path
@@ -9,7 +9,7 @@ FIRST_BYTES, FIRST_ROWS, FIRST_PARTS = 2**18, 500, 30
 
 
 def first_text(path: Path) -> str:
-    """Not parsed, and only roughly decoded. Empty for a damaged file, which its reader names."""
+    """Not parsed, and only roughly decoded. Empty for a damaged file: its reader reports that."""
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _first_cells(path)
@@ -31,7 +31,7 @@ def _first_cells(path: Path) -> str:
 
     with pyarrow.parquet.ParquetFile(path) as plain:
         names = [each.path for each in plain.schema if each.physical_type == "BYTE_ARRAY"]
-    # As a dictionary, a long text that is repeated takes its room only once.
+    # As a dictionary, a long text that is repeated is stored only once.
     with pyarrow.parquet.ParquetFile(path, read_dictionary=names) as file:
         rows = next(file.iter_batches(FIRST_ROWS, columns=names))
     columns = [each for each in rows.columns if pyarrow.types.is_dictionary(each.type)]

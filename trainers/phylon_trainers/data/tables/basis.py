@@ -25,7 +25,7 @@ def adopt(
     schema = Schema.model_validate(basis["schema"])
     kinds = Kinds(table, settings, settings.decimal or schema.decimal)
     inputs, targets = (
-        tuple(_with_gaps(column, kinds) for column in own)
+        tuple(_with_missing_codes(column, kinds) for column in own)
         for own in (schema.inputs, schema.targets)
     )
     schema = schema.model_copy(
@@ -35,18 +35,18 @@ def adopt(
         table = schema.aligned(table)
         parsed = schema.parse(table, labelled=True)
         schema.wanted(parsed)
-        if name := _contradiction(schema, basis["scaling"], table, settings):
+        if name := _conflicting_setting(schema, basis["scaling"], table, settings):
             raise InputError(f"The setting {name!r} would change them.")
     except InputError as error:
         raise InputError(
-            f"The first run's networks are wired to its columns, scales and classes. {error} "
+            f"The first run's networks depend on its columns, scales and classes. {error} "
             "Or evolve a new network."
         ) from None
     return schema.model_copy(update=layout_of(table, settings)), parsed
 
 
-def _with_gaps(column: Column, kinds: Kinds) -> Column:
-    """With this run's codes for a missing value too."""
+def _with_missing_codes(column: Column, kinds: Kinds) -> Column:
+    """With this run's codes for a missing value added."""
     codes = kinds.codes if column.kind == "number" else ()
     return column.updated(
         missing=tuple(dict.fromkeys((*column.missing, *kinds.missing))),
@@ -54,7 +54,7 @@ def _with_gaps(column: Column, kinds: Kinds) -> Column:
     )
 
 
-def _contradiction(
+def _conflicting_setting(
     schema: Schema, scaling: str, table: Table, settings: TableSettings
 ) -> str | None:
     def named(asked: tuple[str, ...]) -> set[str]:
@@ -70,4 +70,4 @@ def _contradiction(
         "keep": named(settings.keep) - inputs - targets - named(settings.drop),
         "scaling": settings.scaling != scaling,
     }
-    return next((name for name, is_so in differs.items() if is_so), None)
+    return next((name for name, is_true in differs.items() if is_true), None)

@@ -16,11 +16,11 @@ from phylon_trainers.data.tables.numerals import Decimal
 Kind = Literal["number", "boolean", "date", "time", "category", "label"]
 
 MAX_OWN_LEVELS = 100
-FEWEST_OWN_ROWS = 100  # among more levels than that, for one to have a feature of its own
+MIN_OWN_ROWS = 100  # with more levels than that, a level needs this many rows for its own feature
 LARGEST = 1e150  # whose square is still a float
 CYCLE_DAYS = {"year": 365.2425, "day": 1.0, "half day": 0.5}
 WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from 1 January 1970
-READ_AS_GAPS = {"na", "n/a"}  # by pandas
+READ_AS_MISSING = {"na", "n/a"}  # by pandas
 
 
 class Column(BaseModel, frozen=True):
@@ -37,15 +37,15 @@ class Column(BaseModel, frozen=True):
     unit: str = ""
     is_fraction: bool = False  # 12% is 0.12, and not 12
     has_limits: bool = False  # `<100` is read as 100
-    missing: tuple[str, ...] = ()  # more spellings of a gap
-    not_missing: tuple[str, ...] = ()  # spellings of a gap elsewhere that are categories here
-    codes: tuple[float, ...] = ()  # numbers that stand for a gap
-    refuses_errors: bool = False  # a spreadsheet's
+    missing: tuple[str, ...] = ()  # more spellings of a missing value
+    not_missing: tuple[str, ...] = ()  # usual spellings of a missing value that are categories here
+    codes: tuple[float, ...] = ()  # numbers that stand for a missing value
+    refuses_errors: bool = False  # whether a spreadsheet error such as #DIV/0! is refused
 
-    # What is learnt from the training rows.
+    # What is fitted on the training rows.
     centre: float = 0.0
     scale: float = 1.0
-    fill: float = 0.0  # for a gap, before scaling
+    fill: float = 0.0  # for a missing value, before scaling
     marks_gaps: bool = False
     bounds: tuple[float, float] | None = None  # of an input
     is_never_negative: bool | None = None  # of a target
@@ -53,11 +53,11 @@ class Column(BaseModel, frozen=True):
     marks_weekdays: bool = False
     levels: tuple[str, ...] = ()
     gap_level: str | None = None
-    own_levels: int | None = None  # only so many of the first levels have a feature; None is all
+    own_levels: int | None = None  # how many of the first levels have a feature; None means all
     level_means: tuple[tuple[float, ...], ...] = ()  # then, for each output, a value for each level
 
     def parse(self, cells: pd.Series, decimal: Decimal, where: str) -> pd.Series:
-        """Floats, or for a category its names. A gap is NaN."""
+        """Floats, or for a category its names. A missing value is NaN."""
         found, is_bad = parsing.parse(cells, vars(self), decimal)
         if is_bad.any():
             raise self.unreadable(cells[is_bad], where)
@@ -65,8 +65,8 @@ class Column(BaseModel, frozen=True):
 
     def unreadable(self, cells: pd.Series, where: str) -> InputError:
         """The error for the first of these cells."""
-        complaint = parsing.complaint(cells.iloc[0], vars(self))
-        return InputError(f"{where}, row {cells.index[0]}: {complaint}")
+        cell_error = parsing.cell_error(cells.iloc[0], vars(self))
+        return InputError(f"{where}, row {cells.index[0]}: {cell_error}")
 
     def updated(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)
@@ -96,7 +96,7 @@ class Column(BaseModel, frozen=True):
         )
 
     def extended(self, parsed: pd.Series, is_input: bool = True) -> Self:
-        """For weights that go on to other rows: the features keep their meaning, and cover them."""
+        """For a warm start on new rows: the features keep their meaning, and cover those rows."""
         if self.kind == "category":
             if self.own_levels is None:
                 return self
@@ -104,8 +104,8 @@ class Column(BaseModel, frozen=True):
             return self.updated(levels=(*self.levels, *sorted(unseen)))
         now = self.fitted(parsed, "standard", is_input)
         if now.bounds is None:
-            is_so = now.is_never_negative and self.is_never_negative is not False
-            return self.updated(is_never_negative=is_so)
+            is_true = now.is_never_negative and self.is_never_negative is not False
+            return self.updated(is_never_negative=is_true)
         low, high = self.bounds or (self.fill - 6 * self.scale, self.fill + 6 * self.scale)
         return self.updated(bounds=(min(low, now.bounds[0]), max(high, now.bounds[1])))
 
@@ -126,14 +126,14 @@ class Column(BaseModel, frozen=True):
         return values.positions(parsed, self.levels, self.gap_level)
 
     def encode(self, parsed: pd.Series) -> NDArray[Any]:
-        """A gap or an unseen category sets none of a category's features."""
+        """A missing value or an unseen category sets none of a category's features."""
         if self.kind == "category":
             places = self.positions(parsed)
             own = places[:, None] == np.arange(len(self.levels[: self.own_levels]))
             means = [np.array([*each, 0], np.float32)[places] for each in self.level_means]
             return np.column_stack([own.astype(np.float32), *means])
-        is_gap = np.isnan(found := parsed.to_numpy())
-        found = np.where(is_gap, self.fill, found)
+        is_missing = np.isnan(found := parsed.to_numpy())
+        found = np.where(is_missing, self.fill, found)
         clipped = found.clip(*self.bounds) if self.bounds else found
         features = [(clipped - self.centre) / self.scale]
         for cycle in self.waves:
@@ -141,7 +141,7 @@ class Column(BaseModel, frozen=True):
         if self.marks_weekdays:
             features += [np.floor(found) % 7 == day for day in range(7)]
         if self.marks_gaps:
-            features.append(is_gap)
+            features.append(is_missing)
         return np.stack(features, axis=1)
 
     def _with_levels(self, parsed: pd.Series) -> Self:
@@ -150,9 +150,9 @@ class Column(BaseModel, frozen=True):
         levels, own = names[counts > 0].tolist(), None
         if len(levels) > MAX_OWN_LEVELS:
             levels = names[np.argsort(-counts, kind="stable")[: len(levels)]].tolist()
-            own = min(MAX_OWN_LEVELS, int((counts >= FEWEST_OWN_ROWS).sum()))
-        # If training had no gap, a later one is this level after a pass through pandas.
-        lost = sorted(READ_AS_GAPS.intersection(levels)) if codes.min() >= 0 else []
+            own = min(MAX_OWN_LEVELS, int((counts >= MIN_OWN_ROWS).sum()))
+        # If training had no missing value, a later one is this level, which pandas read as NaN.
+        lost = sorted(READ_AS_MISSING.intersection(levels)) if codes.min() >= 0 else []
         gap_level = lost[0] if len(lost) == 1 else None
         return self.updated(levels=tuple(levels), own_levels=own, gap_level=gap_level)
 
@@ -163,13 +163,13 @@ def _known(found: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _bounds(known: NDArray[np.float64]) -> tuple[float, float]:
-    """The training range, with as much again on each side, so that a trend can go on."""
+    """The training range, extended by its width on each side, so that a trend can continue."""
     low, high = float(known.min()), float(known.max())
     return low - (high - low), high + (high - low)
 
 
 def _cycles(known: NDArray[np.float64], kind: str) -> dict[str, Any]:
-    """Those that the training rows can show."""
+    """The cycles that the training rows have enough detail to show."""
     daily = ("day", "half day")
     if kind == "time":
         return {"cycles": daily if known.min() >= 0 and known.max() <= 1 else ()}

@@ -2,7 +2,7 @@
 
 Rows with equal inputs are copies: a network that has seen one can repeat its answer for the next.
 But where the inputs have few values, rows repeat by chance, as new rows will. Holding all of them
-out together would test the network on what it will never meet, so each is a row of its own.
+out together would test the network on cases unlike new data, so each is split by itself.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,12 +18,12 @@ from phylon.interfaces.data_source import Seen
 Hashes = NDArray[np.uint64]
 
 FEW_COMBINATIONS, FEW_VALUES, LOOKUP_COMBINATIONS = 12, 20, 64
-SHOP_ROWS = 8  # for each value of a category; fewer may be a patient's records
+MIN_CATEGORY_ROWS = 8  # per category, as for a shop; fewer may be one patient's records
 TARGET_BITS = np.uint64(16)
 
 
 def hashes(parsed: pd.DataFrame, targets: Sequence[str], precision: type = np.float32) -> Hashes:
-    """For each row, a hash of its inputs above a short one of its targets.
+    """For each row, a hash of its inputs in the high bits, and of its targets in the low bits.
 
     At single precision, a row still matches after a spreadsheet or another format has rounded it.
     """
@@ -66,7 +66,7 @@ class Copies:
             return np.zeros(len(rows), bool)
         if not self.is_by_chance:
             return np.isin(rows >> TARGET_BITS, np.concatenate(earlier) >> TARGET_BITS)
-        # Equal rows cannot be told apart, so as many are taken to be known as an ancestor had.
+        # Equal rows cannot be told apart, so as many count as known as an ancestor had.
         had = pd.concat([pd.Series(own).value_counts() for own in earlier]).groupby(level=0).max()
         backwards = pd.Series(rows).iloc[np.argsort(order, kind="stable")[::-1]]
         place = backwards.groupby(backwards).cumcount().sort_index().to_numpy()
@@ -88,7 +88,7 @@ def _hashed(columns: Iterable[pd.Series], precision: type) -> Hashes:
 
 
 def _agree(inputs: NDArray[np.intp], whole: NDArray[np.intp], targets: NDArray[np.intp]) -> bool:
-    """Whether rows with equal inputs differ in their targets far more seldom than any two rows."""
+    """Whether rows with equal inputs differ in their targets far less often than any two rows."""
     same_inputs, same_rows, same_targets = (
         (np.bincount(codes) ** 2.0).sum() - len(codes) for codes in (inputs, whole, targets)
     )
@@ -97,7 +97,7 @@ def _agree(inputs: NDArray[np.intp], whole: NDArray[np.intp], targets: NDArray[n
 
 
 def _are_by_chance(inputs: pd.DataFrame, count: int, targets_agree: bool) -> bool:
-    """`count` is that of the different combinations of the inputs."""
+    """`count` is the number of different combinations of the inputs."""
     if count <= FEW_COMBINATIONS:
         return True
     columns = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in inputs.items()]
@@ -105,7 +105,7 @@ def _are_by_chance(inputs: pd.DataFrame, count: int, targets_agree: bool) -> boo
     if targets_agree and (count > LOOKUP_COMBINATIONS or max(sizes) > FEW_VALUES):
         return False
     is_deciding = (np.array(sizes) == count) & (inputs.dtypes == "category")
-    if not targets_agree and is_deciding.any() and len(inputs) >= SHOP_ROWS * count:
+    if not targets_agree and is_deciding.any() and len(inputs) >= MIN_CATEGORY_ROWS * count:
         return True  # one category, such as a shop, and columns that describe it
     # With each column shuffled by itself, no row is a copy, and any repeat is by chance.
     rng, shuffled = np.random.default_rng(0), np.zeros(len(inputs), np.int64)

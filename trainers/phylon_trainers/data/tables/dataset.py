@@ -58,7 +58,7 @@ def read(given: Sources, settings: TableSettings) -> TableData:
     table = sources.read(given.data, settings)
     if given.history.stored:
         return _as_stored(table, given.history.stored, given, settings)
-    reading = _as_the_ancestor if given.history.basis else _anew
+    reading = _as_the_ancestor if given.history.basis else _from_scratch
     return _encoded(table, reading(table, given, settings), given, settings)
 
 
@@ -96,19 +96,19 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:
-    """With the rows of --valid and --test; and the lines of the latter that are not used."""
+    """The splits with the rows of --valid and --test, and the unused lines of --test."""
     files = {"valid": given.valid, "test": given.test}
     read = {split: schema.read(source, labelled=True) for split, source in files.items() if source}
     unused = []
     if "test" in read:
-        new = partition.without_learnt(read["test"], parts["train"], schema.target_names, given)
+        new = partition.without_learned(read["test"], parts["train"], schema.target_names, given)
         read["test"], unused = new, read["test"].index.difference(new.index)
     if read and not given.history.stored:
         partition.check_given(parts | read, schema.target_names)
     return parts | read, unused
 
 
-def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
+def _from_scratch(table: Table, given: Sources, settings: TableSettings) -> Reading:
     cells = [own for _, own in table.cells.drop(columns=table.columns(settings.drop)).items()]
     decimal = settings.decimal or numerals.decimal_mark(cells, table.where, None, table.separator)
     kinds = Kinds(table, settings, decimal)
@@ -133,11 +133,11 @@ def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
     )
     schema = level_means.fitted(schema, train)
     _check_size(schema, len(parsed), table.where)
-    if needless := screening.needless(schema, train, set(table.columns(settings.keep))):
-        used = tuple(column for column in schema.inputs if column.name not in needless)
-        schema, parsed = schema.model_copy(update={"inputs": used}), parsed.drop(columns=needless)
+    if unneeded := screening.unneeded(schema, train, set(table.columns(settings.keep))):
+        used = tuple(column for column in schema.inputs if column.name not in unneeded)
+        schema, parsed = schema.model_copy(update={"inputs": used}), parsed.drop(columns=unneeded)
         schema = level_means.fitted(schema, train)
-        found.left_out |= dict.fromkeys(needless, "no effect found in so few rows")
+        found.left_out |= dict.fromkeys(unneeded, "no effect found in so few rows")
     return Reading(schema, parsed, lines, found.left_out)
 
 
@@ -155,7 +155,7 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
 
 
 def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSettings) -> TableData:
-    """By the stored lines or else, since the rows may have been sorted, as they are drawn again.
+    """Split by the stored lines or else, since the rows may have been sorted, by drawing again.
 
     If neither gives the stored fingerprints, the data has changed, and the caller refuses it.
     """

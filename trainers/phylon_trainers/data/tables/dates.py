@@ -63,7 +63,7 @@ def is_date(name: str) -> bool:
 
 
 def date_order(written: Sequence[str], column: str, usual: DateOrder | None) -> DateOrder | None:
-    """The order that a column proves, or else the usual one; None if it needs none."""
+    """The order that a column's dates imply, or else `usual`; None if it needs no order."""
     found = [each for name in written if (each := ORDERED_DATE.fullmatch(WEEKDAY.sub("", name)))]
     if usual == "ymd":
         return usual
@@ -74,10 +74,10 @@ def date_order(written: Sequence[str], column: str, usual: DateOrder | None) -> 
         )
     day_first, month_first = (any(int(each[part]) > 12 for each in found) for part in (1, 2))
     if day_first != month_first:
-        proved: DateOrder = "dmy" if day_first else "mdy"
-        if usual and proved != usual:
-            log.warning("Reading all of column %r as %s, and not as %s.", column, proved, usual)
-        return proved
+        implied: DateOrder = "dmy" if day_first else "mdy"
+        if usual and implied != usual:
+            log.warning("Reading all of column %r as %s, not as %s.", column, implied, usual)
+        return implied
     if day_first:
         raise InputError(f"Column {column!r} has the day first in some dates, and not in others.")
     if usual is None and (unsure := [each[0] for each in found if int(each[1]) != int(each[2])]):

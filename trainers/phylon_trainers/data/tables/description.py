@@ -1,4 +1,4 @@
-"""What was understood of a table, in the words with which a run begins."""
+"""The description of how a table was read, which a run prints when it begins."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ def sizes(
     text = "{:,} training, {:,} validation and {:,} test rows"
     text = text.format(*(len(parts.get(split, ())) for split in ("train", "valid", "test")))
     if given.data in CURVES:
-        text = "100 points, which serve for training, validation and test alike"
+        text = "100 points, all used for training, validation and test"
     elif by := settings.group_by or settings.time_by or (settings.split_by_order and "their order"):
         text += f", split by {by}"
     return text + (f"; {unlabelled:,} more had no target" if unlabelled else "")
@@ -52,5 +52,5 @@ def _shown(column: Column) -> str:
         "a limit such as <5 is read as 5": column.has_limits,
         f"{len(column.levels):,} categories, by their mean effect": column.level_means,
     }
-    said = "; ".join(note for note, is_so in notes.items() if is_so)
+    said = "; ".join(note for note, is_true in notes.items() if is_true)
     return f"{column.name} ({said})" if said else column.name

@@ -1,4 +1,4 @@
-"""Telling serial numbers from measurements. In a sorted file, the first give the target away."""
+"""Telling serial numbers from measurements. In a sorted file, serial numbers leak the target."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from phylon_trainers.data.tables.table import Table
 log = logging.getLogger("phylon")
 
 NAME = re.compile(r"(?i:(^|[\W_])(id|index|uuid)$|^(id[\W_]|unnamed))|[a-z](Id|ID)$")
-FEWEST = 20
+MIN_DISTINCT = 20
 
 
 class Cells:
@@ -43,7 +43,7 @@ class Cells:
 
 
 def are_ids(cells: Cells, name: str, table: Table, target: pd.Series) -> bool:
-    """Where they could be either, and it matters, a warning says which they were taken for."""
+    """Where they could be either, and it matters, a warning says how they were treated."""
     distinct, count = cells.distinct, cells.count
     if (distinct % 1).any():
         return False
@@ -51,7 +51,7 @@ def are_ids(cells: Cells, name: str, table: Table, target: pd.Series) -> bool:
         return True
     if not table.has_header and len(distinct) > 0.9 * count and np.median(distinct) >= 1e5:
         return True
-    if len(distinct) < max(FEWEST, count / 10):
+    if len(distinct) < max(MIN_DISTINCT, count / 10):
         return False
 
     steps, sizes = np.diff(distinct), np.diff(cells.starts, append=count)
@@ -60,13 +60,13 @@ def are_ids(cells: Cells, name: str, table: Table, target: pd.Series) -> bool:
     seldom_repeat = repeats <= max(len(distinct) / 100, neighbours / 7)
     is_unique = seldom_repeat or cells.repeat_only_in_copies(table)
     are_years = distinct[0] >= 1700 and distinct[-1] <= 2100 and len(distinct) < 300
-    if is_unique and neighbours >= FEWEST - 1 and not are_years:
+    if is_unique and neighbours >= MIN_DISTINCT - 1 and not are_years:
         return True
 
     is_in_order = abs(np.sign(np.diff(cells.rows)).mean()) > 0.95
     variation = (steps / steps.max()).std() / (steps / steps.max()).mean()
     is_even = variation < 0.75  # random values have steps that vary as much as their mean
-    if not is_unique:  # then it takes a number for every few rows, as a patient has
+    if not is_unique:  # an id may cover a few rows, as a patient's does
         is_even = is_even and len(distinct) >= 100 and (is_in_order or np.ptp(sizes) == 0)
     if not (is_even or (is_unique and is_in_order)):
         return False
@@ -76,9 +76,9 @@ def are_ids(cells: Cells, name: str, table: Table, target: pd.Series) -> bool:
     is_series = variation == 0 and kind == "values" and is_unique  # years, or an experiment's steps
     is_id = not is_series and (is_even or 0 < distinct[-1] < 1.5 * distinct[0])
     log.warning(
-        "The target is sorted by column %r, which is taken for %s. If that is wrong, use %s.",
+        "The target is sorted by column %r, which is treated as %s. If that is wrong, use %s.",
         name,
-        "a serial number, and left out" if is_id else "a measurement, and not a serial number",
+        "a serial number, and left out" if is_id else "a measurement, not a serial number",
         f"--set {shlex.quote(f'keep={name}')}" if is_id else f"--drop {shlex.quote(name)}",
     )
     return bool(is_id)

@@ -17,7 +17,7 @@ from phylon_trainers.data.tables.table import listed
 log = logging.getLogger("phylon")
 
 IMAGE_FILE = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp)$")
-MOST_CODES = 20
+MAX_CODES = 20
 
 
 @dataclass
@@ -36,7 +36,7 @@ def read(kinds: Kinds, targets: Mapping[str, pd.Series]) -> Inputs:
     names = [name for name in table.cells if name not in found.left_out and name not in targets]
     target, notes = next(iter(targets.values())), []
     for name in names:
-        column = kinds.as_text(name) if name in codes else _judged(kinds, name)
+        column = kinds.as_text(name) if name in codes else _infer_column(kinds, name)
         is_text = column.kind == "category"
         cells = table.cells[name] if is_text else kinds.cells(name)
         parsed, is_bad = parsing.parse(cells, vars(column), kinds.decimal)
@@ -56,12 +56,12 @@ def read(kinds: Kinds, targets: Mapping[str, pd.Series]) -> Inputs:
             found.left_out[name] = reason
             continue
         if column.kind in ("number", "date"):
-            column, parsed, note = _without_far_values(column, parsed)
+            column, parsed, note = _without_outliers(column, parsed)
             notes += [note] if note else []
         if column.kind == "number":
             _warn_of_day_numbers(column, parsed.to_numpy())
-        elif is_text and (twins := _twins(list(parsed.cat.categories))):
-            log.warning("Column %r has both %r and %r, which are two categories.", name, *twins)
+        elif is_text and (pair := _near_duplicates(list(parsed.cat.categories))):
+            log.warning("Column %r has both %r and %r, which are two categories.", name, *pair)
         found.columns.append(column)
         found.parsed[name] = parsed
     if notes:
@@ -74,20 +74,20 @@ def read(kinds: Kinds, targets: Mapping[str, pd.Series]) -> Inputs:
     return found
 
 
-def _judged(kinds: Kinds, name: str) -> Column:
+def _infer_column(kinds: Kinds, name: str) -> Column:
     if name in kinds.table.declared:
         return kinds.as_text(name)
     column = kinds.column(name)
     if added := set(column.missing) - set(kinds.missing):
-        log.warning("Took %r among the numbers of column %r for a missing value.", *added, name)
+        log.warning("Read %r among the numbers of column %r as a missing value.", *added, name)
     if column.kind == "category" and kinds.has_cased_codes(name):
         return column.updated(keeps_case=True)
     is_code = column.kind == "number" and kinds.has_padded_codes(name)
     return kinds.as_text(name) if is_code else column
 
 
-def _without_far_values(column: Column, parsed: pd.Series) -> tuple[Column, pd.Series, str | None]:
-    """As gaps they get a feature of their own, so the network can still tell those rows apart."""
+def _without_outliers(column: Column, parsed: pd.Series) -> tuple[Column, pd.Series, str | None]:
+    """As missing values they get their own feature, so the network can still tell them apart."""
     found = parsed.to_numpy()
     known = found[~np.isnan(found)]
     codes = outliers.usual_codes(known) if column.kind == "number" else []
@@ -96,8 +96,8 @@ def _without_far_values(column: Column, parsed: pd.Series) -> tuple[Column, pd.S
     if not codes + far:
         return column, parsed, None
     rows = parsing.some_rows(parsed.index[np.isin(found, codes + far)])
-    codes += far if len(far) <= MOST_CODES else []
-    effect = "read as missing" if codes else "bounded"
+    codes += far if len(far) <= MAX_CODES else []
+    effect = "read as missing" if codes else "clipped"
     note = f"{parsing.shown((codes + far)[0], column.kind)} in {column.name!r} ({rows}) is {effect}"
     return column.updated(codes=(*column.codes, *codes)), parsed.mask(parsed.isin(codes)), note
 
@@ -113,7 +113,7 @@ def _warn_of_day_numbers(column: Column, found: np.ndarray) -> None:
         )
 
 
-def _twins(levels: list[str]) -> tuple[str, str] | None:
+def _near_duplicates(levels: list[str]) -> tuple[str, str] | None:
     known = set(levels)
     return next(((n[:-1], n) for n in levels if n.endswith(".") and n[:-1] in known), None)
 
@@ -126,12 +126,12 @@ def _reason_to_leave_out(
     cells = ids.Cells(np.asarray(found))
     if len(cells.distinct) + (cells.count < len(parsed)) <= 1:
         return "constant" if len(cells.distinct) else "empty"
-    if is_text and len(cells.distinct) > max(ids.FEWEST, cells.count / 2):
+    if is_text and len(cells.distinct) > max(ids.MIN_DISTINCT, cells.count / 2):
         return "ids or free text"
     if is_alone:
         return None
     if is_text:
-        is_id = len(cells.distinct) > ids.FEWEST and cells.repeat_only_in_copies(kinds.table)
+        is_id = len(cells.distinct) > ids.MIN_DISTINCT and cells.repeat_only_in_copies(kinds.table)
     else:
         is_id = column.kind == "number" and ids.are_ids(cells, column.name, kinds.table, target)
     return "ids" if is_id else None

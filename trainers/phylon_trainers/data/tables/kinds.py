@@ -1,4 +1,4 @@
-"""Judging from its cells what kind of thing a column holds, and how it is written."""
+"""Inferring a column's kind from its cells, and how its values are written."""
 
 import logging
 import math
@@ -22,12 +22,12 @@ from phylon_trainers.data.tables.table import Table
 log = logging.getLogger("phylon")
 
 FEW = 20  # so few different values may well be categories
-MOST = 0.8  # the other cells are slips, which `parse` names
+MOST = 0.8  # the other cells are typos, which `parse` reports
 DATE_NAME = re.compile(
     r"(?i:(^|[\W_])(date|datum|fecha|time|epoch|(date)?time(stamp)?)($|[\W_])|[\W_](at|ts|day)$)"
     r"|[a-z](Date|Time|Timestamp|At)$|^ts$"
 )
-USUAL_GAPS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "?"], "large_utf8")
+USUAL_MISSING = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "?"], "large_utf8")
 BATCH_CELLS = 1_000_000
 PADDED_CODE = r"^\s*0\d{2,}\s*$"
 
@@ -41,7 +41,7 @@ class Kinds:
     decimal: Decimal
 
     def cells(self, name: str) -> pd.Series:
-        """As floats, if the column is no more than plain numbers and gaps."""
+        """As floats, if the column has only plain numbers and missing values."""
         found = self._plain_columns.get(name)
         return self.table.cells[name] if found is None else found
 
@@ -58,7 +58,7 @@ class Kinds:
         written: Counter[str] = Counter()
         sample = values.names(texts.take(rest[::step]).to_pylist())
         for text, count in zip(sample, counts[rest[::step]], strict=True):
-            if not values.is_gap(text, NO_NUMBER) and text not in column.missing:
+            if not values.is_missing(text, NO_NUMBER) and text not in column.missing:
                 written[text] += int(count) * step
         if not written:
             is_none = len(rest) == len(texts) and "none" in values.names(texts[:20].to_pylist())
@@ -66,7 +66,7 @@ class Kinds:
         return self._written(column, written, plain, int(counts[~np.isnan(plain)].sum()))
 
     def category(self, name: str) -> Column:
-        """With none of the spellings of a gap taken for a category yet: `as_text` does that."""
+        """Every spelling of a missing value is still missing here. `as_text` makes exceptions."""
         return Column(name=name, kind="category", missing=self.missing, refuses_errors=True)
 
     def as_text(self, name: str) -> Column:
@@ -100,7 +100,7 @@ class Kinds:
 
     @cached_property
     def _plain_columns(self) -> dict[str, pd.Series]:
-        """Most columns are, and many are converted in one call, since each call has its cost."""
+        """The columns of plain numbers. Many are converted in one call, since calls are slow."""
         rows, found = len(self.table), dict[str, pd.Series]()
         texts = [cells for _, cells in self.table.cells.items() if cells.dtype == "str"]
         for start in range(0, len(texts), step := 1 + BATCH_CELLS // rows):
@@ -108,15 +108,15 @@ class Kinds:
             chunks = [c for own in batch for c in pa.chunked_array(pa.array(own.array)).chunks]
             joined = pa.concat_arrays(chunks).fill_null("")
             numbers = numerals.plain_numbers(joined, self.decimal)
-            is_fit = ~np.isnan(numbers) | np.asarray(pc.is_in(joined, USUAL_GAPS))
+            is_fit = ~np.isnan(numbers) | np.asarray(pc.is_in(joined, USUAL_MISSING))
             is_fit &= ~np.asarray(pc.match_substring_regex(joined, PADDED_CODE))
             columns = zip(batch, numbers.reshape(-1, rows), is_fit.reshape(-1, rows), strict=True)
             found |= {c.name: pd.Series(own, c.index) for c, own, fits in columns if fits.all()}
         return found
 
     @cached_property
-    def _gaps_among_numbers(self) -> set[str]:
-        """The table's own spellings of a gap, as far as its columns of numbers show them."""
+    def _missing_among_numbers(self) -> set[str]:
+        """The table's own spellings of a missing value, as found in its columns of numbers."""
         found: set[str] = set()
         dropped = self.table.columns(self.settings.drop)
         for _, cells in self.table.cells.drop(columns=dropped).items():
@@ -128,11 +128,11 @@ class Kinds:
         return found
 
     def _text(self, column: Column) -> Column:
-        """`NA` is a category, unless it is this table's way to write a gap."""
+        """`NA` is a category, unless it is this table's way to write a missing value."""
         texts = values.distinct(self.table.cells[column.name])[1]
         written = set(values.names(text for text in texts.to_pylist() if len(text) < 10))
         if (unsure := written & values.MAYBE_MISSING) and "" not in written:
-            unsure -= self._gaps_among_numbers
+            unsure -= self._missing_among_numbers
         return column.updated(not_missing=tuple(sorted(unsure - set(column.missing))))
 
     def _plain(self, column: Column, found: Floats) -> Column:
@@ -147,7 +147,7 @@ class Kinds:
         return column.updated(kind="number", codes=self.codes, is_fraction=is_fraction)
 
     def _written(self, column: Column, written: Counter[str], plain: Floats, bare: int) -> Column:
-        """`written` counts the cells that are neither gaps nor among the `bare` plain numbers."""
+        """`written` counts the cells that are not missing, apart from the `bare` plain numbers."""
         total = written.total() + bare
         is_few = len(written) + np.isfinite(plain).sum() <= FEW
         if not bare and written.keys() <= values.BOOLEANS.keys():

@@ -16,7 +16,7 @@ FOLDS, PASSES = 10, 3
 def fitted(schema: Schema, train: pd.DataFrame) -> Schema:
     if not (wide := _wide(schema)):
         return schema
-    rest, inputs = _unexplained(schema, train), list(schema.inputs)
+    rest, inputs = _residuals(schema, train), list(schema.inputs)
     for at in wide:
         places, count = inputs[at].positions(train[inputs[at].name]), len(inputs[at].levels)
         means = (_means(places, own, count) for own in rest.T)
@@ -25,11 +25,11 @@ def fitted(schema: Schema, train: pd.DataFrame) -> Schema:
 
 
 def training_features(schema: Schema, train: pd.DataFrame) -> NDArray[np.float32]:
-    """A training row gets the means of other rows, or the network would read its target in them."""
+    """A training row gets the means of other rows, since its own mean would leak its target."""
     features = schema.features(train)
     if not (wide := _wide(schema)):
         return features
-    rest = _unexplained(schema, train)
+    rest = _residuals(schema, train)
     ends, units = schema.feature_starts[1:], copies.Copies.among(train, schema.target_names).units
     folds = pd.util.hash_array(units) % np.uint64(FOLDS)  # so copies share one
     for at in wide:
@@ -47,8 +47,8 @@ def _wide(schema: Schema) -> list[int]:
     return [at for at, column in enumerate(schema.inputs) if column.own_levels is not None]
 
 
-def _unexplained(schema: Schema, train: pd.DataFrame) -> Floats:
-    """The outputs less a straight line in each other column, which would blur the means."""
+def _residuals(schema: Schema, train: pd.DataFrame) -> Floats:
+    """The outputs minus a linear fit on each other column, whose effect would blur the means."""
     rest = schema.wanted(train).astype(float)
     rest -= rest.mean(0)
     others = [column for column in schema.inputs if column.own_levels is None]
@@ -69,7 +69,7 @@ def _explained(column: Column, parsed: pd.Series, rest: Floats) -> Floats:
 
 
 def _means(places: NDArray[np.intp], wanted: Floats, levels: int) -> Floats:
-    """Each is drawn towards 0 as far as its rows are few, and its differences could be noise."""
+    """Each mean is shrunk towards 0: more so if its rows are few, or the means could be noise."""
     wanted, places = wanted[places >= 0], places[places >= 0]
     counts, sums = (np.bincount(places, each, levels) for each in (None, wanted))
     freedom = len(wanted) - np.count_nonzero(counts)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
-from phylon_trainers.data.tables.values import MISSING, distinct, is_gap, is_numeric, names
+from phylon_trainers.data.tables.values import MISSING, distinct, is_missing, is_numeric, names
 
 log = logging.getLogger("phylon")
 
@@ -84,7 +84,7 @@ def plain_numbers(texts: pa.Array, decimal: Decimal) -> NDArray[np.float64]:
 
 def is_text(name: str) -> bool:
     """Whether it is neither missing nor a number, which may have a currency or percent sign."""
-    if is_gap(name, NO_NUMBER):
+    if is_missing(name, NO_NUMBER):
         return False
     found = numeral(name)
     return not found or found.is_limit or bool(found.unit and found.unit not in SIGNS)
@@ -93,32 +93,34 @@ def is_text(name: str) -> bool:
 def decimal_mark(
     columns: Iterable[pd.Series], where: str, usual: Decimal | None, separator: str | None = None
 ) -> Decimal:
-    """The mark that a table's numbers prove. `usual` settles a table that proves neither."""
-    proofs: dict[Decimal, int] = {"point": 0, "comma": 0}
+    """The decimal mark that a table's numbers imply. If they imply neither, it is `usual`."""
+    votes: dict[Decimal, int] = {"point": 0, "comma": 0}
     unsure = None
     for cells in (each for each in columns if not is_numeric(each)):
-        if abs(proofs["point"] - proofs["comma"]) > SAMPLE:
+        if abs(votes["point"] - votes["comma"]) > SAMPLE:
             break
         codes, texts = distinct(cells.iloc[:: max(1, len(cells) // SAMPLE)])
         if not pc.any(pc.match_substring_regex(texts, "[.,\uff0e\uff0c]")).as_py():
             continue
         counted = zip(names(texts.to_pylist()), np.bincount(codes).tolist(), strict=True)
-        found = [(numeral(name), count) for name, count in counted if not is_gap(name, NO_NUMBER)]
+        found = [
+            (numeral(name), count) for name, count in counted if not is_missing(name, NO_NUMBER)
+        ]
         digits = [(each.digits, count) for each, count in found if each]
         if sum(count for _, count in digits) <= 0.8 * sum(count for _, count in found):
             continue
         for text, count in digits:
-            marks = [mark for mark in proofs if DIGITS[mark].fullmatch(text)]
+            marks = [mark for mark in votes if DIGITS[mark].fullmatch(text)]
             if len(marks) == 1:
-                proofs[marks[0]] += count
-            # Where semicolons part the cells, a point may well group thousands.
+                votes[marks[0]] += count
+            # Where semicolons separate the cells, a point may well group thousands.
             elif "," in text or (separator == ";" and "." in text):
                 unsure = unsure or f"{text!r} in column {cells.name!r}"
-    if proofs["point"] != proofs["comma"]:
-        proved = max(proofs, key=proofs.__getitem__)
-        if usual and proved != usual:
-            log.warning("Reading %s with a decimal %s, unlike the training data.", where, proved)
-        return proved
+    if votes["point"] != votes["comma"]:
+        implied = max(votes, key=votes.__getitem__)
+        if usual and implied != usual:
+            log.warning("Reading %s with a decimal %s, unlike the training data.", where, implied)
+        return implied
     if unsure and not usual:
         raise InputError(
             f"{where}: is the mark in {unsure} a decimal mark, or does it group thousands? Say "

@@ -1,4 +1,4 @@
-"""Numbers that lie far from all others in their column: slips, and codes for a missing value."""
+"""Numbers that lie far from all others in their column: typos, and codes for a missing value."""
 
 import re
 
@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 USUAL_CODE = re.compile(r"-?(9{2,}(\.9+)?|7{4,}|8{4,})|-777|-888|-999\.25|-32768")
-# How many times the range of the other values away. A few values show their range only roughly.
+# Distances, in multiples of the other values' range. With few values that range is only rough.
 FAR, VERY_FAR, FEW = 10, 1000, 20
 
 
 def are_extreme(known: Floats) -> NDArray[np.bool_]:
-    """A long tail is not extreme, as long as it has no leap of many times the range below it."""
+    """A long tail is not extreme, as long as it has no jump of many times the range below it."""
     distinct = np.unique(known)
     return (known > _last_usual(distinct)) | (known < -_last_usual(-distinct[::-1]))
 
@@ -37,7 +37,7 @@ def shown(value: float) -> str:
 
 
 def _last_usual(distinct: Floats) -> float:
-    """A leap must be among the outermost 1% of the values or, if it is very far, 10%."""
+    """A jump must be among the outermost 1% of the values or, if it is very far, 10%."""
     count = len(distinct)
     outermost, outer = max(2, count // 100), max(2, count // 10)
     low = min(outer, (count - 1) // 3)
@@ -45,7 +45,7 @@ def _last_usual(distinct: Floats) -> float:
     if len(top) < 2:
         return np.inf
     steps = top[1:] - top[:-1]
-    is_leap = steps / VERY_FAR > top[:-1] - distinct[low]
+    is_jump = steps / VERY_FAR > top[:-1] - distinct[low]
     if count >= FEW:
-        is_leap[-outermost:] |= (steps / FAR > top[:-1] - distinct[outermost])[-outermost:]
-    return float(top[is_leap.argmax()]) if is_leap.any() else np.inf
+        is_jump[-outermost:] |= (steps / FAR > top[:-1] - distinct[outermost])[-outermost:]
+    return float(top[is_jump.argmax()]) if is_jump.any() else np.inf

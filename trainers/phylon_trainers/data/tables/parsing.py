@@ -1,4 +1,4 @@
-"""Reading a column's cells as its kind, and naming what a model has not seen.
+"""Reading a column's cells as its kind, and warning of values that a model has not seen.
 
 A `column` has the fields of `Column`, of which an export keeps only those that are set.
 This file is copied into exports.
@@ -44,7 +44,7 @@ SCALES = {"%": 1, "k": 0, "m": 0, "mn": 0, "b": 0, "bn": 0}  # the largest bare 
 
 
 def parse(cells: pd.Series, column: Mapping[str, Any], decimal: Decimal) -> tuple[pd.Series, Flags]:
-    """Floats, or for a category its names, with NaN for a gap; and which cells cannot be read."""
+    """Floats, or for a category its names, with NaN if missing; and which cells cannot be read."""
     if column["kind"] in ("category", "label"):
         return _categories(cells, column)
     if column["kind"] == "number" and is_numeric(cells):
@@ -53,11 +53,13 @@ def parse(cells: pd.Series, column: Mapping[str, Any], decimal: Decimal) -> tupl
     else:
         codes, texts = distinct(cells)
         found, is_bad = (each[codes] for each in _floats(texts, column, decimal))
-    is_gap = (found[:, None] == column.get("codes", ())).any(axis=1)
-    return pd.Series(np.where(is_gap | is_bad, np.nan, found), cells.index), is_bad & ~is_gap
+    is_missing = (found[:, None] == column.get("codes", ())).any(axis=1)
+    return pd.Series(
+        np.where(is_missing | is_bad, np.nan, found), cells.index
+    ), is_bad & ~is_missing
 
 
-def complaint(cell: Any, column: Mapping[str, Any]) -> str:
+def cell_error(cell: Any, column: Mapping[str, Any]) -> str:
     """What is wrong with a cell that `parse` could not read."""
     name, unit = column["name"], column.get("unit")
     if cell == NO_VALUE:
@@ -90,7 +92,7 @@ def warn_of_unseen(parsed: pd.Series, column: Mapping[str, Any]) -> None:
         if (is_far := (found < bounds[0]) | (found > bounds[1])).any():
             log.warning(
                 "Column %r is far outside the range of the training data in %s, such as %s. The "
-                "model reads it as if it lay from %s to %s, so do not rely on those predictions.",
+                "model reads it as if it were from %s to %s, so do not rely on those predictions.",
                 column["name"],
                 some_rows(parsed.index[is_far]),
                 *(shown(value, column["kind"]) for value in (found[is_far][0], *bounds)),
@@ -106,30 +108,30 @@ def shown(value: float, kind: str) -> str:
     return str(np.datetime64(int(value), "D")) if kind == "date" else f"{value:.10g}"
 
 
-def _gaps_and_errors(written: Sequence[str], column: Mapping[str, Any]) -> tuple[Flags, Flags]:
-    """Models from before `refuses_errors` were trained with a spreadsheet's errors as gaps."""
+def _missing_and_errors(written: Sequence[str], column: Mapping[str, Any]) -> tuple[Flags, Flags]:
+    """Models from before `refuses_errors` were trained with a spreadsheet's errors as missing."""
     usual = {"label": {""}, "number": NO_NUMBER}.get(column["kind"], MISSING)
-    gaps = {*usual}.difference(column.get("not_missing", ())).union(column.get("missing", ()))
-    is_gap = np.array([name in gaps for name in written], bool)
-    is_error = ~is_gap & np.array([bool(SHEET_ERROR.fullmatch(name)) for name in written], bool)
+    spellings = {*usual}.difference(column.get("not_missing", ())).union(column.get("missing", ()))
+    is_missing = np.array([name in spellings for name in written], bool)
+    is_error = ~is_missing & np.array([bool(SHEET_ERROR.fullmatch(name)) for name in written], bool)
     if column.get("refuses_errors"):
-        return is_gap | is_error, is_error
+        return is_missing | is_error, is_error
     levels = set(column.get("levels", ()))
     is_level = np.array([name in levels for name in written], bool)
-    return is_gap | (is_error & ~is_level), np.zeros_like(is_error)
+    return is_missing | (is_error & ~is_level), np.zeros_like(is_error)
 
 
 def _categories(cells: pd.Series, column: Mapping[str, Any]) -> tuple[pd.Series, Flags]:
     codes, texts = distinct(cells)
     written = names(raw := texts.to_pylist())
-    is_gap, is_error = _gaps_and_errors(written, column)
+    is_missing, is_error = _missing_and_errors(written, column)
     if column["kind"] == "label":
         kept = [text.strip() for text in raw]
     elif column.get("keeps_case"):
         kept = [spelled(text) for text in raw]
-    else:  # pandas writes the code 10 as 10.0 where a column has gaps
+    else:  # pandas writes the code 10 as 10.0 where a column has missing values
         kept = [name[:-2] if re.fullmatch(r"-?\d+\.0", name) else name for name in written]
-    known = [None if gap else name for name, gap in zip(kept, is_gap, strict=True)]
+    known = [None if missing else name for name, missing in zip(kept, is_missing, strict=True)]
     return as_categories(codes, known, cells), is_error[codes]
 
 
@@ -146,8 +148,8 @@ def _floats(
     if not len(rest := np.flatnonzero(np.isnan(found))):
         return found, is_bad
     written = names(texts.take(rest).to_pylist())
-    is_gap, is_bad[rest] = _gaps_and_errors(written, column)
-    rest, written = rest[~is_gap], [written[at] for at in np.flatnonzero(~is_gap)]
+    is_missing, is_bad[rest] = _missing_and_errors(written, column)
+    rest, written = rest[~is_missing], [written[at] for at in np.flatnonzero(~is_missing)]
     if kind == "number":
         found[rest], has_unit = _numbers(written, column, decimal)
         if column.get("unit") in SCALES and any(has_unit):

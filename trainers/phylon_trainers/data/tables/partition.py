@@ -30,7 +30,7 @@ Parts = dict[str, pd.DataFrame]
 
 @dataclass(frozen=True)
 class Partition:
-    """The line numbers in each split, and what there is to say of them."""
+    """The line numbers in each split, and a note on them for the user."""
 
     lines: Mapping[str, pd.Index]
     overlap: int = 0
@@ -55,7 +55,7 @@ def drawn(
     order = splits.order(parsed, groups, settings.split_seed)
     hashes = copies.hashes(parsed, targets) if seen else order
     trained = found.known([each.train for each in seen], hashes, order)
-    learnt = found.known([each.train + each.valid for each in seen], hashes, order)
+    learned = found.known([each.train + each.valid for each in seen], hashes, order)
     time = _times(parsed, kinds)
     splitter = splits.Splitter(
         order,
@@ -63,7 +63,7 @@ def drawn(
         splits.strata(parsed[targets[0]], is_class) if groups is None else found.units * 0,
         time,
         found.units,
-        {"test": learnt, "valid": trained},
+        {"test": learned, "valid": trained},
     )
     fractions = {"test": settings.test_fraction, "valid": settings.valid_fraction}
     fractions = {s: share for s, share in fractions.items() if share and not getattr(given, s)}
@@ -71,7 +71,7 @@ def drawn(
     for split in fractions:
         if parts[split].any():
             continue
-        if not splitter.barred[split].any():
+        if not splitter.excluded[split].any():
             by = settings.group_by or settings.time_by
             what = f"values of {by!r}" if by else "different rows for each class or in all"
             raise InputError(f"{kinds.table.where}: too few {what} to split off a {split} set.")
@@ -79,7 +79,7 @@ def drawn(
         del parts[split]
     lines = {split: parsed.index[rows] for split, rows in parts.items()}
     unused = len(parsed) - sum(map(len, lines.values()))
-    return Partition(lines, int(learnt.sum()), _note(found, unused))
+    return Partition(lines, int(learned.sum()), _note(found, unused))
 
 
 def placed(parsed: pd.DataFrame, partition: Partition, kinds: Kinds) -> Parts:
@@ -89,10 +89,10 @@ def placed(parsed: pd.DataFrame, partition: Partition, kinds: Kinds) -> Parts:
     return {split: parsed.loc[lines[lines.isin(own)]] for split, own in partition.lines.items()}
 
 
-def without_learnt(
+def without_learned(
     test: pd.DataFrame, train: pd.DataFrame, targets: Sequence[str], given: Sources
 ) -> pd.DataFrame:
-    """A test file of the user's, less the rows that an ancestor has learned from."""
+    """A test file of the user's, without the rows that an ancestor has learned from."""
     if stored := given.history.stored:
         return test[~test.index.isin(stored.split.get(UNUSED["test"], ()))]
     seen = [each.train + each.valid for each in given.history.seen]
@@ -109,7 +109,7 @@ def without_learnt(
 
 
 def check_given(parts: Parts, targets: Sequence[str]) -> None:
-    """Rows repeat by chance, but a split that lies wholly within another was given twice."""
+    """Rows repeat by chance, but a split that is entirely within another was given twice."""
     hashes = {split: copies.hashes(rows, targets) for split, rows in parts.items()}
     for split in (each for each in HELD_OUT if each in parts):
         own = hashes[split]
@@ -123,8 +123,8 @@ def check_given(parts: Parts, targets: Sequence[str]) -> None:
 def _note(found: Copies, unused: int) -> str:
     if found.is_by_chance:
         return (
-            "the inputs have few different values, so equal rows are taken for separate cases, "
-            "and may lie in different splits"
+            "the inputs have few different values, so equal rows count as separate cases, "
+            "and may be in different splits"
         )
     notes = {
         f"copies share a split ({found.count:,} with the same inputs as another)": found.count,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from phylon.errors import InputError
 from phylon_trainers.data.tables.numerals import decimal_mark
-from phylon_trainers.data.tables.parsing import complaint, parse, warn_of_unseen
+from phylon_trainers.data.tables.parsing import cell_error, parse, warn_of_unseen
 from phylon_trainers.data.tables.values import as_frame, index_columns, key, positions, typed
 
 
@@ -17,8 +17,8 @@ def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
     """Takes a DataFrame, an array, a dict of one row, or a list of rows.
 
     Gives a column for each of `columns`: a number, 0 or 1 for a boolean, days since 1970 for a
-    date, days for a time, or a category's position in its `levels`. NaN is a gap or an unseen
-    category.
+    date, days for a time, or a category's position in its `levels`. NaN is a missing value or
+    an unseen category.
     """
     if isinstance(raw, str | os.PathLike):
         raise InputError("Expected rows, as from pd.read_csv(path, dtype=str), and found a path.")
@@ -42,7 +42,7 @@ def network_input(raw: Any, about: Mapping[str, Any]) -> NDArray[np.float64]:
         parsed, is_bad = parse(cells, column, decimal)
         if is_bad.any():
             row = int(is_bad.argmax())
-            raise InputError(f"Row {row}: {complaint(cells.iloc[row], column)}")
+            raise InputError(f"Row {row}: {cell_error(cells.iloc[row], column)}")
         warn_of_unseen(parsed, column)
         if column["kind"] == "category":
             places = positions(parsed, column.get("levels", []), column.get("gap_level"))

@@ -1,4 +1,4 @@
-"""All that was understood of a table. It travels with the model, and reads later tables alike."""
+"""How a table was read. It is stored with the model, which reads later tables the same way."""
 
 import logging
 from dataclasses import replace
@@ -76,16 +76,16 @@ class Schema(BaseModel, frozen=True):
         return with_targets(parsed, self.targets, table.where) if labelled else parsed
 
     def warn_of_unseen(self, parsed: pd.DataFrame, where: str) -> None:
-        is_gap = parsed[[column.name for column in self.inputs]].isna()
-        if empty := [repr(name) for name in is_gap.columns[is_gap.all()]]:
+        is_missing = parsed[[column.name for column in self.inputs]].isna()
+        if empty := [repr(name) for name in is_missing.columns[is_missing.all()]]:
             log.warning("Column %s of %s has no values.", listed(empty, 10), where)
-        elif len(rows := parsed.index[is_gap.all(axis=1)]):
+        elif len(rows := parsed.index[is_missing.all(axis=1)]):
             log.warning("%s has no value in any input in %s.", where, parsing.some_rows(rows))
         for column in self.inputs:
             parsing.warn_of_unseen(parsed[column.name], vars(column))
 
     def extended(self, train: pd.DataFrame) -> Self:
-        """For weights that go on to train on these rows."""
+        """For a warm start that trains on these rows."""
         inputs = tuple(column.extended(train[column.name]) for column in self.inputs)
         targets = self.targets
         if not self.classes:

@@ -13,21 +13,21 @@ from phylon_trainers.data.tables.schema import Schema
 Matrix = NDArray[np.float32]
 Rows = NDArray[np.bool_]
 
-FEWEST_COLUMNS, FEWEST_ROWS, FOLDS, MOST_STEPS = 50, 25, 5, 60
+MIN_COLUMNS, MIN_ROWS, FOLDS, MAX_STEPS = 50, 25, 5, 60
 GAIN = 0.9  # the few columns must leave at most this share of the error that all of them leave
 
 
-def needless(schema: Schema, train: pd.DataFrame, kept: Container[str]) -> list[str]:
-    """Those that forward selection does without, if it beats a ridge regression on all columns."""
+def unneeded(schema: Schema, train: pd.DataFrame, kept: Container[str]) -> list[str]:
+    """The columns that forward selection leaves out, if it beats ridge regression on them all."""
     names = [column.name for column in schema.inputs]
-    is_wide = len(names) >= FEWEST_COLUMNS and len(names) > len(train) / 2
+    is_wide = len(names) >= MIN_COLUMNS and len(names) > len(train) / 2
     if not is_wide or all(name in kept for name in names):
         return []
     units = copies.Copies.among(train, schema.target_names).units
-    if units.max() < FEWEST_ROWS:
+    if units.max() < MIN_ROWS:
         return []
     features, wanted = level_means.training_features(schema, train), schema.wanted(train)
-    steps, folds = min(MOST_STEPS, len(train) // 4), [units % FOLDS == n for n in range(FOLDS)]
+    steps, folds = min(MAX_STEPS, len(train) // 4), [units % FOLDS == n for n in range(FOLDS)]
     few = np.mean([_selection_errors(features, wanted, held, steps) for held in folds], axis=0)
     every = np.mean([_ridge_errors(features, wanted, held) for held in folds], axis=0)
     if few.min() > GAIN * every.min():

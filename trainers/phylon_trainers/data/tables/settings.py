@@ -1,4 +1,4 @@
-"""What a user can say about a table, where it cannot be found out or was found out wrongly."""
+"""The settings for a table: what cannot be inferred, or was inferred wrongly."""
 
 from typing import Literal, Self
 
@@ -14,12 +14,14 @@ class FileSettings(Settings):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a position is a name too
 
-    header: bool | None = Field(None, description="Whether the first row has names. Unset: judged.")
+    header: bool | None = Field(
+        None, description="Whether the first row has names. Unset: inferred."
+    )
     separator: str | None = Field(
-        None, description="The character between cells, or `tab` or `space`. Unset: judged."
+        None, description="The character between cells, or `tab` or `space`. Unset: inferred."
     )
     encoding: str | None = Field(
-        None, description="That of text that is not UTF-8 or UTF-16. Unset: Windows-1252."
+        None, description="The file's encoding, if not UTF-8 or UTF-16. Unset: Windows-1252."
     )
     sheet: str | None = Field(
         None, description="A workbook's sheet, by name or by position from 0. Unset: the first."
@@ -48,7 +50,7 @@ class TableSettings(FileSettings):
         (), description="The column or columns to predict: names, or positions from 0, or `last`."
     )
     task: Literal["classification", "regression"] | None = Field(
-        None, description="Unset: judged from the target."
+        None, description="Unset: inferred from the target."
     )
     drop: tuple[str, ...] = Field((), description="More columns to leave out.")
     keep: tuple[str, ...] = Field(
@@ -61,10 +63,10 @@ class TableSettings(FileSettings):
         (), description="More codes for a missing value, such as -9999 or `unknown`."
     )
     decimal: Literal["point", "comma"] | None = Field(
-        None, description="The decimal mark. Unset: judged, and asked for if it cannot be."
+        None, description="The decimal mark. Unset: inferred, or an error if it is ambiguous."
     )
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
-        None, description="Whether 01/02/03 has the day, month or year first. Unset: likewise."
+        None, description="Whether 01/02/03 has the day, month or year first. Unset: inferred."
     )
     scaling: Literal["standard", "unit"] = Field(
         "standard", description="Scale numbers to mean 0 and deviation 1, or to run from 0 to 1."

@@ -1,4 +1,4 @@
-"""From what a user names or passes to a table."""
+"""Reading a table from a path, a built-in name or data in memory."""
 
 import csv
 import lzma

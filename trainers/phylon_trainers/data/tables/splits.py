@@ -54,39 +54,39 @@ class Splitter:
     strata: Codes
     time: NDArray[np.float64] | None
     copies: Codes
-    barred: Mapping[str, Rows]  # from a split, because an ancestor has learned from them
+    excluded: Mapping[str, Rows]  # from each split, because an ancestor has learned from them
 
     def split(self, fractions: Mapping[str, float]) -> dict[str, Rows]:
-        """A row that its group or time holds out, but that the network would know, is in none."""
+        """A row that its group or time holds out, but that the network has seen, is in no split."""
         rest, parts = np.ones(len(self.order), bool), {}
         for name, fraction in fractions.items():
             take = self._latest if self.time is not None else self._stratified
-            parts[name] = take(rest, fraction, self.barred[name])
+            parts[name] = take(rest, fraction, self.excluded[name])
             rest = rest & ~parts[name]
-        learnt = rest
+        learned = rest
         for name in reversed(list(fractions)):
-            parts[name] &= ~self.barred[name] & ~np.isin(self.copies, self.copies[learnt])
-            learnt = learnt | parts[name]
+            parts[name] &= ~self.excluded[name] & ~np.isin(self.copies, self.copies[learned])
+            learned = learned | parts[name]
         return {"train": rest, **parts}
 
-    def _stratified(self, rest: Rows, fraction: float, barred: Rows) -> Rows:
-        """About this share of each stratum's units. Each keeps one, and gives one if it can."""
+    def _stratified(self, rest: Rows, fraction: float, excluded: Rows) -> Rows:
+        """About this share of each stratum's units. Each keeps one, and holds one out if it can."""
         rows = pd.DataFrame({"order": self.order, "unit": self.units, "stratum": self.strata})
-        rows = rows.assign(barred=barred)[rest].sort_values("order", kind="stable")
-        units = rows.groupby("unit", sort=False).agg({"stratum": "first", "barred": "any"})
+        rows = rows.assign(excluded=excluded)[rest].sort_values("order", kind="stable")
+        units = rows.groupby("unit", sort=False).agg({"stratum": "first", "excluded": "any"})
         size = units.groupby("stratum").stratum.transform("size")
         wanted = np.minimum((size * fraction).round().clip(lower=1), size - 1)
-        place = (~units.barred).groupby(units.stratum).cumsum()
-        return rest & np.isin(self.units, units.index[~units.barred & (place <= wanted)])
+        place = (~units.excluded).groupby(units.stratum).cumsum()
+        return rest & np.isin(self.units, units.index[~units.excluded & (place <= wanted)])
 
-    def _latest(self, rest: Rows, fraction: float, barred: Rows) -> Rows:
-        """About this share of the rows, all of them later than every other. None is barred."""
+    def _latest(self, rest: Rows, fraction: float, excluded: Rows) -> Rows:
+        """About this share of the rows, all of them later than every other. None is excluded."""
         assert self.time is not None
         time = self.time[rest]
         edge = np.quantile(time, 1 - fraction, method="lower")
         is_late = self.time > edge
         if time.min() < edge == time.max():  # the latest time alone has more than this share
             is_late = self.time == edge
-        if (known := self.time[rest & barred]).size and known.max() < time.max():
+        if (known := self.time[rest & excluded]).size and known.max() < time.max():
             is_late &= self.time > known.max()
         return np.asarray(rest & is_late)

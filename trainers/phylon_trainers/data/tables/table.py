@@ -20,8 +20,8 @@ class Table:
     has_header: bool
     separator: str | None = None
     declared: frozenset[str] = frozenset()  # the columns whose type in the source is a category
-    from_index: int = 0  # so many of the first columns were a DataFrame's index
-    percentages: frozenset[str] = frozenset()  # the columns that a sheet shows as such
+    from_index: int = 0  # how many of the first columns were a DataFrame's index
+    percentages: frozenset[str] = frozenset()  # the columns that a sheet shows as percentages
 
     def __len__(self) -> int:
         return len(self.cells)

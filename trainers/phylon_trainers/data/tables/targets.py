@@ -28,7 +28,7 @@ def read(kinds: Kinds) -> tuple[tuple[Column, ...], dict[str, pd.Series]]:
     names = table.columns(settings.target) or (["target"] if "target" in usual else usual)
     if not names:
         raise InputError(f"Name the column to predict with --target. {table.listing()}")
-    targets = tuple(_judged(kinds, name, is_alone=len(names) == 1) for name in names)
+    targets = tuple(_infer_column(kinds, name, is_alone=len(names) == 1) for name in names)
     parsed = {t.name: t.parse(table.cells[t.name], kinds.decimal, table.where) for t in targets}
     for target in targets:
         if target.kind == "category":
@@ -39,15 +39,15 @@ def read(kinds: Kinds) -> tuple[tuple[Column, ...], dict[str, pd.Series]]:
 def extreme_rows(
     parsed: pd.DataFrame, targets: Sequence[Column], table: Table, settings: TableSettings
 ) -> pd.Index:
-    """A few rows whose target would outweigh all others. If there are more, it stops and asks."""
+    """A few rows whose target would outweigh all others. If there are more, it raises an error."""
     rows, kept = parsed.index[:0], table.columns(settings.keep)
     if settings.task == "classification":
         return rows
     for name in (t.name for t in targets if t.kind == "number" and t.name not in kept):
         own = parsed[name]
         far = own[outliers.are_extreme(own.to_numpy())]
-        far = far[far != 0] if (far == 0).sum() > 2 else far  # many sales or claims are nothing
-        # Among a few prices, 99 is one more.
+        far = far[far != 0] if (far == 0).sum() > 2 else far  # many sales or claims are zero
+        # Among a few prices, 99 is just another price.
         distance = 2 if own.nunique() > outliers.FEW else outliers.FAR
         codes = outliers.usual_codes(own.to_numpy(), distance)
         real = f"--set keep={shlex.quote(name)}"
@@ -85,13 +85,13 @@ def is_classification(
         task = "classification" if not_numbers or are_codes or len(distinct) == 2 else "regression"
         if is_few and len(distinct) > 2:
             log.info(
-                "The target has %d values, and is taken for %s; see --task.", len(distinct), task
+                "The target has %d values, so the task is %s; see --task.", len(distinct), task
             )
     if task != "classification":
         if not_numbers:
             raise InputError(
                 f"Regression, and so any run with several targets, needs numbers. The target "
-                f"{not_numbers[0].name!r} holds a {not_numbers[0].kind}."
+                f"{not_numbers[0].name!r} is a {not_numbers[0].kind}."
             )
         return False
     if len(targets) > 1:
@@ -99,7 +99,7 @@ def is_classification(
     if len(distinct) > MAX_CLASSES:
         raise InputError(
             f"The target {name!r} has {len(distinct):,} classes, and the limit is {MAX_CLASSES}. "
-            "If it holds amounts, write them as plain numbers, for regression."
+            "If its values are amounts, write them as plain numbers, for regression."
         )
     return True
 
@@ -127,14 +127,14 @@ def classes(table: Table, target: Column, parsed: pd.Series) -> dict[Any, Any]:
     return {0.0: False, 1.0: True} if is_python else found
 
 
-def _judged(kinds: Kinds, name: str, is_alone: bool) -> Column:
+def _infer_column(kinds: Kinds, name: str, is_alone: bool) -> Column:
     if name in kinds.table.columns(kinds.settings.categorical):
         return kinds.category(name).updated(kind="label")
     column, cells = kinds.column(name), kinds.table.cells[name]
     texts = values.distinct(cells)[1]
     if column.kind == "time" and len(texts) > CODED_CLASSES and not kinds.settings.task:
         raise InputError(
-            f"The target {name!r} holds times or durations. Write them as numbers, such as "
+            f"The target {name!r} contains times or durations. Write them as numbers, such as "
             "minutes, for a regression, or use --task classification."
         )
     if column.kind == "time" or column.has_limits or column.missing != kinds.missing:
@@ -156,19 +156,21 @@ def _check_labels(cells: pd.Series, parsed: pd.Series) -> None:
     name = str(cells.name)
     codes, texts = values.distinct(cells)
     written = [text.strip() for text in texts.to_pylist()]
-    is_gap = parsed.isna().to_numpy()[np.unique(codes, return_index=True)[1]]
-    labels = {text for text, gap in zip(written, is_gap, strict=True) if not gap}
+    is_missing = parsed.isna().to_numpy()[np.unique(codes, return_index=True)[1]]
+    labels = {text for text, absent in zip(written, is_missing, strict=True) if not absent}
     keys = list(parsed.cat.categories)
     if len(words := list(filter(numerals.is_text, keys))) < len(keys) - CODED_CLASSES and words:
         raise InputError(
             f"The target {name!r} has many numbers, and also text such as {words[0]!r}. Fix those "
-            f"cells for a regression; {_exact(name)}."
+            f"cells for a regression; {_advice(name)}."
         )
-    if gaps := sorted(set(written) - labels - {""}):
-        log.warning("Took %s for a missing target; %s.", ", ".join(map(repr, gaps)), _exact(name))
+    if missing := sorted(set(written) - labels - {""}):
+        log.warning(
+            "Read %s as a missing target; %s.", ", ".join(map(repr, missing)), _advice(name)
+        )
     if unsure := sorted(label for label in labels if label.lower() in values.MAYBE_MISSING):
         log.warning(
-            "Took %r for a class of the target. If it stands for a missing value, use --set %s.",
+            "Read %r as a class of the target. If it stands for a missing value, use --set %s.",
             unsure[0],
             shlex.quote(f"missing={unsure[0]}"),
         )
@@ -178,10 +180,10 @@ def _check_labels(cells: pd.Series, parsed: pd.Series) -> None:
 
 def _warn_of_merged_labels(name: str) -> None:
     log.warning(
-        "Took targets that differ only in case, spacing or the form of a number for one class; %s.",
-        _exact(name),
+        "Read targets that differ only in case, spacing or the form of a number as one class; %s.",
+        _advice(name),
     )
 
 
-def _exact(name: str) -> str:
-    return f"--set categorical={shlex.quote(name)} takes each spelling as a class"
+def _advice(name: str) -> str:
+    return f"--set categorical={shlex.quote(name)} makes each spelling a class"

@@ -74,7 +74,7 @@ def typed(cells: pd.Series) -> pd.Series:
 
 
 def distinct(cells: pd.Series) -> tuple[NDArray[np.intp], pa.Array]:
-    """Each cell's position among the distinct cells, and those as text. A gap is empty text."""
+    """Each cell's position among the distinct cells, and those as text. A missing cell is ""."""
     if is_numeric(cells):
         codes, floats = pd.factorize(cells.to_numpy(float))
         texts = pa.array([repr(each).removesuffix(".0") for each in floats.tolist()], "large_utf8")
@@ -99,7 +99,7 @@ def names(texts: Iterable[str]) -> list[str]:
 
 
 def as_categories(codes: NDArray[Any], texts: Sequence[str | None], like: pd.Series) -> pd.Series:
-    """The column `texts[codes]`, with each text held once. None and the code -1 are gaps."""
+    """The column `texts[codes]`, with each text stored once. None and the code -1 are missing."""
     categories = sorted({text for text in texts if text is not None})
     place = {text: at for at, text in enumerate(categories)}
     places = np.array([*(-1 if text is None else place[text] for text in texts), -1])
@@ -109,9 +109,9 @@ def as_categories(codes: NDArray[Any], texts: Sequence[str | None], like: pd.Ser
 
 
 def positions(parsed: pd.Series, levels: Sequence[str], gap: str | None = None) -> NDArray[np.intp]:
-    """Each category's place among the levels, or -1. A gap counts as the level `gap`.
+    """Each category's place among the levels, or -1. A missing one is the level `gap`.
 
-    pandas reads `None` as a gap and `007` as 7, and the rows must mean the same after that.
+    pandas reads `None` as missing and `007` as 7, and the rows must mean the same after that.
     """
     place: dict[str | None, int] = {level: at for at, level in enumerate(levels)}
     found = [*parsed.cat.categories, "none" if "none" in place else gap]
@@ -125,6 +125,6 @@ def positions(parsed: pd.Series, levels: Sequence[str], gap: str | None = None) 
     return result
 
 
-def is_gap(name: str, gaps: Container[str]) -> bool:
-    """Whether it has no value. `parsing` says whether a spreadsheet's error may pass for a gap."""
-    return name in gaps or bool(SHEET_ERROR.fullmatch(name))
+def is_missing(name: str, spellings: Container[str]) -> bool:
+    """Whether it has no value. `parsing` says whether a spreadsheet's error counts as missing."""
+    return name in spellings or bool(SHEET_ERROR.fullmatch(name))

@@ -1,1 +1,1 @@
-"""Reading each kind of file that holds a table. No column is given its kind here."""
+"""Reading each kind of file that contains a table. The columns' kinds are not inferred here."""

@@ -26,13 +26,13 @@ TOTALS = ("total", "totals", "sum", "grand total")
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows that are not empty, with their line numbers, held as columns of text."""
+    """Rows that are not empty, with their line numbers, stored as columns of text."""
 
     where: str
     lines: NDArray[np.int64]
     columns: Sequence[pa.ChunkedArray]
     separator: str | None = None
-    # For each column of a sheet, the last line on which it holds anything but a number.
+    # For each column of a sheet, the last line on which it has anything but a number.
     last_text: Sequence[int] = ()
     has_percentages: Sequence[bool] = ()
 
@@ -56,11 +56,11 @@ def table_in(grid: Grid, header: bool | None) -> Table:
     where, lines = grid.where, grid.lines
     if not len(lines):
         raise InputError(f"{where}: expected a table, found it empty.")
-    # Without a header a column may be all gaps, and must keep its position.
+    # Without a header a column may be empty, and must keep its position.
     used = [at for at, own in enumerate(grid.columns) if header is False or _is_filled(own)]
     columns, top = [grid.columns[at] for at in used], 0
     while header is not False and top + 1 < len(lines) and _is_title(_row(columns, top)):
-        log.info("Took line %d of %s for a title.", lines[top], where)
+        log.info("Skipped line %d of %s as a title.", lines[top], where)
         top += 1
     lines, columns = lines[top:], [own[top:] for own in columns]
     if _ends_in_totals(columns):
@@ -117,7 +117,7 @@ def _head(column: pa.ChunkedArray) -> list[str]:
     return [name for name in names(column[1:HEAD_ROWS].to_pylist()) if name not in MISSING]
 
 
-def _holds_numbers(written: Sequence[str]) -> bool:
+def _are_numbers(written: Sequence[str]) -> bool:
     return bool(written) and sum(map(is_text, written)) < 0.2 * len(written)
 
 
@@ -130,13 +130,13 @@ def _value(name: str) -> float:
 
 
 def _ends_in_totals(columns: Sequence[pa.ChunkedArray]) -> bool:
-    """`total` may be a category too. Then it comes again, or its row is like any other."""
+    """`total` may be a category too. Then it occurs again, or its row is like any other."""
     last = names(_row(columns, -1))
     at = next((at for at, name in enumerate(last) if name in TOTALS), None)
     if at is None or set(names(columns[at][:-1].unique().to_pylist())) & set(TOTALS):
         return False
     above = _head(columns[at][:-1])
-    if _holds_numbers(above) or (above and all(map(dates.is_date, above))):
+    if _are_numbers(above) or (above and all(map(dates.is_date, above))):
         return True
     for name, own in zip(last, columns, strict=True):
         if not name and "" not in own[1:-1].unique().to_pylist() and len(own) > 5:
@@ -150,13 +150,13 @@ def _ends_in_totals(columns: Sequence[pa.ChunkedArray]) -> bool:
 
 
 def _has_header(columns: Sequence[pa.ChunkedArray]) -> bool:
-    """Names stand out as text above numbers or, in a table of text, by not coming again."""
+    """A header is text above numbers or, in a table of text, values that do not occur again."""
     top = names(_row(columns, 0))
     has_numbers, is_repeated = False, False
     for name, own in zip(top, columns, strict=True):
         if has_numbers and not is_text(name):
             continue
-        if _holds_numbers(below := _head(own)):
+        if _are_numbers(below := _head(own)):
             if is_text(name):
                 return True
             has_numbers = True

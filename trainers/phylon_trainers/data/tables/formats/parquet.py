@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them, with repeated text held only once."""
+"""A Parquet file, or a folder of them, with repeated text stored only once."""
 
 import io
 import json
@@ -16,7 +16,7 @@ from phylon_trainers.data.tables.table import Table
 
 SUFFIXES = (".parquet", ".pq")
 HIDDEN = (".", "_")  # as in Spark's `_SUCCESS`
-BATCH_ROWS, CAUTIOUS_ROWS = 65_536, 256
+BATCH_ROWS, SMALL_BATCH_ROWS = 65_536, 256
 DECLARED_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
@@ -64,16 +64,18 @@ def read(path: Path) -> Table:
         ds.ParquetFileFormat(dictionary_columns=coded),
         partitioning=ds.partitioning(pa.schema(keys), flavor="hive") if keys else None,
     )
-    size, batches, held = BATCH_ROWS if is_safe else CAUTIOUS_ROWS, [], 0
+    size, batches, total_bytes = BATCH_ROWS if is_safe else SMALL_BATCH_ROWS, [], 0
     scanned = files.to_batches(batch_size=size, batch_readahead=0, fragment_readahead=0)
     for batch in progress.shown(scanned, where, "batches of rows"):
-        held += sum(own.nbytes for own in batch.columns if not pa.types.is_primitive(own.type))
-        limits.check_bytes(where, held)
+        total_bytes += sum(
+            own.nbytes for own in batch.columns if not pa.types.is_primitive(own.type)
+        )
+        limits.check_bytes(where, total_bytes)
         batches.append(batch)
 
     written = (schema.pandas_metadata or {}).get("columns", ())
     declared |= {each["name"] for each in written if each["pandas_type"] == "categorical"}
-    # pandas' metadata restores the index. Its types are dropped, which would spell the text out.
+    # pandas' metadata restores the index. Its types are dropped, since they would expand the text.
     columns = [c | {"numpy_type": "object"} if c["field_name"] in coded else c for c in written]
     about = json.dumps({"index_columns": [], **(schema.pandas_metadata or {}), "columns": columns})
     table = pa.Table.from_batches(batches, files.schema).replace_schema_metadata({"pandas": about})

@@ -1,6 +1,6 @@
-"""A sheet of a workbook as a grid. Only filled cells are held, however far apart they lie.
+"""A sheet of a workbook as a grid. Only filled cells are kept, however far apart they are.
 
-pandas is not used here: it turns errors into gaps, and fills the whole rectangle with cells.
+pandas is not used here: it turns errors into missing values, and stores every empty cell too.
 """
 
 import logging
@@ -32,7 +32,7 @@ MAX_ODS_BYTES = 2**26  # its whole document is parsed at once, into many times a
 
 
 class Percentage(float):
-    """A number that the sheet shows as one: 0.5 as 50%."""
+    """A number that the sheet shows as a percentage: 0.5 as 50%."""
 
 
 def read(path: Path, settings: FileSettings, is_later: bool) -> Grid:

@@ -40,7 +40,7 @@ def read(path: Path, settings: FileSettings, is_later: bool) -> Grid:
     is_padded = bool(sample) and bool(re.fullmatch(r"[^,]*;[^,]*,+\s*", sample[0]))
     is_padded = is_padded and asked in (None, ";")
     separator, width = _layout(list(_unpadded(sample, is_padded)), asked)
-    # A CSV file with one name above its rows has one column, though its cells hold spaces.
+    # A CSV file with one name above its rows has one column, though its cells have spaces.
     is_single = separator == SPACES and ".csv" in path.name.lower() and not sample[0].split()[1:]
     if is_single and not asked and not re.fullmatch(r"[-+.\d\s]+", sample[-1]):
         separator, width = ",", 1
@@ -74,8 +74,8 @@ def _decoded(path: Path, content: bytes, encoding: str | None) -> io.TextIOWrapp
     tried = [page] if page.startswith("utf") else ["utf-8", page]
     found = UnicodeDammit(content, user_encodings=tried)
     text, used = found.unicode_markup or "", codecs.lookup(found.original_encoding or page).name
-    is_sound = not found.contains_replacement_characters and "\0" not in text[:4]
-    if content and not (is_sound and (used == page or used.startswith("utf"))):
+    is_valid = not found.contains_replacement_characters and "\0" not in text[:4]
+    if content and not (is_valid and (used == page or used.startswith("utf"))):
         raise InputError(
             f"{path} is not text in UTF-8, UTF-16 or {page}. Save it as CSV UTF-8, or name its "
             "encoding, as in --set encoding=shift_jis."
@@ -136,7 +136,7 @@ def _table_rows(
 ) -> Iterator[tuple[int, list[str]]]:
     has_begun, last = False, 0
     for number, row in _split(lines, separator):
-        if number > last + 1 and any(_holds_rows(cell, separator, width) for cell in row):
+        if number > last + 1 and any(_contains_rows(cell, separator, width) for cell in row):
             raise InputError(
                 f"{path}: a quote that opens after line {last} runs on to line {number}, over what "
                 "look like whole rows. Close it or remove it."
@@ -150,14 +150,14 @@ def _table_rows(
         elif has_begun or not _is_title(row, width, separator):
             raise InputError(
                 f"{path}, line {number}: expected {width} cells, found {len(row)}: "
-                f"{separator.join(row)[:60]!r}. Fix or remove that line; text that holds the "
-                "separator needs quotes. If the cells are parted otherwise, --set separator."
+                f"{separator.join(row)[:60]!r}. Fix or remove that line; text that contains the "
+                "separator needs quotes. If the separator is another one, use --set separator."
             )
         else:
-            log.info("Took line %d of %s for a title.", number, path)
+            log.info("Skipped line %d of %s as a title.", number, path)
 
 
-def _holds_rows(cell: str, separator: str, width: int) -> bool:
+def _contains_rows(cell: str, separator: str, width: int) -> bool:
     later = cell.splitlines()[1:]
     if separator == SPACES:
         return bool(later)
@@ -165,7 +165,7 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
 
 
 def _is_title(row: list[str], width: int, separator: str) -> bool:
-    """A header that has lost a name, or a row that has lost a cell, is not taken for a title."""
+    """A header that has lost a name, or a row that has lost a cell, is not treated as a title."""
     if row[0].startswith("#") or sum(map(bool, row)) == 1:
         return True
     return separator != SPACES and len(row) <= width / 2
