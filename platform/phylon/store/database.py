@@ -1,4 +1,5 @@
-"""What the store asks of a database. `sqlite.py` and `postgres.py` each answer it."""
+"""The interface to a database. `sqlite.py` and `postgres.py` implement it."""
+# ruff: noqa: B027  (a server manages its own files, so by default the file methods do nothing)
 
 import logging
 import threading
@@ -32,10 +33,10 @@ def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 class Database(ABC):
-    """Its `name` is for messages, and so has no password."""
+    """`name` is shown in messages, so it contains no password."""
 
-    def __init__(self, name: str, engine: Engine) -> None:
-        self.name, self._engine = name, engine
+    def __init__(self, name: str, engine: Engine, for_reads: Engine) -> None:
+        self.name, self._engine, self._for_reads = name, engine, for_reads
         self.on_idle: dict[str, Callable[[], None]] = {}  # each closes a mirror's connections
         self._has_written = False
         self._start_in_process()
@@ -43,17 +44,17 @@ class Database(ABC):
 
     @contextmanager
     def in_use(self, *, writes: bool = True) -> Iterator[None]:
-        """When the last such block ends, each SQLite file is closed, and whole by itself.
+        """When the last such block ends, each SQLite file is checkpointed and closed.
 
-        Each transaction is one. Work with many of them wraps them in another, to pay only once.
+        Each transaction is such a block. Wrap many of them in another, to checkpoint only once.
         """
-        with self._guard:
+        with self._mutex:
             self._users += 1
             self._has_written |= writes
         try:
             yield
         finally:
-            with self._guard:
+            with self._mutex:
                 self._users -= 1
                 if not self._users:
                     has_written, self._has_written = self._has_written, False
@@ -63,58 +64,62 @@ class Database(ABC):
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """One consistent view, which holds no writer up."""
-        with self.in_use(writes=False), self._explained(), self._reading() as session:
+        """A consistent snapshot, which blocks no writer."""
+        with (
+            self.in_use(writes=False),
+            self._translate_errors(),
+            Session(self._for_reads) as session,
+        ):
             yield session
 
     @contextmanager
     def write(self, *, is_alone: bool = True) -> Iterator[Session]:
         """One transaction, committed when the block ends.
 
-        It has the database to itself. A run that only adds rows of its own need not.
+        With `is_alone` it excludes other writers, which a run that adds its own rows does not need.
         """
-        with self.in_use(), self._explained(), self._writing(is_alone) as session:
+        with self.in_use(), self._translate_errors(), self._writing(is_alone) as session:
             yield session
 
     @abstractmethod
     def lock(self, name: str, seconds: float = 0) -> AbstractContextManager[bool]:
-        """Gives whether the lock came free in time; -1 is for ever. Its holder's death frees it."""
+        """Gives whether it was acquired in time; -1 waits forever. A dead process frees it."""
 
     @abstractmethod
     def exists(self) -> bool:
         """Whether there is anything to read from."""
 
-    @abstractmethod
     def create(self) -> None:
-        """Make it ready for its first migration."""
+        """Prepare it for its first migration. On a server, the administrator does that."""
 
-    @abstractmethod
     def back_up(self, revision: str) -> str | None:
-        """Copy it before a migration, and say where to. It is called within that write."""
+        """Copy it within a migration's transaction, and return the copy's path.
+
+        On a server the administrator makes backups, so it is migrated only on request.
+        """
 
     @abstractmethod
     def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
         """The URL of the store that MLflow or Optuna has beside this one, if it has one.
 
-        With `build`, a missing one is made. A kill while such a tool makes its tables would leave
-        them unusable, so `build` gets the URL of a place aside. The caller holds a lock.
+        With `build`, a missing one is created. A kill while the tool creates its tables would leave
+        them unusable, so `build` gets the URL of a temporary store. The caller must hold a lock.
         """
 
     @abstractmethod
     def query(self, sql: str) -> Rows:
-        """The rows of a user's statement as they come, on a connection that can change nothing."""
+        """Stream the rows of a user's statement, on a read-only connection."""
 
-    @abstractmethod
     def checkpoint(self) -> None:
         """Complete the files that a killed process left incomplete, if that needs no waiting."""
 
-    @abstractmethod
     def free_bytes(self) -> int:
-        """What `compact` would give back."""
+        """What `compact` would free. A server keeps the space of deleted rows for new ones."""
+        return 0
 
     @abstractmethod
     def compact(self) -> None:
-        """Clear up after deleted rows."""
+        """Reclaim the space of deleted rows."""
 
     def retry_on_outage(
         self, action: Callable[[], T], on_wait: Callable[[float], None] | None = None
@@ -140,31 +145,28 @@ class Database(ABC):
                 return
             except OutageError as outage:
                 if time.monotonic() > deadline:
-                    raise InfrastructureError(f"{outage} All that was committed stays.") from None
+                    raise InfrastructureError(f"{outage} No committed work is lost.") from None
 
     def _start_in_process(self) -> None:
-        """Make what belongs to one process. A forked child does it again."""
-        self._guard, self._users = threading.RLock(), 0
+        """Create the state that belongs to one process. A forked child calls this again."""
+        self._mutex, self._users = threading.RLock(), 0
 
-    @abstractmethod
-    def _become_idle(self, has_written: bool) -> None: ...
-
-    @abstractmethod
-    def _reading(self) -> AbstractContextManager[Session]: ...
+    def _become_idle(self, has_written: bool) -> None:
+        """Called when its last use ends. A server's connections stay open: connecting is slow."""
 
     @abstractmethod
     def _writing(self, is_alone: bool) -> AbstractContextManager[Session]: ...
 
     @abstractmethod
-    def _explained(self) -> AbstractContextManager[None]:
-        """Raises Trouble for the errors that are the machine's, and no fault of a statement."""
+    def _translate_errors(self) -> AbstractContextManager[None]:
+        """Raises InfrastructureError for errors caused by the machine, not by a statement."""
 
 
 _databases: WeakSet[Database] = WeakSet()
 
 
 def _close_connections() -> None:
-    """A connection cannot be shared with a child, which would even harm it by closing it."""
+    """A connection cannot be shared with a child process, which would break it by closing it."""
     for database in list(_databases):
         database._engine.dispose()
 
@@ -179,14 +181,16 @@ before_fork(_close_connections)
 after_fork(_start_in_child)
 
 
-def distinct_names(columns: Iterable[str]) -> list[str]:
-    """A repeated name gets `_2`, `_3` and so on."""
+def named_rows(cursor: Any, rows: Iterable[Sequence[Any]]) -> Rows:
+    """The cursor's `rows` as dicts. A repeated column name gets `_2`, `_3` and so on."""
+    names: list[str] = []
     seen: Counter[str] = Counter()
-    names = []
-    for column in columns:
-        seen[column] += 1
-        names.append(column if seen[column] == 1 else f"{column}_{seen[column]}")
-    return names
+    for row in rows:
+        if not names:  # a stream has no description before its first row
+            for name, *_ in cursor.description or ():
+                seen[name] += 1
+                names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        yield dict(zip(names, row, strict=True))
 
 
 def refused_query(reason: str, views: Iterable[str]) -> InputError:

@@ -19,7 +19,7 @@ from sqlalchemy.orm import Session
 from phylon.errors import InfrastructureError, InputError, OutageError, first_line, hide_passwords
 from phylon.store import search_path
 from phylon.store.advisory_locks import AdvisoryLocks, key_of
-from phylon.store.database import Database, Rows, distinct_names, refused_query
+from phylon.store.database import Database, Rows, named_rows, refused_query
 
 # Each end gives up on the other within a minute of silence. By default that takes hours, during
 # which a run would hang, or a machine that vanished would keep its locks.
@@ -34,16 +34,16 @@ CLIENT_DEFAULTS = {
 SESSION = """
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 60000; SET client_encoding = 'UTF8'; SET jit = off"""
-# Of a longer search path, only the schema that has the tables, which also names the locks.
+# Cuts a longer search path down to the schema that has the tables. Locks are named after it.
 ONE_SCHEMA = """
     SELECT set_config('search_path', coalesce(
         (SELECT relnamespace::regnamespace::text FROM pg_class
          WHERE oid = to_regclass('core_runs')),
         quote_ident(current_schema()), ''), false)"""
-# A process that is paused within a write must not hold up the team's.
+# A process that is paused within a write must not block the team's other writers.
 WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 VIEWS = "SELECT viewname FROM pg_views WHERE schemaname = current_schema()"
-NO_RESULT = "didn't produce a result"  # psycopg's complaint about a statement such as SET
+NO_RESULT = "didn't produce a result"  # psycopg's error for a statement such as SET
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
 
@@ -63,18 +63,18 @@ class Postgres(Database):
             use_native_hstore=False,
         )
         event.listen(engine, "connect", lambda new, _: _configure(new, path), insert=True)
-        self._for_reads = engine.execution_options(
+        for_reads = engine.execution_options(
             isolation_level="REPEATABLE READ", postgresql_readonly=True
         )
         self._connect = partial(_connect, engine.dialect.create_connect_args(engine.url)[1], path)
-        super().__init__(hide_passwords(url.render_as_string()), engine)
+        super().__init__(hide_passwords(url.render_as_string()), engine, for_reads)
         # A server has few connections, and a notebook may open a workspace again and again.
         weakref.finalize(self, engine.dispose)
 
     @contextmanager
     def lock(self, name: str, seconds: float = 0) -> Iterator[bool]:
         key = key_of(self._schema, name)
-        with self._explained():
+        with self._translate_errors():
             is_ours = self._locks.acquire(key, seconds)
         try:
             yield is_ours
@@ -86,27 +86,23 @@ class Postgres(Database):
         with self.read() as session:
             return inspect(session.connection()).has_table("alembic_version", self._schema)
 
-    def create(self) -> None:
-        """The database and its schema are the administrator's to make."""
-
-    def back_up(self, revision: str) -> None:
-        """That too is the administrator's, and so a migration here is never unasked."""
-
     def mirror(self, tool: str, build: Callable[[str], None] | None = None) -> str | None:
         schema = tool if self._schema == "public" else f"{self._schema}_{tool}"
-        aside = f"{schema}_partial"
+        temporary = f"{schema}_partial"
         with self._direct() as connection:
             found = connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema])
             if found.fetchone():
                 return self._url_within(schema)
             if build is None:
                 return None
-            connection.execute(SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(Identifier(aside)))
-            connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(aside)))
+            connection.execute(
+                SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(Identifier(temporary))
+            )
+            connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(temporary)))
             # The URL is new each time because MLflow keeps one engine for each.
-            build(self._url_within(aside, application_name=f"phylon-{os.urandom(4).hex()}"))
+            build(self._url_within(temporary, application_name=f"phylon-{os.urandom(4).hex()}"))
             renaming = SQL("ALTER SCHEMA {} RENAME TO {}")
-            connection.execute(renaming.format(Identifier(aside), Identifier(schema)))
+            connection.execute(renaming.format(Identifier(temporary), Identifier(schema)))
         return self._url_within(schema)
 
     def query(self, sql: str) -> Rows:
@@ -115,8 +111,11 @@ class Postgres(Database):
                 connection.adapters.register_loader(name, TextLoader)
             views = [name for (name,) in connection.execute(VIEWS)]
             connection.execute("BEGIN READ ONLY")
+            cursor: Any = connection.cursor()
             try:
-                yield from _rows(connection.cursor(), sql)
+                # A stream is one statement, so it cannot end the transaction and run another.
+                with closing(cursor.stream(sql.encode())) as stream:  # closing cancels the query
+                    yield from named_rows(cursor, stream)
             except psycopg.Error as error:
                 if connection.broken:
                     raise
@@ -124,13 +123,6 @@ class Postgres(Database):
                     raise refused_query(first_line(error), views) from None
             finally:
                 connection.close()  # which commits nothing
-
-    def checkpoint(self) -> None:
-        """The server sees to its own files."""
-
-    def free_bytes(self) -> int:
-        """The server keeps the room of deleted rows, for new ones."""
-        return 0
 
     def compact(self) -> None:
         with self._direct() as connection:
@@ -144,7 +136,7 @@ class Postgres(Database):
             schema = session.connection().exec_driver_sql("SELECT current_schema()").scalar()
         if schema is None:
             raise InfrastructureError(
-                f"The database {self.name} has no schema of the name in its search_path."
+                f"The database {self.name} has none of the schemas in its search_path."
             )
         return str(schema)
 
@@ -158,16 +150,10 @@ class Postgres(Database):
         self._locks = AdvisoryLocks(self._connect)
         weakref.finalize(self, self._locks.disconnect)
 
-    def _become_idle(self, has_written: bool) -> None:
-        """Its connections stay open, since a new one is slow."""
-
     @contextmanager
     def _direct(self) -> Iterator[psycopg.Connection[Any]]:
-        with self._explained(), self._connect() as connection:
+        with self._translate_errors(), self._connect() as connection:
             yield connection
-
-    def _reading(self) -> Session:
-        return Session(self._for_reads)
 
     @contextmanager
     def _writing(self, is_alone: bool) -> Iterator[Session]:
@@ -178,7 +164,7 @@ class Postgres(Database):
             yield session
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (DBAPIError, psycopg.Error) as error:
@@ -190,19 +176,9 @@ class Postgres(Database):
                 is_operational and code.startswith(("08", "40", "57P"))
             ):
                 raise OutageError(message) from None
-            if is_operational or code in ("25006", "42501"):  # a standby, or a lack of rights
+            if is_operational or code in ("25006", "42501"):  # a standby, or no permission
                 raise InfrastructureError(message) from None
             raise
-
-
-def _rows(cursor: psycopg.Cursor[Any], sql: str) -> Rows:
-    # A stream is one statement, and so cannot end the transaction and go on.
-    stream: Any = cursor.stream(sql.encode())
-    names: list[str] = []
-    with closing(stream):  # which cancels the query
-        for row in stream:
-            names = names or distinct_names(column.name for column in cursor.description or ())
-            yield dict(zip(names, row, strict=True))
 
 
 def _connect(parameters: Any, path: str | None) -> psycopg.Connection[Any]:

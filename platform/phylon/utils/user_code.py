@@ -7,8 +7,8 @@ import hashlib
 import inspect
 import sys
 import traceback
-from functools import reduce
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,10 +16,10 @@ from typing import Any
 from phylon.errors import InputError, PhylonError, unknown
 from phylon.utils.forking import GlobalLock
 
-SETTINGS = ("strategy", "fitness")  # those that take one
+SETTINGS = ("strategy", "fitness")  # the settings that take a reference
 MAIN = "__main__"
 
-_loading = GlobalLock()  # or another thread would find a module that is half run
+_loading = GlobalLock()  # or another thread would find a half-loaded module
 
 
 def is_reference(value: object) -> bool:
@@ -27,7 +27,7 @@ def is_reference(value: object) -> bool:
 
 
 def reference_to(given: Any, folder: Path = Path()) -> Any:
-    """A file is looked for in `folder` first, and its path is made absolute. A name stays."""
+    """A file is looked for in `folder` first, and its path made absolute. A plain name is kept."""
     if callable(given):
         return _name_of(given)
     if not is_reference(given):
@@ -54,13 +54,12 @@ def load(reference: str) -> Any:
     except PhylonError:
         raise
     except Exception as error:
-        lines = [
-            each for each in traceback.extract_tb(error.__traceback__) if each.filename == place
-        ]
-        where = f", line {lines[-1].lineno}" if lines else ""
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == place]
+        where = f", line {lines[-1]}" if lines else ""
         raise InputError(f"{place}{where}: {type(error).__name__}: {error}.") from None
     try:
-        return reduce(getattr, name.split("."), module)
+        return attrgetter(name)(module)
     except AttributeError:
         if place == MAIN:
             raise InputError(
@@ -72,15 +71,14 @@ def load(reference: str) -> Any:
 
 
 def fingerprint(reference: str) -> str | None:
-    """It changes with the module's source, or in a script or notebook with the definition's."""
+    """A hash of the module's source or, in a script or notebook, of the definition's source."""
     found = load(reference)
     try:
-        whole = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
-        source = (
-            Path(inspect.getfile(whole)).read_bytes()
-            if whole
-            else inspect.getsource(found).encode()
-        )
+        module = None if reference.startswith(f"{MAIN}:") else sys.modules.get(found.__module__)
+        if module:
+            source = Path(inspect.getfile(module)).read_bytes()
+        else:
+            source = inspect.getsource(found).encode()
     except (AttributeError, OSError, TypeError):
         return None
     return hashlib.sha256(source).hexdigest()[:32]
@@ -88,26 +86,24 @@ def fingerprint(reference: str) -> str | None:
 
 def _name_of(given: Any) -> str:
     module, name = getattr(given, "__module__", ""), getattr(given, "__qualname__", "<>")
-    if "<" in name or reduce(_attribute, name.split("."), sys.modules.get(module)) is not given:
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not given:
         raise InputError(
             f"{given!r} has no name by which a resume could find it. Expected a class, or a "
             "function made with `def`, at the top level of a module, script or notebook."
         )
     file = Path(getattr(sys.modules[module], "__file__", None) or "")
-    # A loose file is importable only from its own folder, and a resume may start anywhere.
-    is_loose = file.suffix == ".py" and not sys.modules[module].__package__
+    # A file outside a package imports only from its own folder, and a resume may start anywhere.
+    is_script = file.suffix == ".py" and not sys.modules[module].__package__
     is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-    return (
-        f"{file.resolve() if is_loose and module != MAIN and not is_installed else module}:{name}"
-    )
-
-
-def _attribute(owner: object, name: str) -> Any:
-    return getattr(owner, name, None)
+    place = file.resolve() if is_script and module != MAIN and not is_installed else module
+    return f"{place}:{name}"
 
 
 def _run_file(file: Path) -> ModuleType:
-    """Once for each version of the file, and not at all if the user has imported it."""
+    """Runs each version of the file once, and not at all if the user has imported it."""
     imported = sys.modules.get(file.stem)
     if imported and Path(getattr(imported, "__file__", None) or "").resolve() == file:
         return imported
@@ -117,7 +113,7 @@ def _run_file(file: Path) -> ModuleType:
     name = f"phylon_user_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         if str(file.parent) not in sys.path:
-            sys.path.append(str(file.parent))  # so that it can import its neighbours
+            sys.path.append(str(file.parent))  # so that it can import the files beside it
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)
         try:

@@ -68,7 +68,7 @@ InputError = ValueError
 
 @dataclass(frozen=True)
 class Bundle:
-    network: str  # the source of a class `Network`, which holds no text of the user's
+    network: str  # the source of a class `Network`, which contains no text from the user
     weights: Mapping[str, NDArray[Any]]
     example: NDArray[Any]  # of two rows: a batch of one would be fixed in a program
     about: Mapping[str, Any]
@@ -93,13 +93,12 @@ class Bundle:
         }
 
     def _io(self) -> str:
-        """Phylon's own readers, joined into one file, so that no second version can drift."""
+        """Phylon's own readers, joined into one file, so that an export reads as Phylon does."""
         imports, parts = set(), []
         for module in (portable, *self.readers):
             source = inspect.getsource(module)
-            found = [
-                n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)
-            ]
+            statements = ast.parse(source).body
+            found = [each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)]
             imports |= {line for line in map(ast.unparse, found) if "from phylon" not in line}
             parts.append("\n".join(source.splitlines()[found[-1].end_lineno :]).strip())
         return IO.format(

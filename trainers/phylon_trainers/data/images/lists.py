@@ -30,7 +30,7 @@ CELL_END = re.compile(r"[\t;|,\"<>\r\n]")
 
 @dataclass(frozen=True)
 class Columns:
-    """What the user has said of a list's columns, and what the training images tell of them."""
+    """The user's settings for a list's columns, and what is known from the training images."""
 
     target: Sequence[str] = ()
     drop: Sequence[str] = ()
@@ -46,14 +46,14 @@ def is_table_file(source: str) -> bool:
 
 
 def is_list(source: str, drop: Sequence[str] = ()) -> bool:
-    """Whether a table has a column of image files that exist. Most are judged by their start."""
+    """Whether a table has a column of image files that exist. Most need only a preview."""
     path = Path(source)
     if not path.is_file() or not is_table_file(source) or not _may_list_images(path):
         return False
     try:
         table = _table(source)
     except InputError:
-        return False  # the trainer for tables says what is wrong with it
+        return False  # the data source for tables reports what is wrong with it
     return bool(_path_columns(table, _folder_of(source), table.columns(drop)))
 
 
@@ -61,7 +61,7 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     """`source` is a file, or a DataFrame whose paths start at the current folder."""
     table, folder = _table(source, columns.encoding), _folder_of(source)
     known = columns.trained or {}
-    dropped = [name for asked in columns.drop for name in _named(table, asked, must=not known)]
+    dropped = _present(table, columns.drop) if known else table.columns(columns.drop)
     path_column = _path_column(table, folder, dropped, known.get("paths"))
     others = [name for name in table.cells.columns if name not in (path_column, *dropped)]
     rows = table.cells
@@ -74,25 +74,24 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     if labelled:
         used["labels"] = label_column = _label_column(table, others, columns)
         typed = [unicodedata.normalize("NFC", text) for text in _texts(rows[label_column])]
-        if bare := [name for name, label in zip(names, typed, strict=True) if not label]:
-            log.warning("Skipped %d image(s) with no %r: %s.", len(bare), label_column, some(bare))
+        if unlabelled := [name for name, label in zip(names, typed, strict=True) if not label]:
+            log.warning(
+                "Skipped %d image(s) with no %r: %s.",
+                len(unlabelled),
+                label_column,
+                some(unlabelled),
+            )
         is_usable &= np.array(typed) != ""
         if not is_usable.any():
             raise InputError(f"{table.where}: expected labels in {label_column!r}, found none.")
         found, labels = np.unique(typed, return_inverse=True)
         classes = found.tolist()
         if not columns.classes:
-            _refuse_measurements(table, used, classes, int(is_usable.sum()))
+            _refuse_continuous_labels(table, used, classes, int(is_usable.sum()))
             _report_unused(table, path_column, [name for name in others if name != label_column])
     kept = np.flatnonzero(is_usable)
-    return FilePictures(
-        table.where,
-        [path for row in kept if (path := paths[row])],
-        [names[row] for row in kept],
-        labels[kept],
-        classes,
-        {"columns": used},
-    )
+    files, names = [path for row in kept if (path := paths[row])], [names[row] for row in kept]
+    return FilePictures(table.where, files, names, labels[kept], classes, {"columns": used})
 
 
 def _table(source: Any, encoding: str | None = None) -> "Table":
@@ -101,7 +100,7 @@ def _table(source: Any, encoding: str | None = None) -> "Table":
     folder = _folder_of(source)
     for header in (None, False):
         table = sources.read(source, FileSettings.pick({"header": header, "encoding": encoding}))
-        # Without numbers below it, a first row can be taken for names though it lists an image.
+        # Without numbers below it, a first row that lists an image can be mistaken for a header.
         if not any(_is_image_file(name, folder) for name in table.cells.columns):
             break
     return table
@@ -127,9 +126,9 @@ def _first_names(path: Path) -> list[str]:
 
 
 def _may_list_images(path: Path) -> bool:
-    text = first_text(path)
-    if not SUFFIX.search(text) or path.stat().st_size <= SMALL_BYTES:
-        return bool(SUFFIX.search(text))
+    has_suffix = bool(SUFFIX.search(first_text(path)))
+    if not has_suffix or path.stat().st_size <= SMALL_BYTES:
+        return has_suffix
     folder = _folder_of(str(path))
     return any(_is_image_file(name, folder) for name in _first_names(path))
 
@@ -147,7 +146,7 @@ def _path_columns(table: "Table", folder: Path, dropped: Sequence[str]) -> list[
 
 def _path_column(table: "Table", folder: Path, dropped: Sequence[str], usual: str | None) -> str:
     found = _path_columns(table, folder, dropped)
-    if usual and (named := [name for name in _named(table, usual) if name in found]):
+    if usual and (named := [name for name in _present(table, [usual]) if name in found]):
         return named[0]
     if not found:
         raise InputError(
@@ -164,7 +163,7 @@ def _path_column(table: "Table", folder: Path, dropped: Sequence[str], usual: st
 
 def _label_column(table: "Table", others: Sequence[str], columns: Columns) -> str:
     usual = [columns.trained["labels"]] if columns.trained else []
-    asked = [name for each in usual for name in _named(table, each) if name in others]
+    asked = [name for name in _present(table, usual) if name in others]
     asked = asked or (table.columns(columns.target) if not usual else [])
     if asked[1:] or not set(asked) <= set(others):
         raise InputError(
@@ -179,14 +178,13 @@ def _label_column(table: "Table", others: Sequence[str], columns: Columns) -> st
     return found[0]
 
 
-def _named(table: "Table", name: str, must: bool = False) -> list[str]:
-    """A held-out list need not have every column of the training one."""
-    try:
-        return table.columns([name])
-    except InputError:
-        if must:
-            raise
-        return []
+def _present(table: "Table", asked: Sequence[str]) -> list[str]:
+    """The asked columns that it has. A held-out list need not have all of the training list's."""
+    found = []
+    for name in asked:
+        with suppress(InputError):
+            found += table.columns([name])
+    return found
 
 
 def _report_missing(table: "Table", names: Sequence[str], exists: Any, labelled: bool) -> None:
@@ -216,7 +214,7 @@ def _report_unused(table: "Table", path_column: str, unused: Sequence[str]) -> N
         )
 
 
-def _refuse_measurements(
+def _refuse_continuous_labels(
     table: "Table", used: Mapping[str, str], classes: Sequence[str], count: int
 ) -> None:
     if len(classes) > max(20, count / 2):
@@ -228,15 +226,14 @@ def _refuse_measurements(
 
 
 def _texts(cells: Any) -> list[str]:
-    """As typed, without the spaces around them. A format with types may hold 7 as 7.0."""
-    return [
-        "" if is_gap else f"{cell:.0f}" if _is_whole_float(cell) else str(cell).strip()
-        for cell, is_gap in zip(cells.tolist(), cells.isna().tolist(), strict=True)
+    """As typed, without the spaces around them. A format with types may store 7 as 7.0."""
+    texts = [
+        f"{cell:.0f}" if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+        for cell in cells.tolist()
     ]
-
-
-def _is_whole_float(cell: Any) -> bool:
-    return isinstance(cell, float) and cell.is_integer()
+    return [
+        "" if is_missing else text for text, is_missing in zip(texts, cells.isna(), strict=True)
+    ]
 
 
 def _has_image_suffix(text: str) -> bool:

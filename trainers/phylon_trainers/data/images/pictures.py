@@ -1,4 +1,4 @@
-"""Images that have been found but not yet decoded, and what they become once they are."""
+"""Images that have been found but not yet decoded, and sets of decoded images."""
 
 import hashlib
 import logging
@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from phylon.errors import InputError
 from phylon_trainers.data.images import depth, files, pixels, scaling
@@ -41,7 +42,7 @@ class ImageSet:
     classes: Sequence[Label]
     originals: NDArray[np.uint64]  # a hash of each file or array, as it was before resizing
     is_eight_bit: NDArray[np.bool_]
-    # What a model must know to read others alike: a deep set's `scale`, a list's `columns`.
+    # What a model needs to read new images the same way: a deep set's `scale`, a list's `columns`.
     reading: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -69,22 +70,6 @@ class ImageSet:
         return replace(self, images=images, reading={**self.reading, "scale": scale})
 
 
-class Pictures(Protocol):
-    @property
-    def where(self) -> str: ...
-
-    @property
-    def classes(self) -> Sequence[Label]: ...
-
-    @property
-    def reading(self) -> Mapping[str, Any]: ...
-
-    def typical_sides(self) -> Sides: ...
-
-    def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
-        """As floats if `deep`, and otherwise as bytes. None leaves it to the images."""
-
-
 @dataclass(frozen=True)
 class ArrayPictures:
     where: str
@@ -98,6 +83,7 @@ class ArrayPictures:
         return self.images.shape[1], self.images.shape[2]
 
     def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
+        """As floats if `deep`, and otherwise as bytes. None lets the images decide."""
         deep = not scaling.fits_bytes(self.images) if deep is None else deep
         images, count = self.images, len(self.images)
         if not deep:
@@ -106,7 +92,7 @@ class ArrayPictures:
             except ValueError as error:
                 raise InputError(f"{self.where}: {error}.") from None
         if deep or images.shape[1:] not in ((*sides, 1), (*sides, 3)):
-            check_room(self.where, count, sides, deep)
+            _check_memory(self.where, count, sides, deep)
             each = shown(images, self.where, "images", count)
             images = np.stack([depth.conform_at_depth(image, sides) for image in each])
         flags = np.full(count, images.dtype == np.uint8)
@@ -147,7 +133,7 @@ class FilePictures:
 
     def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
         count, images, originals = len(self.paths), {}, []
-        check_room(self.where, count, sides, bool(deep))
+        _check_memory(self.where, count, sides, bool(deep))
         threads = ThreadPoolExecutor(max_workers=8)
 
         def if_small(path: Path) -> Decoded | None:
@@ -164,7 +150,7 @@ class FilePictures:
                 images[row] = found[0]
                 originals.append(found[1])
                 if found[0].dtype != np.uint8:
-                    check_room(self.where, count, sides, deep=True)
+                    _check_memory(self.where, count, sides, deep=True)
         finally:
             threads.shutdown(cancel_futures=True)
         if not images:
@@ -199,12 +185,19 @@ class FilePictures:
             return str(error).rstrip(".")
 
 
+Pictures = ArrayPictures | FilePictures
+
+
+def header_of(path: Path) -> Image.Image | None:
+    """The image's format and size, without its pixels. None if Pillow cannot open it."""
+    with suppress(Exception), path.open("rb") as file:
+        return files.open_image(file)
+    return None
+
+
 def _is_costly(path: Path) -> bool:
-    """In memory. A JPEG is shrunk as it is decoded, unless it is progressive."""
-    try:
-        with files.binary(path) as file:
-            image = files.open_image(file)
-    except Exception:  # it may be a TIFF that Pillow does not know
+    """Whether decoding needs much memory. A JPEG is shrunk as it is decoded, unless progressive."""
+    if (image := header_of(path)) is None:  # it may be a TIFF that Pillow does not know
         return True
     is_shrunk = image.format in ("JPEG", "MPO") and not image.info.get("progressive")
     return image.width * image.height > LARGE_PIXELS and not is_shrunk
@@ -221,7 +214,7 @@ def hashes(contents: Iterable[bytes]) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in contents), "<u8")
 
 
-def check_room(where: str, count: int, sides: Sides, deep: bool) -> None:
+def _check_memory(where: str, count: int, sides: Sides, deep: bool) -> None:
     needed = count * sides[0] * sides[1] * 3 * (4 if deep else 1)
     if needed > MAX_BYTES:
         raise InputError(

@@ -27,8 +27,8 @@ from phylon_trainers.data.tables.formats.frames import CURVES
 from phylon_trainers.data.tables.kinds import Kinds
 from phylon_trainers.data.tables.limits import MAX_CELLS
 from phylon_trainers.data.tables.partition import Partition, Parts
-from phylon_trainers.data.tables.schema import Schema, with_targets
-from phylon_trainers.data.tables.settings import FileSettings, TableSettings
+from phylon_trainers.data.tables.schema import Schema, layout_of, with_targets
+from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.data.tables.table import Table
 
 MAX_FEATURES = 4000
@@ -58,7 +58,7 @@ def read(given: Sources, settings: TableSettings) -> TableData:
     table = sources.read(given.data, settings)
     if given.history.stored:
         return _as_stored(table, given.history.stored, given, settings)
-    reading = _as_the_ancestor if given.history.basis else _anew
+    reading = _as_the_ancestor if given.history.basis else _from_scratch
     return _encoded(table, reading(table, given, settings), given, settings)
 
 
@@ -82,7 +82,10 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     others = {UNUSED["train"]: unused, UNUSED["test"]: unused_test}
     held_out |= {name: list(map(int, lines)) for name, lines in others.items() if len(lines)}
 
-    encoded = {s: (_features(schema, s, rows), schema.wanted(rows)) for s, rows in parts.items()}
+    encoded = {}
+    for split, rows in parts.items():
+        features = level_means.training_features if split == "train" else Schema.features
+        encoded[split] = features(schema, rows), schema.wanted(rows)
     encoded.setdefault("valid", encoded["train"])
     text = description.sizes(parts, len(table) - len(parsed), given, settings)
     text += description.details(schema, found.left_out, found.partition.note)
@@ -93,25 +96,19 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:
-    """With the rows of --valid and --test; and the lines of the latter that are not used."""
+    """The splits with the rows of --valid and --test, and the unused lines of --test."""
     files = {"valid": given.valid, "test": given.test}
     read = {split: schema.read(source, labelled=True) for split, source in files.items() if source}
     unused = []
     if "test" in read:
-        new = partition.without_learnt(read["test"], parts["train"], schema.target_names, given)
+        new = partition.without_learned(read["test"], parts["train"], schema.target_names, given)
         read["test"], unused = new, read["test"].index.difference(new.index)
     if read and not given.history.stored:
         partition.check_given(parts | read, schema.target_names)
     return parts | read, unused
 
 
-def _features(schema: Schema, split: str, rows: pd.DataFrame) -> NDArray[np.float32]:
-    return (
-        level_means.training_features(schema, rows) if split == "train" else schema.features(rows)
-    )
-
-
-def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
+def _from_scratch(table: Table, given: Sources, settings: TableSettings) -> Reading:
     cells = [own for _, own in table.cells.drop(columns=table.columns(settings.drop)).items()]
     decimal = settings.decimal or numerals.decimal_mark(cells, table.where, None, table.separator)
     kinds = Kinds(table, settings, decimal)
@@ -120,31 +117,27 @@ def _anew(table: Table, given: Sources, settings: TableSettings) -> Reading:
     parsed = with_targets(pd.DataFrame(columns | found.parsed), wanted, table.where)
     usable = parsed.drop(targets.extreme_rows(parsed, wanted, table, settings))
     is_class = targets.is_classification(usable, wanted, table, settings)
-    lines = _drawn(usable, list(columns), is_class, given, kinds)
+    lines = partition.drawn(usable, list(columns), is_class, given, kinds)
 
     train = partition.placed(parsed, lines, kinds)["train"]
     classes = targets.classes(table, wanted[0], usable[wanted[0].name]) if is_class else {}
     if not is_class:
         wanted = tuple(t.fitted(train[t.name], settings.scaling, is_input=False) for t in wanted)
     schema = Schema(
-        names=tuple(table.cells.columns[table.from_index :]),
-        has_header=table.has_header,
-        file=FileSettings.pick(settings.model_dump()),
+        **layout_of(table, settings),
         decimal=decimal,
-        inputs=tuple(
-            column.fitted(train[column.name], settings.scaling) for column in found.columns
-        ),
+        inputs=tuple(each.fitted(train[each.name], settings.scaling) for each in found.columns),
         targets=wanted,
         classes=tuple(classes.values()),
         class_keys=tuple(classes),
     )
     schema = level_means.fitted(schema, train)
     _check_size(schema, len(parsed), table.where)
-    if needless := screening.needless(schema, train, set(table.columns(settings.keep))):
-        used = tuple(column for column in schema.inputs if column.name not in needless)
-        schema, parsed = schema.model_copy(update={"inputs": used}), parsed.drop(columns=needless)
+    if unneeded := screening.unneeded(schema, train, set(table.columns(settings.keep))):
+        used = tuple(column for column in schema.inputs if column.name not in unneeded)
+        schema, parsed = schema.model_copy(update={"inputs": used}), parsed.drop(columns=unneeded)
         schema = level_means.fitted(schema, train)
-        found.left_out |= dict.fromkeys(needless, "no effect found in so few rows")
+        found.left_out |= dict.fromkeys(unneeded, "no effect found in so few rows")
     return Reading(schema, parsed, lines, found.left_out)
 
 
@@ -154,7 +147,7 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
     kinds = Kinds(table, settings, schema.decimal)
     numbers = () if schema.classes else schema.targets
     usable = parsed.drop(targets.extreme_rows(parsed, numbers, table, settings))
-    lines = _drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
+    lines = partition.drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
     train = partition.placed(parsed, lines, kinds)["train"]
     schema = level_means.fitted(schema.extended(train), train)
     schema.warn_of_unseen(train, table.where)
@@ -162,7 +155,7 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
 
 
 def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSettings) -> TableData:
-    """By the stored lines or else, since the rows may have been sorted, as they are drawn again.
+    """Split by the stored lines or else, since the rows may have been sorted, by drawing again.
 
     If neither gives the stored fingerprints, the data has changed, and the caller refuses it.
     """
@@ -180,17 +173,10 @@ def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSett
     if not is_same(data := encoded(partition.restored(parsed, stored, given))):
         with suppress(InputError):
             kinds = Kinds(table, settings, schema.decimal)
-            again = encoded(_drawn(parsed, schema.target_names, bool(schema.classes), given, kinds))
-            return again if is_same(again) else data
+            lines = partition.drawn(parsed, schema.target_names, bool(schema.classes), given, kinds)
+            if is_same(again := encoded(lines)):
+                return again
     return data
-
-
-def _drawn(
-    parsed: pd.DataFrame, names: Sequence[str], is_class: bool, given: Sources, kinds: Kinds
-) -> Partition:
-    if given.data in CURVES:
-        return Partition({"train": parsed.index})
-    return partition.drawn(parsed, names, is_class, given, kinds)
 
 
 def _check_size(schema: Schema, rows: int, where: str) -> None:

@@ -1,8 +1,8 @@
-"""All that was understood of a table. It travels with the model, and reads later tables alike."""
+"""How a table was read. It is stored with the model, which reads later tables the same way."""
 
 import logging
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -76,16 +76,16 @@ class Schema(BaseModel, frozen=True):
         return with_targets(parsed, self.targets, table.where) if labelled else parsed
 
     def warn_of_unseen(self, parsed: pd.DataFrame, where: str) -> None:
-        is_gap = parsed[[column.name for column in self.inputs]].isna()
-        if empty := [repr(name) for name in is_gap.columns[is_gap.all()]]:
+        is_missing = parsed[[column.name for column in self.inputs]].isna()
+        if empty := [repr(name) for name in is_missing.columns[is_missing.all()]]:
             log.warning("Column %s of %s has no values.", listed(empty, 10), where)
-        elif len(rows := parsed.index[is_gap.all(axis=1)]):
+        elif len(rows := parsed.index[is_missing.all(axis=1)]):
             log.warning("%s has no value in any input in %s.", where, parsing.some_rows(rows))
         for column in self.inputs:
             parsing.warn_of_unseen(parsed[column.name], vars(column))
 
     def extended(self, train: pd.DataFrame) -> Self:
-        """For weights that go on to train on these rows."""
+        """For a warm start that trains on these rows."""
         inputs = tuple(column.extended(train[column.name]) for column in self.inputs)
         targets = self.targets
         if not self.classes:
@@ -94,16 +94,13 @@ class Schema(BaseModel, frozen=True):
 
     def features(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
         features = np.empty((len(parsed), len(self.feature_names)), np.float32)
-        start = 0
-        for column in self.inputs:
+        for column, (start, end) in zip(self.inputs, pairwise(self.feature_starts), strict=True):
             own = column.encode(parsed[column.name])
             with np.errstate(over="ignore"):
-                features[:, start : start + own.shape[1]] = own
-            start += own.shape[1]
+                features[:, start:end] = own
         if not (is_finite := np.isfinite(features).all(axis=1)).all():
-            raise InputError(
-                f"Row {parsed.index[is_finite.argmin()]} has a number too large to use."
-            )
+            row = parsed.index[is_finite.argmin()]
+            raise InputError(f"Row {row} has a number too large to use.")
         return features
 
     def wanted(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
@@ -164,6 +161,13 @@ class Schema(BaseModel, frozen=True):
             f"{table.where}: expected {len(self.names)} columns as in the training data, or "
             f"{len(self.names) - len(self.targets)} without the target; found {len(found)}."
         )
+
+
+def layout_of(table: Table, settings: FileSettings) -> dict[str, Any]:
+    """The fields of a `Schema` that describe the file."""
+    names = tuple(table.cells.columns[table.from_index :])
+    file = FileSettings.pick(settings.model_dump())
+    return {"names": names, "has_header": table.has_header, "file": file}
 
 
 def with_targets(parsed: pd.DataFrame, targets: tuple[Column, ...], where: str) -> pd.DataFrame:
