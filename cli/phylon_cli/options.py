@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import reduce
+from typing import Any, TypeVar
 
 import click
 
 import phylon
+
+F = TypeVar("F")
 
 
 def _own_or_outer(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -56,6 +59,15 @@ config = click.option(
 pairs = click.option(
     "--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Any of `phylon settings`."
 )
+
+
+def _together(*each: Callable[[Any], Any]) -> Callable[[F], F]:
+    return lambda command: reduce(lambda inner, option: option(inner), each[::-1], command)
+
+
+limits = _together(generations, time, patience, evaluations, compute)
+new_run = _together(seed, workers, cluster, device, config, pairs, workspace)
+json_and_workspace = _together(as_json, workspace)
 
 
 def arguments(

@@ -19,7 +19,8 @@ import click
 from phylon.errors import hide_passwords
 from phylon.interfaces.progress import Progress, best_in_words, clock_time
 from phylon.utils import streams
-from phylon.utils.escaping import inert, plain
+from phylon.utils.escaping import escape_formula, plain
+from phylon.utils.logs import log
 
 Row = Mapping[str, Any]
 
@@ -39,7 +40,6 @@ class _LogHandler(logging.Handler):
 
 
 def show_log() -> None:
-    log = logging.getLogger("phylon")
     log.handlers = [_LogHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -79,8 +79,8 @@ def use_utf8() -> None:
 def print_csv(rows: Sequence[Row]) -> None:
     use_utf8()
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(inert, rows[0]))
-    writer.writerows(map(inert, row.values()) for row in rows)
+    writer.writerow(map(escape_formula, rows[0]))
+    writer.writerows(map(escape_formula, row.values()) for row in rows)
 
 
 @contextmanager

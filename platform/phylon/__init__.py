@@ -36,26 +36,23 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
-    "PhylonClassifier": "phylon.estimators",
-    "PhylonRegressor": "phylon.estimators",
-    "Progress": "phylon.interfaces.progress",
-    "Run": "phylon.api.run",
-    "Sweep": "phylon.api.workspace",
-    "Workspace": "phylon.api.workspace",
-    "describe_settings": "phylon.config.reference",
-    "evolve": "phylon.api.evolve",
-    "plan_sweep": "phylon.api.sweep",
-    "resume": "phylon.api.evolve",
-    "sweep": "phylon.api.sweep",
-    "train": "phylon.api.train",
+_MODULES = {
+    "api.evolve": ("evolve", "resume"),
+    "api.run": ("Run",),
+    "api.sweep": ("plan_sweep", "sweep"),
+    "api.train": ("train",),
+    "api.workspace": ("Sweep", "Workspace"),
+    "config.reference": ("describe_settings",),
+    "estimators": ("PhylonClassifier", "PhylonRegressor"),
+    "interfaces.progress": ("Progress",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'phylon' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"phylon.{module}"), name)
+    raise AttributeError(f"module 'phylon' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -62,7 +62,7 @@ def test_a_strategy_from_a_file_gets_lineage_tracking_and_resume(new_workspace, 
     assert len(history(broken)["lineage"]) == 4 * 11
     assert len(history(broken)["mutations"]) > 4 * 11  # its state made it mutate harder
     mlflow, experiment = mlflow_of(broken)
-    ui.catch_up(phylon.Workspace(broken)._store)
+    ui.sync_all(phylon.Workspace(broken)._store)
     assert mlflow.search_runs([experiment])[0].data.params["children"] == "4"
 
 

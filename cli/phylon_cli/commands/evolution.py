@@ -33,20 +33,10 @@ from phylon_cli.summaries import print_run
 @options.valid
 @options.test
 @click.option("--population", type=int, metavar="N", help="Individuals in each generation.")
-@options.generations
-@options.time
-@options.patience
-@options.evaluations
-@options.compute
+@options.limits
 @click.option("--final-epochs", type=int, metavar="N", help="The champion's epochs; 0 for none.")
-@options.seed
-@options.workers
-@options.cluster
-@options.device
 @options.name
-@options.config
-@options.pairs
-@options.workspace
+@options.new_run
 def evolve(data: str | None, pairs: tuple[str, ...], **given: Any) -> None:
     """Evolve a network for DATA, train it and test it.
 
@@ -65,11 +55,7 @@ def evolve(data: str | None, pairs: tuple[str, ...], **given: Any) -> None:
 
 @click.command()
 @click.argument("run", required=False)
-@options.generations
-@options.time
-@options.patience
-@options.evaluations
-@options.compute
+@options.limits
 @options.workers
 @options.cluster
 @options.workspace

@@ -17,8 +17,7 @@ from phylon_cli.summaries import print_run, print_sweep, with_setting_columns
 @click.option("--retry", is_flag=True, help="Try the failed trials again.")
 @options.workers
 @options.cluster
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Try the settings that a file lists, and rank them.
 
@@ -53,14 +52,8 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
 @click.option(
     "--epochs", "--final-epochs", type=int, metavar="N", help="Default: the run's model's, or 30."
 )
-@options.seed
-@options.workers
-@options.cluster
-@options.device
 @click.option("--name", metavar="RUN", help="The new run's name. Default: RUN-train-1, and so on.")
-@options.config
-@options.pairs
-@options.workspace
+@options.new_run
 def train(run: str, pairs: tuple[str, ...], **given: Any) -> None:
     """Train a run's champion again, on more data or for more epochs, as a new run.
 
@@ -77,14 +70,8 @@ def train(run: str, pairs: tuple[str, ...], **given: Any) -> None:
 @click.option("--networks", type=int, metavar="N", help="Random networks of each length.")
 @click.option("--epochs", type=int, metavar="N", help="Epochs for each network.")
 @options.valid
-@options.seed
-@options.workers
-@options.cluster
-@options.device
 @options.name
-@options.config
-@options.pairs
-@options.workspace
+@options.new_run
 def tendency(data: str, pairs: tuple[str, ...], **given: Any) -> None:
     """Find how many epochs it takes to tell good networks from bad on these images.
 

@@ -12,8 +12,7 @@ from phylon_cli.summaries import print_run, print_sweep
 
 
 @click.command()
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def runs(as_json: bool, workspace: str | None) -> None:
     """List the runs."""
     rows = phylon.Workspace(workspace).runs()
@@ -25,8 +24,7 @@ def runs(as_json: bool, workspace: str | None) -> None:
 
 @click.command()
 @click.argument("run")
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def show(run: str, as_json: bool, workspace: str | None) -> None:
     """Show a run's status, champion and scores, or a sweep's ranking.
 
@@ -53,8 +51,7 @@ def show(run: str, as_json: bool, workspace: str | None) -> None:
 @click.option(
     "--depth", type=click.IntRange(0, 100), default=1, metavar="N", help="Levels of side branches."
 )
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def lineage(
     run: str, individual: int | None, format: str, depth: int, as_json: bool, workspace: str | None
 ) -> None:
@@ -79,8 +76,7 @@ def lineage(
 
 @click.command()
 @click.argument("query")
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def sql(query: str, as_json: bool, workspace: str | None) -> None:
     """Run a read-only SQL query.
 
@@ -93,8 +89,7 @@ def sql(query: str, as_json: bool, workspace: str | None) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("inputs", metavar="INPUT")
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def predict(run: str, inputs: str, as_json: bool, workspace: str | None) -> None:
     """Predict for a table, an image, a folder or an .npz file, as CSV.
 
@@ -107,8 +102,7 @@ def predict(run: str, inputs: str, as_json: bool, workspace: str | None) -> None
 @click.command()
 @click.argument("run")
 @click.argument("data")
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def score(run: str, data: str, as_json: bool, workspace: str | None) -> None:
     """Score a run's model on new labelled data.
 

@@ -7,6 +7,7 @@ import click
 
 import phylon
 from phylon.utils.escaping import plain
+from phylon.utils.names import first_few
 from phylon_cli import options
 from phylon_cli.output import print_json, print_rows, say
 
@@ -52,15 +53,14 @@ def delete(names: tuple[str, ...], yes: bool, workspace: str | None) -> None:
     opened = phylon.Workspace(workspace)
     if not yes and sys.stdin.isatty():
         runs = opened.delete(*names, dry_run=True)
-        question = f"Delete {len(runs)} run(s), with their models: {_some(runs)}?"
+        question = f"Delete {len(runs)} run(s), with their models: {first_few(runs)}?"
         click.confirm(plain(question), abort=True, err=True)
-    say(f"Deleted {_some(opened.delete(*names) or list(names))}.")
+    say(f"Deleted {first_few(opened.delete(*names) or list(names))}.")
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Only report how much would be removed.")
-@options.as_json
-@options.workspace
+@options.json_and_workspace
 def gc(dry_run: bool, as_json: bool, workspace: str | None) -> None:
     """Drop the weights and files that no champion or resumable run needs.
 
@@ -75,7 +75,3 @@ def gc(dry_run: bool, as_json: bool, workspace: str | None) -> None:
 
 
 COMMANDS = (report, export, delete, gc)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")

@@ -4,7 +4,6 @@ Each commits its result, and a run always starts from what is committed. So ther
 path for resuming.
 """
 
-import logging
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -34,9 +33,8 @@ from phylon.store.run_store import RunStore, schedule_of
 from phylon.store.store import Store
 from phylon.tracking.mirror import Mirror
 from phylon.utils.hashing import digest
+from phylon.utils.logs import log
 from phylon.utils.names import stem_of
-
-log = logging.getLogger("phylon")
 
 Pruner = Callable[[RunRow], bool]
 

@@ -1,6 +1,5 @@
 """Starting a run and resuming one."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +18,8 @@ from phylon.store.location import workspace_folder
 from phylon.store.models import RunRow
 from phylon.store.store import LOCK_SECONDS, Store
 from phylon.utils import clock
+from phylon.utils.logs import log
 from phylon.utils.names import checked_name
-
-log = logging.getLogger("phylon")
 
 ENDINGS = {
     CALLBACK: "A callback stopped it. To reopen it, give a limit such as generations.",
@@ -117,11 +115,7 @@ def resume(
         if not was_free:
             raise InputError(f"Run {row.name!r} is running in another process. Stop that first.")
         row = store.run(row.name)  # it may have moved on before the lock was ours
-        with store.database.read() as session:
-            summary, awaits_score = (
-                queries.summary(session, row),
-                queries.awaits_score(session, row),
-            )
+        summary = store.read(queries.summary, row)
         done = summary["generations"]
         spent = {name: summary[name] for name in ("generations", "evaluations", "compute")}
         budget = revise(
@@ -133,7 +127,7 @@ def resume(
             )
             log.info("Run %s has finished. %s", row.name, advice)
         else:
-            if awaits_score:
+            if store.read(queries.awaits_score, row):
                 _check_sweep_run(row, summary["sweep"], budget)
             if budget is None and asked != Budget():
                 log.warning(

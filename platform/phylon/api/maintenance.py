@@ -42,7 +42,7 @@ def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
                 local.remove(path)
         for run in runs:
             store.plot(run).unlink(missing_ok=True)
-        deleted_runs.forget(store, mirrored, [sweep.name for sweep in sweeps])
+        deleted_runs.delete_mirrored(store, mirrored, [sweep.name for sweep in sweeps])
     return [run.name for run in runs]
 
 
@@ -90,12 +90,11 @@ def _locked(
     for name in names:
         if name not in runs and name not in (sweep.name for sweep in sweeps):
             runs[name] = run = store.run(name)
-            with store.database.read() as session:
-                if owner := queries.sweep_of(session, run):
-                    raise InputError(
-                        f"Run {name!r} belongs to the sweep {owner.name!r}, whose ranking needs "
-                        "it. A sweep is deleted whole, by its name."
-                    )
+            if owner := store.read(queries.sweep_of, run):
+                raise InputError(
+                    f"Run {name!r} belongs to the sweep {owner.name!r}, whose ranking needs "
+                    "it. A sweep is deleted whole, by its name."
+                )
     for run in runs.values():
         # A lock is an open file, and a sweep may have thousands of runs. Its claim holds those.
         with ExitStack() as briefly:

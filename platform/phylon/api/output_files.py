@@ -9,7 +9,7 @@ from pathlib import Path
 
 from phylon.config.plan import PathLike
 from phylon.errors import InputError, unknown
-from phylon.store.files import write_whole
+from phylon.store.files import write_atomically
 from phylon.utils.names import module_name
 
 ENDINGS = {"python": ".py", "pt2": ".pt2", "onnx": ".onnx"}
@@ -77,7 +77,7 @@ def write_export(
     paths = _write(files, force, lambda old: (records / _hash(old)).exists())
     with suppress(OSError):  # the workspace may be read-only
         for content in files.values():
-            write_whole(records / _hash(content), b"")
+            write_atomically(records / _hash(content), b"")
     return paths
 
 
@@ -96,7 +96,7 @@ def _write(
                     "--output, or replace it with --force."
                 )
         for path, content in files.items():
-            write_whole(path, content)
+            write_atomically(path, content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     return list(files)

@@ -1,6 +1,5 @@
 """One run: reading it, using its model, and taking its results away."""
 
-import logging
 import os
 import shlex
 from pathlib import Path
@@ -14,15 +13,14 @@ from phylon.errors import InputError
 from phylon.interfaces.family import Model, Row
 from phylon.reports import lineage, run_report, tendency
 from phylon.store import queries, views
-from phylon.store.files import write_whole
+from phylon.store.files import write_atomically
 from phylon.store.location import workspace_folder
 from phylon.store.models import EvaluationRow, RunRow
 from phylon.store.store import Store
+from phylon.utils.logs import log
 
 if TYPE_CHECKING:
     import pandas
-
-log = logging.getLogger("phylon")
 
 
 class Run:
@@ -40,19 +38,16 @@ class Run:
         """Its status, champion, scores and settings."""
         self._store.mark_killed_runs()
         row = self._row()
-        with self._store.database.read() as session:
-            return queries.summary(session, row)
+        return self._store.read(queries.summary, row)
 
     def lineage(self, individual: int | None = None) -> list[Row]:
         """An individual, by default the champion, and all its ancestors, youngest first."""
         number = queries.checked_individual(self.summary(), individual)
-        with self._store.database.read() as session:
-            return lineage.rows(session, self._row().id, number)
+        return self._store.read(lineage.rows, self._row().id, number)
 
     def table(self, view: str) -> "pandas.DataFrame":
         """This run's rows of a SQL view, such as `population` or `lineage`."""
-        with self._store.database.read() as session:
-            return views.frame(session, view, self._row().name)
+        return self._store.read(views.frame, view, self._row().name)
 
     def predict(self, inputs: Any) -> list[Row]:
         """A row for each input, with its `prediction` and the probability of each class."""
@@ -75,8 +70,7 @@ class Run:
         Without `force`, it replaces only an unedited report of this run.
         """
         self._store.mark_killed_runs()
-        with self._store.database.read() as session:
-            page = run_report.page(session, self._row())
+        page = self._store.read(run_report.page, self._row())
         return output_files.write_report(output, self.name, page.to_bytes(), [self._uid], force)
 
     def export(
@@ -104,10 +98,9 @@ class Run:
         row = self._row()
         if row.strategy != "tendency":
             raise InputError(f"Run {self.name!r} is not a tendency study: see `phylon tendency`.")
-        with self._store.database.read() as session:
-            found = tendency.report(session, row)
+        found = self._store.read(tendency.report, row)
         plot = self._store.plot(row)
-        write_whole(plot, tendency.plot(found))
+        write_atomically(plot, tendency.plot(found))
         return found | {"plot": str(plot)}
 
     def _row(self) -> RunRow:
@@ -123,8 +116,7 @@ class Run:
     def _stored_model(self) -> tuple[str, bytes]:
         """Its family's name, and its file."""
         row = self._row()
-        with self._store.database.read() as session:
-            finals = queries.finished_finals(session, row.id)
+        finals = self._store.read(queries.finished_finals, row.id)
         if not finals:
             advice = (
                 f"It had no final training. `phylon train {shlex.quote(self.name)}` gives its "

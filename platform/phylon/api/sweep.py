@@ -1,6 +1,5 @@
 """Starting or continuing a sweep, and listing what it would run."""
 
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,8 +26,7 @@ from phylon.sweeps.checking import checked, refuse_changes
 from phylon.sweeps.definition import Definition
 from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 Source = PathLike | Mapping[str, Any]
 
@@ -70,7 +68,7 @@ def plan_sweep(
     if sweep_store and _continues(sweep_store, new):
         sweep_store.store.mark_killed_runs()
         trials, params, runs = sweep_store.trials(), sweep_store.params(), sweep_store.runs()
-    shown = [trial for trial in trials if space.holds(trial.choices, trial.key)]
+    shown = [trial for trial in trials if space.contains(trial.choices, trial.key)]
     while point := studies.next_point(space, new.direction, trials):
         if space.definition.sampler == "tpe" and len(trials) >= studies.RANDOM_TRIALS:
             log.info("TPE chooses the rest from the scores, up to %s.", space.definition.trials)
@@ -113,7 +111,7 @@ def _open(store: Store, new: SweepRow, space: Space, retry: bool) -> SweepStore:
                 old.discard(session)
         sweep_store = SweepStore.open(store, new)
         with sweep_store.lock("claim"):
-            sweep_store.revise(new, lambda trial: space.holds(trial.choices, trial.key), retry)
+            sweep_store.revise(new, lambda trial: space.contains(trial.choices, trial.key), retry)
     return sweep_store
 
 
@@ -128,7 +126,7 @@ def _continues(sweep_store: SweepStore, new: SweepRow) -> bool:
     try:
         refuse_changes(old, new, [params[t.number] for t in sweep_store.trials()] or [{}])
     except InputError:
-        if sweep_store.is_blank():
+        if sweep_store.is_unused():
             return False
         raise
     return True
@@ -140,7 +138,7 @@ def _space(file: Source, workspace: PathLike | None) -> tuple[Space, SweepStore 
     definition = Definition.read(file, folder)
     if schema.upgrade(database_of(folder), may_create=False):
         sweep_store = SweepStore.all(Store(folder, create=False)).get(definition.name)
-    if sweep_store and not sweep_store.is_blank():
+    if sweep_store and not sweep_store.is_unused():
         family = sweep_store.sweep().family
         if plugins.family_named(family).data_source.accepts(definition.data, {}):
             return Space(definition, family), sweep_store

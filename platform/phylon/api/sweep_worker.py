@@ -1,6 +1,5 @@
 """One process's work on a sweep: it locks a (trial, seed) pair, runs it, and takes the next."""
 
-import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -31,8 +30,7 @@ from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
 from phylon.tracking.study_mirror import StudyMirror
 from phylon.tracking.sweep_mirror import SweepMirror
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 POLL_SECONDS = 0.5
 

@@ -108,8 +108,7 @@ class Workspace:
             return (self.sweep if is_sweep else self.run)(names[0]).report(output, force=force)
         self._store.mark_killed_runs()
         rows = [*map(self._store.run, names)]
-        with self._store.database.read() as session:
-            page = comparison.of_runs(session, rows).to_bytes()
+        page = self._store.read(comparison.of_runs, rows).to_bytes()
         uids = [row.uid for row in rows]
         return output_files.write_report(output, "comparison", page, uids, force)
 

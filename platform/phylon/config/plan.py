@@ -23,7 +23,7 @@ from phylon.interfaces.family import Family
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.settings import expand
 from phylon.interfaces.strategy import Method, Strategy
-from phylon.store.files import write_whole
+from phylon.store.files import write_atomically
 from phylon.store.models import RunRow
 from phylon.store.store import Store
 from phylon.utils import user_code
@@ -125,7 +125,7 @@ def on_disk(data: Any, workspace: Path) -> str:
         if file := family.data_source.to_file(data):
             content, suffix = file
             path = workspace / "data" / hashlib.sha256(content).hexdigest()[:32] / f"data{suffix}"
-            write_whole(path, content)
+            write_atomically(path, content)
             return str(path)
     raise InputError(
         "Expected a name, a path, a DataFrame, a pair (X, y) or a torch Dataset, found "

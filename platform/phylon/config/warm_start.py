@@ -1,6 +1,5 @@
 """What a run takes from the run that it starts from: individuals, settings and data."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,8 +14,7 @@ from phylon.interfaces.family import Row
 from phylon.store import datasets, queries
 from phylon.store.models import AncestorRow, EvaluationRow, GenomeRow, IndividualRow, RunRow
 from phylon.store.store import Store
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 RUN_SETTINGS = ("seed", "mlflow", "snapshot_seconds", "spare_weights")
 
@@ -69,8 +67,7 @@ class WarmStart:
         inherited = {name: stored[name] for name in self.run.given if name in kept}
         # The weights hold only under the settings in their basis, whatever a new strategy implies.
         inherited |= {name: stored[name] for name in self.run.basis or {} if name in kept}
-        with self.store.database.read() as session:
-            runs = datasets.with_ancestors(session, self.run)
+        runs = self.store.read(datasets.with_ancestors, self.run)
         found = {run.name: self._seen(run, ask) for run in runs}
         history = History(self.run.basis, [seen for seen, _ in found.values() if seen])
         plan = Plan.make(family, place, given, inherited, history, ask)
@@ -111,9 +108,8 @@ class WarmStart:
         A run of schema 0001 has no record of them, so its data is read again. If that has grown
         but its test split is still in place, all the rest is taken to be known.
         """
-        with self.store.database.read() as session:
-            if recorded := datasets.seen(session, run):
-                return recorded, True
+        if recorded := self.store.read(datasets.seen, run):
+            return recorded, True
         try:
             again = stored_plan(self.store, run, ask).dataset
         except InputError:

@@ -48,7 +48,7 @@ class Evaluator:
     @contextmanager
     def continuing(self, runner: Runner, old: Job, new: Job, snapshot: bytes) -> Iterator[None]:
         """`new` goes on where `old` paused. While the block commits that, both have a snapshot."""
-        old_key, new_key = self._keys(runner, [old, new])
+        old_key, new_key = self.keys(runner, [old, new])
         self.snapshots.write(new_key, snapshot)
         yield
         self.snapshots.discard([old_key])
@@ -56,7 +56,7 @@ class Evaluator:
     def _evaluate(
         self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick, pause: Pause | None
     ) -> list[Evaluation | Paused]:
-        keys = self._keys(runner, jobs)
+        keys = self.keys(runner, jobs)
         found: dict[str, Evaluation | Paused] = {**self.log.cached(keys)}
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         progress = dict.fromkeys(missing, 0.0)
@@ -90,19 +90,13 @@ class Evaluator:
                     attempt([key], is_last=count == ATTEMPTS)
         return [found[key] for key in keys]
 
-    def cached(self, runner: Runner, jobs: Sequence[Job]) -> list[Evaluation | None]:
-        """For each distinct job, its result if the workspace has one."""
-        keys = list(set(self._keys(runner, jobs)))
-        found = self.log.cached(keys)
-        return [found.get(key) for key in keys]
-
-    def cached_as(
-        self, identity: str, runner: Runner, jobs: Sequence[Job]
-    ) -> list[Evaluation | None]:
-        """For each job, its result from when the digest of the runner's identity was this one."""
-        keys = self._keys(runner, jobs, identity)
-        found = self.log.cached(keys)
-        return [found.get(key) for key in keys]
+    def cached(
+        self, runner: Runner, jobs: Sequence[Job], identity: str | None = None
+    ) -> dict[str, Evaluation | None]:
+        """By key, the results that the workspace has, if need be under an earlier `identity`."""
+        keys = self.keys(runner, jobs, identity)
+        found = self.log.cached(list(set(keys)))
+        return {key: found.get(key) for key in keys}
 
     def measure(self, runner: Runner, job: Job, pause: Pause) -> Outcome:
         """Run a job whose result is a measurement of this machine, and so is never stored."""
@@ -114,7 +108,7 @@ class Evaluator:
                 break
         return outcome
 
-    def _keys(self, runner: Runner, jobs: Sequence[Job], identity: str | None = None) -> list[str]:
+    def keys(self, runner: Runner, jobs: Sequence[Job], identity: str | None = None) -> list[str]:
         identity = identity or digest(runner.identity())
         return [_key(identity + (self.scope if runner.is_private else ""), job) for job in jobs]
 

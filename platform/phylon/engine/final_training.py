@@ -3,7 +3,6 @@
 Only then is the test split looked at, by a job of its own.
 """
 
-import logging
 from dataclasses import dataclass, replace
 
 from phylon.engine.context import Context
@@ -17,8 +16,7 @@ from phylon.interfaces.progress import clock_time
 from phylon.interfaces.schedule import Schedule
 from phylon.interfaces.strategy import Generation, Member
 from phylon.store.models import FinalRow
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 
 @dataclass

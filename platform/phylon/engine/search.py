@@ -1,6 +1,5 @@
 """The search loop: a step of the method, a commit, and the question of whether to stop."""
 
-import logging
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -20,8 +19,7 @@ from phylon.engine.upgrades import EarlierResults
 from phylon.interfaces.jobs import Evaluation, Job
 from phylon.interfaces.progress import Callback, best_in_words, clock_time
 from phylon.interfaces.strategy import Method, Strategy
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 LOG_SECONDS = 0.5  # a fast search does not get a line for every generation
 # A search in which nothing has worked by then has a bad setting, and is not worth its budget.
@@ -121,7 +119,7 @@ class SearchLoop:
             known = self._earlier.find(jobs)
             rest = [job for job, result in zip(jobs, known, strict=True) if result is None]
             most = self._checkpoints.last.champion and self._settings.evaluations
-            if most and meter.count(context.evaluator.cached(runner, rest)) > most:
+            if most and meter.count([*context.evaluator.cached(runner, rest).values()]) > most:
                 raise OverBudgetError("evaluations")
             deadline = self._budget.search_deadline(context.champion_job())
             self._check_cost(jobs, deadline)

@@ -31,7 +31,8 @@ class EarlierResults:
     def find(self, jobs: Sequence[Job]) -> list[Evaluation | None]:
         if not self._has_changed:
             return [None] * len(jobs)
-        found = self.evaluator.cached_as(self._identity, self.runner, jobs)
+        by_key = self.evaluator.cached(self.runner, jobs, self._identity)
+        found = [by_key[key] for key in self.evaluator.keys(self.runner, jobs, self._identity)]
         foreign = {each.id for each in self.checkpoints.uncounted([e for e in found if e])}
         return [None if each is None or each.id in foreign else each for each in found]
 

@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable
 
 from phylon.interfaces.executor import Executor
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 MOST_THREADS = 32
 POLL_SECONDS = 0.1

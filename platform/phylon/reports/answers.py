@@ -6,8 +6,9 @@ from typing import Any
 
 from phylon.reports.figures import BLUE, GREY, figure, labelled_axis, text, trace
 from phylon.reports.page import Panel
+from phylon.utils.names import first_few
 
-MOST_CLASSES, MOST_TARGETS, MOST_NAMED = 30, 8, 5
+MOST_CLASSES, MOST_TARGETS = 30, 8
 SPLITS = {"test": "test", "valid": "validation"}
 
 
@@ -33,9 +34,7 @@ def never_predicted(answers: Mapping[str, Any], classes: Sequence[str]) -> str |
     missed = [label for label, _ in examples.most_common() if label not in predicted]
     if not missed:
         return None
-    names = ", ".join(repr(classes[label]) for label in missed[:MOST_NAMED])
-    if len(missed) > MOST_NAMED:
-        names += f" and {len(missed) - MOST_NAMED:,} more"
+    names = first_few([repr(classes[label]) for label in missed])
     subject, verb = ("class", "is") if len(missed) == 1 else ("classes", "are")
     return (
         f"The {subject} {names} {verb} never predicted, so the model misses all "

@@ -1,7 +1,6 @@
 """The interface to a database. `sqlite.py` and `postgres.py` implement it."""
 # ruff: noqa: B027  (a server manages its own files, so by default the file methods do nothing)
 
-import logging
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -16,8 +15,7 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, OutageError
 from phylon.utils.forking import after_fork, before_fork
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 CHUNK = 500
 OUTAGE_SECONDS = 900
@@ -73,12 +71,12 @@ class Database(ABC):
             yield session
 
     @contextmanager
-    def write(self, *, is_alone: bool = True) -> Iterator[Session]:
+    def write(self, *, exclusive: bool = True) -> Iterator[Session]:
         """One transaction, committed when the block ends.
 
         With `is_alone` it excludes other writers, which a run that adds its own rows does not need.
         """
-        with self.in_use(), self._translate_errors(), self._writing(is_alone) as session:
+        with self.in_use(), self._translate_errors(), self._writing(exclusive) as session:
             yield session
 
     @abstractmethod
@@ -155,7 +153,7 @@ class Database(ABC):
         """Called when its last use ends. A server's connections stay open: connecting is slow."""
 
     @abstractmethod
-    def _writing(self, is_alone: bool) -> AbstractContextManager[Session]: ...
+    def _writing(self, exclusive: bool) -> AbstractContextManager[Session]: ...
 
     @abstractmethod
     def _translate_errors(self) -> AbstractContextManager[None]:

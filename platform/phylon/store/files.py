@@ -19,7 +19,7 @@ BAD_URL = (
 )
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """After a kill or a power cut, the file is either complete or as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{uuid4().hex}.partial")
@@ -61,7 +61,7 @@ class Files:
     def write(self, name: str, content: bytes) -> None:
         def put(filesystem: Any, path: str) -> None:
             if self.folder:
-                write_whole(Path(path), content)
+                write_atomically(Path(path), content)
             elif filesystem.async_impl:  # an object store, where `makedirs` would make a bucket
                 filesystem.pipe_file(path, content)
             else:

@@ -156,9 +156,9 @@ class Postgres(Database):
             yield connection
 
     @contextmanager
-    def _writing(self, is_alone: bool) -> Iterator[Session]:
+    def _writing(self, exclusive: bool) -> Iterator[Session]:
         key = key_of(self._schema, "write")
-        lock = "pg_advisory_xact_lock" if is_alone else "pg_advisory_xact_lock_shared"
+        lock = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
         with Session(self._engine, expire_on_commit=False) as session, session.begin():
             session.connection().exec_driver_sql(f"{WRITE}; SELECT {lock}({key})")
             yield session

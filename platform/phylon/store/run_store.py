@@ -38,7 +38,7 @@ class RunStore:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A take-over has the database to itself, so none comes between check and commit."""
-        with self.database.write(is_alone=False) as session:
+        with self.database.write(exclusive=False) as session:
             if session.connection().scalar(OWNER, {"run_id": self.run_id}) != self.token:
                 raise LockLostError(
                     f"Another process has taken over or deleted run {self.name!r}, so this one "

@@ -1,7 +1,5 @@
 """Bringing a database to this version's schema, by Alembic alone."""
 
-import logging
-
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -14,8 +12,7 @@ from phylon.errors import InfrastructureError, InputError, first_line
 from phylon.store.database import Database
 from phylon.store.sqlite import Sqlite
 from phylon.utils.forking import GlobalLock
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 SCRIPTS = "phylon_migrations:."
 ADVICE = "Give Phylon a database or a schema of its own."

@@ -1,6 +1,5 @@
 """The database of one machine: a SQLite file, with lock files beside it."""
 
-import logging
 import os
 import sqlite3
 import threading
@@ -16,8 +15,7 @@ from sqlalchemy.orm import Session
 from phylon.errors import InfrastructureError, InputError, first_line
 from phylon.store import wal
 from phylon.store.database import Database, Rows, named_rows, refused_query
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 OLDEST = (3, 31)  # as for MLflow
 MIRRORS = ("mlflow", "optuna")
@@ -137,7 +135,7 @@ class Sqlite(Database):
         return incomplete
 
     @contextmanager
-    def _writing(self, is_alone: bool) -> Iterator[Session]:
+    def _writing(self, exclusive: bool) -> Iterator[Session]:
         with (
             self._thread_lock,
             self._writer,

@@ -1,15 +1,14 @@
 """A workspace's database and files, and the runs in them."""
 
-import logging
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from uuid import uuid4
 
 from sqlalchemy import select, update
@@ -19,7 +18,7 @@ from phylon.errors import InfrastructureError, InputError, LockLostError, unknow
 from phylon.interfaces.data_source import Dataset, Stored
 from phylon.store import datasets, queries, schema
 from phylon.store.artifacts import ModelFiles
-from phylon.store.files import Files, write_whole
+from phylon.store.files import Files, write_atomically
 from phylon.store.location import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
 from phylon.store.models import (
     AncestorRow,
@@ -33,12 +32,14 @@ from phylon.store.models import (
 from phylon.store.moved_paths import data_copies, relocated
 from phylon.store.run_store import RunStore
 from phylon.store.weights import WeightStore
+from phylon.utils.logs import log
 from phylon.utils.names import composed
-
-log = logging.getLogger("phylon")
 
 # Another command may hold a free run's lock for a moment, to see that it is free.
 LOCK_SECONDS = 2
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Store:
@@ -74,6 +75,12 @@ class Store:
         """This folder, if it has data that is also among the files, and no other database's."""
         is_alone = is_own(self.folder, self.database) or not (self.folder / OWN_DATABASE).exists()
         return Files(self.folder, "") if is_alone and self._files_place else None
+
+    def read(
+        self, query: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        with self.database.read() as session:
+            return query(session, *args, **kwargs)
 
     def lock(self, name: str, seconds: float = 0) -> AbstractContextManager[bool]:
         return self.database.lock(name, seconds)
@@ -116,8 +123,7 @@ class Store:
 
     def lost_model(self, run: RunRow) -> tuple[FinalRow, EvaluationRow] | None:
         """The final training of the run's model, if its file is missing or damaged."""
-        with self.database.read() as session:
-            finals = queries.finished_finals(session, run.id)
+        finals = self.read(queries.finished_finals, run.id)
         if not finals or run.files != self._files_place:
             return None
         return finals[-1] if self.models.file(str(finals[-1][1].artifact)).whole() is None else None
@@ -131,7 +137,7 @@ class Store:
     def fetch_data(self, inputs: Mapping[str, Any]) -> None:
         for name, path in data_copies(inputs, self.folder).items():
             if not path.exists() and (content := self.files.read(name)):
-                write_whole(path, content)
+                write_atomically(path, content)
 
     def add_run(
         self, run: RunRow, dataset: Dataset, stem: str, ancestors: Sequence[AncestorRow] = ()
@@ -217,7 +223,7 @@ class Store:
                     # A reader may lack the right to write, or the room.
                     with (
                         suppress(InfrastructureError),
-                        self.database.write(is_alone=False) as session,
+                        self.database.write(exclusive=False) as session,
                     ):
                         session.execute(killed.values(status="interrupted"))
 

@@ -80,8 +80,7 @@ class SweepStore:
 
     def curve(self, run: RunRow, metric: str) -> dict[int, float]:
         """The score of the champion so far, by generation."""
-        with self.store.database.read() as session:
-            found = queries.champion_history(session, run.id)
+        found = self.store.read(queries.champion_history, run.id)
         return {step["number"]: step["metrics"][metric] for step in found}
 
     def revise(self, new: SweepRow, is_wanted: Callable[[TrialRow], bool], retry: bool) -> None:
@@ -98,7 +97,7 @@ class SweepStore:
                 if trial.status == "running" and not is_wanted(trial):
                     trial.status, trial.finished_at = "dropped", now()
 
-    def is_blank(self) -> bool:
+    def is_unused(self) -> bool:
         """Whether nothing has been scored, and no process is at work on a trial."""
         return not any(trial.scores for trial in self.trials()) and not self.is_busy()
 

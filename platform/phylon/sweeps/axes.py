@@ -45,10 +45,10 @@ class Listed:
     def choices(self) -> list[Choice]:
         return list(self.options)
 
-    def probes(self) -> list[Choice]:
+    def to_check(self) -> list[Choice]:
         return self.choices()
 
-    def holds(self, choice: Choice) -> bool:
+    def contains(self, choice: Choice) -> bool:
         return choice in self.options
 
     def settings(self, choice: Choice) -> Mapping[str, Any]:
@@ -111,14 +111,14 @@ class Range:
     def choices(self) -> list[Choice]:
         return [self._at(index) for index in range(int(self.count))]
 
-    def probes(self) -> list[Choice]:
+    def to_check(self) -> list[Choice]:
         """Values to check: both ends, and the second, which is even if the first is odd."""
         if not self._step:
             return [self.bounds.low, self.bounds.high]
         last = int(self.count) - 1
         return [self._at(index) for index in sorted({0, min(1, last), last})]
 
-    def holds(self, choice: Choice) -> bool:
+    def contains(self, choice: Choice) -> bool:
         if not isinstance(choice, int | float) or not self.bounds.low <= choice <= self.bounds.high:
             return False
         return self.snapped(choice) == choice
@@ -132,8 +132,8 @@ class Range:
 
     def distribution(self, also: Iterable[Choice] = ()) -> BaseDistribution:
         """It is widened, and loses its step, if that is needed to include the choices `also`."""
-        outside = [choice for choice in also if not self.holds(choice)]
-        numbers: list[Any] = [*self.probes(), *outside]
+        outside = [choice for choice in also if not self.contains(choice)]
+        numbers: list[Any] = [*self.to_check(), *outside]
         if not all(isinstance(each, int | float) for each in numbers):
             return CategoricalDistribution(list(dict.fromkeys([*numbers, *also])))
         low, high = min(numbers), max(numbers)

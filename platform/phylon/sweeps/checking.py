@@ -1,6 +1,5 @@
 """Checking a whole sweep, against its data and its earlier self, before anything is stored."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import uuid4
@@ -12,8 +11,7 @@ from phylon.sweeps.definition import Definition
 from phylon.sweeps.planning import Planner
 from phylon.sweeps.space import Space
 from phylon.utils.hashing import digest
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 ANEW = "Put it back, or give the sweep a new name: runs that are the same come from the cache."
 EQUAL_BUDGETS = ("compute", "evaluations", "time")
@@ -24,7 +22,7 @@ HARMLESS = ("mlflow", "snapshot_seconds", "hang_seconds", "spare_weights", "pres
 def checked(planner: Planner) -> SweepRow:
     """Every point's settings are checked, and the data is read once for each way to read it."""
     space, datasets, objectives, held_out = planner.space, {}, [], set()
-    for way, plan in planner.probes():
+    for way, plan in planner.to_check():
         datasets[way] = plan.dataset.fingerprint
         objectives.append(plan.family.objectives)
         held_out.add(digest(plan.dataset.split.get("valid")))
@@ -35,7 +33,7 @@ def checked(planner: Planner) -> SweepRow:
     _warn_of_slips(space)
     definition = space.definition
     shared = [name for name in objectives[0] if all(name in each for each in objectives)]
-    if len({point.params.get("fitness") for point in space.probes()}) > 1:
+    if len({point.params.get("fitness") for point in space.to_check()}) > 1:
         shared = [name for name in shared if name != "fitness"]  # each point has another
     metric = definition.metric or shared[0]
     if metric not in shared:
@@ -86,7 +84,7 @@ def refuse_changes(then: SweepRow, now: SweepRow, tried: Iterable[Mapping[str, A
 
 def check_data(sweep: SweepRow, planner: Planner) -> None:
     """Raises InputError if the data is gone, or is not what the sweep began with."""
-    found = {way: plan.dataset.fingerprint for way, plan in planner.probes()}
+    found = {way: plan.dataset.fingerprint for way, plan in planner.to_check()}
     _refuse_other_data(sweep, found)
 
 
@@ -106,9 +104,9 @@ def _warn_of_slips(space: Space) -> None:
             "The space has only %d points. [1, 9] is two values; { low = 1, high = 9 } is a range.",
             len(space.grid),
         )
-    if len({point.params.get("final_epochs") == 0 for point in space.probes()}) > 1:
+    if len({point.params.get("final_epochs") == 0 for point in space.to_check()}) > 1:
         log.warning("Points with final_epochs = 0 are scored in the search, and compare poorly.")
-    points = [space.settings(point.params) for point in space.probes()]
+    points = [space.settings(point.params) for point in space.to_check()]
     has_budget = all(any(point.get(name) for name in EQUAL_BUDGETS) for point in points)
     if len({point.get("strategy") for point in points}) > 1 and not has_budget:
         log.warning(

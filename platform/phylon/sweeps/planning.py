@@ -38,9 +38,9 @@ class Planner:
         stored = self.sweep_store.store.stored_reading(run)
         return Plan.make(*arguments, history=History(stored=stored), ask=self.ask)
 
-    def probes(self) -> Iterator[tuple[str, Plan]]:
+    def to_check(self) -> Iterator[tuple[str, Plan]]:
         """One for each strategy, and each way to read the data."""
-        points = self.space.probes()
+        points = self.space.to_check()
         cases = {(self._way(p.params), p.params.get("strategy")): p.params for p in points}
         for (way, _), params in cases.items():
             yield way, self.plan(params)

@@ -68,11 +68,11 @@ class Space:
         """Every setting of a run at this point, defaults too."""
         return flattened(check(self.family, self.settings(params)))
 
-    def holds(self, choices: Choices, key: str) -> bool:
+    def contains(self, choices: Choices, key: str) -> bool:
         """Whether a trial from an earlier version of the file is still wanted."""
         if self.size <= MOST_POINTS:
             return key in self.grid
-        return all(self.axes[name].holds(choice) for name, choice in choices.items())
+        return all(self.axes[name].contains(choice) for name, choice in choices.items())
 
     @cached_property
     def grid(self) -> dict[str, Point]:
@@ -83,11 +83,11 @@ class Space:
             distinct.setdefault(point.key, point)
         return distinct
 
-    def probes(self) -> Iterable[Point]:
+    def to_check(self) -> Iterable[Point]:
         """The points to check: all, or else the corners, or else each axis on its own."""
         if self.size <= MOST_POINTS:
             return self.grid.values()
-        values = [axis.probes() for axis in self.axes.values()]
+        values = [axis.to_check() for axis in self.axes.values()]
         if math.prod(map(len, values)) <= MOST_POINTS:
             return self._points(product(*values))
         first = [each[0] for each in values]

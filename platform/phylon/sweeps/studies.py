@@ -56,7 +56,9 @@ def next_point(space: Space, direction: str, trials: Sequence[TrialRow]) -> Poin
             study = create(direction, sampler=sampler(seed=rng.getrandbits(32)))
             if sampler is not RandomSampler:
                 inside = [
-                    t for t in trials if all(space.axes[a].holds(c) for a, c in t.choices.items())
+                    t
+                    for t in trials
+                    if all(space.axes[a].contains(c) for a, c in t.choices.items())
                 ]
                 study.add_trials(frozen(t, distributions(space)) for t in inside)
             for _ in range(DRAWS):

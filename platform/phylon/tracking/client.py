@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,14 +16,14 @@ from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.tracking import folders
 from phylon.tracking.folders import EXPERIMENT, EXPERIMENT_TAGS, artifact_root, is_server
-from phylon.tracking.scope import own_calls
+from phylon.tracking.scope import mlflow_defaults
 from phylon.utils.forking import before_fork
+from phylon.utils.logs import log
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
 
-log = logging.getLogger("phylon")
 
 UID = "phylon.uid"
 SQL_STORES = ("mlflow.store.tracking", "mlflow.store.model_registry")
@@ -36,7 +35,7 @@ def tracking_uri(store: Store) -> str:
     """It may contain a password. The workspace's own store is made if it is missing."""
     if uri := named_uri(store):
         return uri
-    with own_calls(), store.lock("mlflow", -1):
+    with mlflow_defaults(), store.lock("mlflow", -1):
         return str(store.database.mirror("mlflow", create_tables))
 
 
@@ -56,7 +55,7 @@ def named_uri(store: Store) -> str | None:
 
 def open_client(store: Store) -> "MlflowClient":
     """Its connections are closed when the workspace's are."""
-    with own_calls():
+    with mlflow_defaults():
         folders.clear_location_cache()
         client = client_at(uri := tracking_uri(store))
         store.database.on_idle[uri] = partial(_close_connections, uri)
@@ -150,7 +149,7 @@ def millis(time: datetime) -> int:
 
 
 def create_tables(uri: str) -> None:
-    with own_calls(), alembic_lock:
+    with mlflow_defaults(), alembic_lock:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         # This artifact location is only for MLflow's default experiment, which stays empty.

@@ -1,6 +1,5 @@
 """Updating the mirrors when runs are deleted."""
 
-import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,9 +9,8 @@ from phylon.errors import InputError, first_line
 from phylon.store.store import Store
 from phylon.tracking import logged_models, registry
 from phylon.tracking.client import open_client
-from phylon.tracking.scope import own_calls
-
-log = logging.getLogger("phylon")
+from phylon.tracking.scope import mlflow_defaults
+from phylon.utils.logs import log
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ def removable(store: Store, run_ids: Mapping[str, str]) -> list[Mirrored]:
     if not run_ids:
         return []
     try:
-        with own_calls():
+        with mlflow_defaults():
             found, versions = _look_up(store, run_ids)
     except Exception as error:
         log.warning(
@@ -50,7 +48,7 @@ def removable(store: Store, run_ids: Mapping[str, str]) -> list[Mirrored]:
     return found
 
 
-def forget(store: Store, mirrored: Sequence[Mirrored], studies: Sequence[str]) -> None:
+def delete_mirrored(store: Store, mirrored: Sequence[Mirrored], studies: Sequence[str]) -> None:
     """MLflow only marks a run as deleted, so its files in the workspace are removed here."""
     try:
         for each in mirrored:
@@ -89,7 +87,7 @@ def _look_up(
 
 
 def _mark_deleted(store: Store, mirrored: Sequence[Mirrored]) -> None:
-    with own_calls():
+    with mlflow_defaults():
         client = open_client(store)
         for each in mirrored:
             for model_id in each.model_ids:

@@ -3,7 +3,6 @@
 `runs:/<id>/model` loads the newest, and `mlflow.register_model` stores which one that was.
 """
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +11,12 @@ from typing import TYPE_CHECKING
 from phylon.store.store import Store
 from phylon.tracking import folders, registry
 from phylon.tracking.client import all_pages
+from phylon.utils.logs import log
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import LoggedModel, Run
 
-log = logging.getLogger("phylon")
 
 NAME, FINAL = "model", "phylon.final_number"
 

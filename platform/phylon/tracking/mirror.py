@@ -3,7 +3,6 @@
 The MLflow run is found by a tag, and more tags say how much of it is there.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -33,16 +32,16 @@ from phylon.tracking.client import (
     millis,
 )
 from phylon.tracking.logged_models import LoggedModels
-from phylon.tracking.scope import load_mlflow, own_calls
+from phylon.tracking.scope import load_mlflow, mlflow_defaults
 from phylon.tracking.sweep_mirror import parent_run
 from phylon.utils import clock
 from phylon.utils.forking import GlobalLock
+from phylon.utils.logs import log
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-log = logging.getLogger("phylon")
 
 GENERATIONS, FINALS, REPORT = "phylon.generations", "phylon.finals", "phylon.report"
 STATUS = {"running": "RUNNING", "interrupted": "KILLED", "finished": "FINISHED", "failed": "FAILED"}
@@ -122,7 +121,7 @@ class Mirror:
 
     def _attempt(self, *copies: Callable[["MlflowClient", "Run", RunRow], None]) -> bool:
         try:
-            with self._store.database.in_use(), _one_at_a_time, own_calls():
+            with self._store.database.in_use(), _one_at_a_time, mlflow_defaults():
                 self._connection = self._connection or connect(self._store, self._restores)
                 self._restores = False  # what is deleted from here on was meant to be
                 client, experiment = self._connection
@@ -149,8 +148,7 @@ class Mirror:
 
     def _find_or_create(self, client: "MlflowClient", experiment: str, run: RunRow) -> "Run":
         def nesting() -> dict[str, str]:
-            with self._store.database.read() as session:
-                sweep = queries.sweep_of(session, run)
+            sweep = self._store.read(queries.sweep_of, run)
             if sweep is None:
                 return {}
             parent = parent_run(client, experiment, SweepStore.all(self._store)[sweep.name])
@@ -203,14 +201,12 @@ class Mirror:
         client.set_tag(run_id, GENERATIONS, first + len(rows))
 
     def _copy_tendency(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
-        with self._store.database.read() as session:
-            found = tendency.report(session, run)
+        found = self._store.read(tendency.report, run)
         files = {"tendency.json": as_json(found), "tendency.png": tendency.plot(found)}
         log_files(client, self._store, mirrored, files)
 
     def _copy_finals(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
-        with self._store.database.read() as session:
-            finals = queries.finished_finals(session, run.id)
+        finals = self._store.read(queries.finished_finals, run.id)
         first = int(mirrored.data.tags.get(FINALS, 0))
         if len(finals) <= first:
             return

@@ -34,7 +34,7 @@ _importing = GlobalLock()  # two threads that import at once can see a half-load
 
 
 @contextmanager
-def own_calls() -> Iterator[None]:
+def mlflow_defaults() -> Iterator[None]:
     """Within it, this thread's calls have `DEFAULTS` for what the user has not set."""
     load_mlflow()
     token = _is_ours.set(True)

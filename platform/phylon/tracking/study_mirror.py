@@ -4,7 +4,6 @@ Optuna does not allow changing a finished trial or adding to a list of choices. 
 sweep's file needs that, the study is rebuilt.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -19,8 +18,7 @@ from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
 from phylon.sweeps import studies
 from phylon.sweeps.space import Space
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 
 class StudyMirror:

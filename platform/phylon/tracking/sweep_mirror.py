@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 from typing import TYPE_CHECKING
 
 from phylon.errors import first_line
@@ -18,14 +17,14 @@ from phylon.tracking.client import (
     log_points,
     millis,
 )
-from phylon.tracking.scope import own_calls
-from phylon.utils.escaping import inert
+from phylon.tracking.scope import mlflow_defaults
+from phylon.utils.escaping import escape_formula
+from phylon.utils.logs import log
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-log = logging.getLogger("phylon")
 
 COLUMNS = ("rank", "trial", "status", "mean", "spread", "params", "seconds", "error")
 
@@ -51,7 +50,7 @@ class SweepMirror:
         if not self._is_on or (self._failed and not is_over):
             return
         try:
-            with sweep_store.store.database.in_use(), own_calls():
+            with sweep_store.store.database.in_use(), mlflow_defaults():
                 client, experiment = connect(sweep_store.store)
                 parent = parent_run(client, experiment, sweep_store)
                 if parent.info.lifecycle_stage == "active":
@@ -99,7 +98,7 @@ class SweepMirror:
         writer.writerow([*COLUMNS, *swept])
         for trial in summary["trials"]:
             cells = [*(trial[name] for name in COLUMNS), *map(trial["settings"].get, swept)]
-            writer.writerow(map(inert, cells))
+            writer.writerow(map(escape_formula, cells))
         files = {
             "ranking.csv": text.getvalue().encode(errors="backslashreplace"),
             "summary.json": as_json(summary),

@@ -1,7 +1,6 @@
 """The MLflow server for a workspace."""
 
 import ipaddress
-import logging
 import os
 import re
 import socket
@@ -20,10 +19,9 @@ from phylon.store.sweep_store import SweepStore
 from phylon.tracking.client import connect, named_uri, tracking_uri
 from phylon.tracking.folders import artifact_root, is_server
 from phylon.tracking.mirror import Mirror
-from phylon.tracking.scope import DEFAULTS, own_calls
+from phylon.tracking.scope import DEFAULTS, mlflow_defaults
 from phylon.tracking.sweep_mirror import SweepMirror
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 PORTS = range(5000, 5100)
 START_SECONDS, STOP_SECONDS = 120, 10
@@ -34,7 +32,7 @@ ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def serve(store: Store, host: str, port: int | None) -> None:
     port = None if is_server(named_uri(store) or "") else _free_port(host, port)
     with store.database.in_use():
-        experiment, uri = catch_up(store), tracking_uri(store)
+        experiment, uri = sync_all(store), tracking_uri(store)
     # Without the query, MLflow opens its page for language models, which shows no runs.
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if port is None:
@@ -44,7 +42,7 @@ def serve(store: Store, host: str, port: int | None) -> None:
     with store.database.in_use(), TemporaryFile("w+", errors="replace") as output:
         server = _start(artifact_root(store), uri, host, port, output)
         try:
-            if _comes_up(server, ANY_ADDRESS.get(host, host), port):
+            if _wait_until_listening(server, ANY_ADDRESS.get(host, host), port):
                 print(f"http://{_names(host)[0]}:{port}{page}", flush=True)
                 log.info("Open that link in a browser. Ctrl-C stops the server.")
                 server.wait()
@@ -54,11 +52,11 @@ def serve(store: Store, host: str, port: int | None) -> None:
             _stop(server)
 
 
-def catch_up(store: Store) -> str:
+def sync_all(store: Store) -> str:
     """Mirror the sweeps, and each run that is not locked. Returns the experiment's id."""
     store.mark_killed_runs()
     try:
-        with own_calls():
+        with mlflow_defaults():
             _, experiment = connect(store, restores=True)
     except Exception as error:
         raise PhylonError(f"MLflow's store cannot be opened: {first_line(error)}.") from None
@@ -127,7 +125,7 @@ def _start(root: str, uri: str, host: str, port: int, output: IO[str]) -> psutil
     )
 
 
-def _comes_up(server: psutil.Popen, host: str, port: int) -> bool:
+def _wait_until_listening(server: psutil.Popen, host: str, port: int) -> bool:
     deadline = time.monotonic() + START_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection((host, port), timeout=1):

@@ -10,7 +10,7 @@ def plain(text: str) -> str:
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def inert(value: object) -> object:
+def escape_formula(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula; a leading quote makes it text."""
     if not isinstance(value, str):
         return value

@@ -3,6 +3,7 @@
 import keyword
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from phylon.errors import InputError
 
@@ -33,6 +34,10 @@ def module_name(text: str) -> str:
     """The nearest name that Python can import."""
     name = "".join(each if f"a{each}".isidentifier() else "_" for each in text)
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"model_{name}"
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def _as_letters(text: str) -> str:

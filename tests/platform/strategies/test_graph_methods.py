@@ -63,7 +63,7 @@ def layer(nodes, seed=0):
 def test_the_top_of_a_frozen_network_computes_what_the_whole_does(seed, frozen):
     whole = grown(seed, activation="tanh")
     part = PartlyFrozen(whole, min(frozen, len(whole.hidden)))
-    found = forward(part.top, part.pushed(DATA).features)
+    found = forward(part.top, part.top_examples(DATA).features)
     np.testing.assert_allclose(found, forward(whole, FEATURES), atol=1e-4)
     assert part.with_top(part.top.active["weight"]).to_bytes() == whole.to_bytes()
 
@@ -83,7 +83,7 @@ def test_cascade_adds_the_best_candidate_and_freezes_its_inputs(workspace):
 
 def test_a_candidates_score_is_its_covariance_with_the_errors():
     wiring = layer(0)
-    trained, found = full_batch.correlated(wiring, DATA, 0.1)
+    trained, found = full_batch.fit_candidate(wiring, DATA, 0.1)
     errors = forward(wiring, FEATURES) - DATA.targets
     errors -= errors.mean(0)
     errors /= np.sqrt((errors**2).sum(1).mean())
@@ -116,23 +116,23 @@ def test_a_node_parts_along_the_principal_direction_of_its_updates():
     node = np.argmax([values[-1] for values, _ in spectra])
     values, vectors = spectra[node]
 
-    parted, chosen = full_batch.parted(wiring, DATA, 0.5)
+    split_node, chosen = full_batch.split_node(wiring, DATA, 0.5)
     assert chosen == node
-    before, after = wiring.active["weight"][:16].reshape(4, 4), parted[:16].reshape(4, 4)
+    before, after = wiring.active["weight"][:16].reshape(4, 4), split_node[:16].reshape(4, 4)
     np.testing.assert_allclose((after[node] + after[3]) / 2, before[node], atol=1e-6)
     along = abs((after[3] - after[node]) / 2 @ vectors[:, -1])
     assert along == pytest.approx(0.5 * np.sqrt(values[-1]), rel=0.02)
-    unmoved = wiring.with_weights(full_batch.parted(wiring, DATA, 0.0)[0])
+    unmoved = wiring.with_weights(full_batch.split_node(wiring, DATA, 0.0)[0])
     np.testing.assert_allclose(forward(unmoved, FEATURES), forward(wiring, FEATURES), atol=1e-5)
 
 
 def test_the_node_that_was_parted_is_recorded(workspace):
     evolve(workspace, "node-splitting", generations=4, first_nodes=1)
     sql = "SELECT json_extract(metrics, '$.parted_node') FROM core_evaluations ORDER BY id"
-    unsplit, *parted = [node for (node,) in query(workspace, sql)]
+    unsplit, *split_node = [node for (node,) in query(workspace, sql)]
     hidden = sorted({ends(number)[1] for number in into_hidden(learners(workspace)[-1])})
-    assert (unsplit, len(parted)) == (None, 3)
-    assert all(node in hidden[:count] for count, node in enumerate(parted, 1))
+    assert (unsplit, len(split_node)) == (None, 3)
+    assert all(node in hidden[:count] for count, node in enumerate(split_node, 1))
 
 
 @pytest.mark.parametrize("first", ["forward-thinking", "cascade"])

@@ -133,7 +133,7 @@ def test_a_server_that_freezes_and_dies_holds_no_generation_up_and_is_filled_in_
         options += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", home]
         env = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
         servers.append(psutil.Popen([sys.executable, "-m", "mlflow", "server", *options], env=env))
-        assert ui._comes_up(servers[-1], "127.0.0.1", port)
+        assert ui._wait_until_listening(servers[-1], "127.0.0.1", port)
 
     def meddle(progress):
         if progress.generation == 1:

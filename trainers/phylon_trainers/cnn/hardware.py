@@ -1,6 +1,5 @@
 """Choosing the device, and setting torch up for a job."""
 
-import logging
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from torch.torch_version import TorchVersion
 from phylon.errors import InfrastructureError, InputError
 from phylon.executors.worker import worker_slot
 from phylon.interfaces.executor import Ask
+from phylon.utils.logs import log
 from phylon_trainers.cnn.lanes import prepare_thread
-
-log = logging.getLogger("phylon")
 
 CARD_SHARE = 0.25  # of its free memory, which other workers need too
 BUILD = re.compile(r"(?P<kind>sm|compute)_(?P<capability>\d+)(?P<suffix>[af]?)")

@@ -3,7 +3,6 @@
 It is stored as one safetensors file, whose header holds the genome and `Inputs` as JSON.
 """
 
-import logging
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -17,6 +16,7 @@ from torch import Tensor
 from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.blocks.size import Shape
 from phylon.interfaces.family import Row
+from phylon.utils.logs import log
 from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of, score
@@ -31,8 +31,6 @@ from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
 from phylon_trainers.data.images.pixels import with_channels
 from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.portable import answer_rows
-
-log = logging.getLogger("phylon")
 
 
 @dataclass(frozen=True)

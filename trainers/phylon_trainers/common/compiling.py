@@ -1,13 +1,12 @@
 """Compiling kernels with Numba, wherever Phylon is installed."""
 
-import logging
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from numba import njit
 
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 
 def compiler(**options: Any) -> Any:

@@ -1,11 +1,10 @@
 """Telling the user how far a long read has come."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import TypeVar
 
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 T = TypeVar("T")
 SECONDS = 3.0

@@ -31,7 +31,7 @@ class PartlyFrozen:
         links["innovation"] = innovation(sources, targets)
         return replace(self.whole, inputs=inputs, links=links)
 
-    def pushed(self, data: Examples) -> Examples:
+    def top_examples(self, data: Examples) -> Examples:
         """The examples as `top` reads them."""
         if not self.frozen:
             return data

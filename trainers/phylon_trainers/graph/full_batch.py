@@ -20,7 +20,7 @@ ITERATIONS, POWER_ITERATIONS = 100, 20
 LARGEST_WEIGHT = 100.0  # a ReLU's covariance, and a separable class's odds, have no maximum
 
 
-def settled(perceptron: Wiring, data: Examples, penalty: float) -> Floats:
+def fit_weights(perceptron: Wiring, data: Examples, penalty: float) -> Floats:
     """The weights that minimise the summed loss plus `penalty` times half their squares."""
     networks, rows = pack([perceptron]), spread(len(data.features), MAX_ROWS)
     shrink = penalty / len(rows) * (networks.sources > 0)
@@ -33,7 +33,7 @@ def settled(perceptron: Wiring, data: Examples, penalty: float) -> Floats:
     return _minimised(cost, networks.weights)
 
 
-def correlated(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, float]:
+def fit_candidate(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, float]:
     """Train its one hidden node to covary with the outputs' errors. Returns that covariance too.
 
     It is Fahlman and Lebiere's S for each row, with errors whose mean square is 1.
@@ -59,7 +59,7 @@ def correlated(wiring: Wiring, data: Examples, penalty: float) -> tuple[Floats, 
     return networks.weights, covariance(own)[0]
 
 
-def parted(wiring: Wiring, data: Examples, distance: float) -> tuple[Floats, int]:
+def split_node(wiring: Wiring, data: Examples, distance: float) -> tuple[Floats, int]:
     """Split the hidden node whose updates vary most by row, using the unused last hidden node.
 
     The two share its outgoing weights, and are `distance` standard deviations to either side of it.

@@ -1,6 +1,5 @@
 """A trained node graph, with all that it needs to answer for a user's rows."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from scipy.special import expit, log_softmax
 
 from phylon.genomes.nodes.genome import LINK, Wiring
 from phylon.interfaces.family import Row
+from phylon.utils.logs import log
 from phylon_trainers.common import weights_file
 from phylon_trainers.common.metrics import Answers, of_amounts, of_classes
 from phylon_trainers.common.model import ExportableModel
@@ -22,8 +22,6 @@ from phylon_trainers.graph import kernel
 from phylon_trainers.graph import source as network_source
 from phylon_trainers.graph.fitting import pack
 from phylon_trainers.graph.kernel import Examples, Floats, Indices
-
-log = logging.getLogger("phylon")
 
 Rows = Indices | slice
 ALL = slice(None)

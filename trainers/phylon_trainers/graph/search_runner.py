@@ -50,7 +50,7 @@ class SearchRunner(GraphRunner):
         parts = [self._partly_frozen(task) for task in tasks]
         fitting = self._resumed(tasks, [part.top for part in parts])
         fitting.on_slice = partial(_report_each, tasks, fitting, report)
-        train, valid = (parts[0].pushed(self.data[split]) for split in ("train", "valid"))
+        train, valid = (parts[0].top_examples(self.data[split]) for split in ("train", "valid"))
         data, rows = fitting.trial(train, valid, seed)
         losses = fitting.losses(data, rows)
         seconds = (working_seconds() - began) / len(tasks)
@@ -64,10 +64,10 @@ class SearchRunner(GraphRunner):
             yield Outcome(task.key, seconds, fitness, params, metrics, weights=whole.to_bytes())
 
     def _learn(self, task: Task, part: PartlyFrozen, report: Report) -> Outcome:
-        top, train = part.top, part.pushed(self.data["train"])
+        top, train = part.top, part.top_examples(self.data["train"])
         chosen = {}
         if distance := task.job.options.get("split_step"):
-            weights, place = full_batch.parted(top, train, distance)
+            weights, place = full_batch.split_node(top, train, distance)
             top, chosen = top.with_weights(weights), {"parted_node": float(top.hidden[place])}
         fitting, rounds = self._resumed([task], [top]), self.recipe.learning_rounds
         fitting.on_slice = lambda share: _report_each(
@@ -79,12 +79,12 @@ class SearchRunner(GraphRunner):
         return replace(learned, curve=curve)
 
     def _settle(self, task: Task, part: PartlyFrozen) -> Outcome:
-        train, penalty = part.pushed(self.data["train"]), task.job.options["penalty"]
-        return self._learned(task, part.with_top(full_batch.settled(part.top, train, penalty)))
+        train, penalty = part.top_examples(self.data["train"]), task.job.options["penalty"]
+        return self._learned(task, part.with_top(full_batch.fit_weights(part.top, train, penalty)))
 
     def _correlate(self, task: Task, part: PartlyFrozen) -> Outcome:
-        train, penalty = part.pushed(self.data["train"]), task.job.options["penalty"]
-        weights, covariance = full_batch.correlated(part.top, train, penalty)
+        train, penalty = part.top_examples(self.data["train"]), task.job.options["penalty"]
+        weights, covariance = full_batch.fit_candidate(part.top, train, penalty)
         whole, metrics = part.with_top(weights), {"covariance": covariance}
         params = len(whole.active)
         return Outcome(task.key, 0.0, covariance, params, metrics, weights=whole.to_bytes())

@@ -5,7 +5,6 @@ names them. The worker that takes the task asks for the parts that it lacks, and
 them. The worker reports through Dask's events, and all news of the job arrives in one queue.
 """
 
-import logging
 import pickle
 import queue
 import threading
@@ -33,8 +32,7 @@ from phylon.executors.worker import Started
 from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.executor import TICK_SECONDS, Event, Limits
 from phylon.interfaces.jobs import Advance, Job, Outcome, Runner, Task
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 T = TypeVar("T")
 

@@ -1,6 +1,5 @@
 """Sends data to a cluster's workers, and snapshots back. The scheduler keeps none of it."""
 
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -10,8 +9,7 @@ from uuid import uuid4
 
 from phylon.errors import InfrastructureError, first_line
 from phylon.executors.dask import worker_task
-
-log = logging.getLogger("phylon")
+from phylon.utils.logs import log
 
 PIECE_BYTES = 2**24  # the scheduler passes each on, and does nothing else meanwhile
 AT_ONCE = 4

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,14 +11,13 @@ import numpy as np
 from phylon.errors import InputError
 from phylon.genomes.blocks.size import Shape
 from phylon.interfaces.data_source import UNUSED, Dataset, Seen, Sources, Stored
+from phylon.utils.logs import log
 from phylon_trainers.data.images import first_version, loading, sampling, scaling, splitting
 from phylon_trainers.data.images.loading import Loaded
 from phylon_trainers.data.images.pictures import ImageSet, Pictures, some
 from phylon_trainers.data.images.sampling import Rows
 from phylon_trainers.data.images.settings import ImageSettings
 from phylon_trainers.data.images.splitting import Choice
-
-log = logging.getLogger("phylon")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Finding images in folders: one folder a class, with or without split folders above them."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -9,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.images.arrays import read_npz
 from phylon_trainers.data.images.pictures import FilePictures, Label, Pictures
-
-log = logging.getLogger("phylon")
 
 # HEIC cannot be decoded, but it is listed so that a phone's photos are named when skipped.
 EXTENSIONS = {

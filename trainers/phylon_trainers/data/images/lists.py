@@ -1,6 +1,5 @@
 """Images that are listed in a table: a column of paths, and a column of labels."""
 
-import logging
 import re
 import shlex
 import unicodedata
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.images.folders import EXTENSIONS
 from phylon_trainers.data.images.pictures import FilePictures, Label, some
 from phylon_trainers.data.images.table_preview import first_text
@@ -21,7 +21,6 @@ from phylon_trainers.data.tables.settings import FileSettings
 if TYPE_CHECKING:
     from phylon_trainers.data.tables.table import Table
 
-log = logging.getLogger("phylon")
 
 SAMPLE_ROWS, SAMPLE_NAMES, SMALL_BYTES = 500, 40, 2**20
 SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(EXTENSIONS)))})(?![a-z])", re.IGNORECASE)

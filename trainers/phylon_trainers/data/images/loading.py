@@ -1,6 +1,5 @@
 """Loading a run's sources at one size and depth, with one list of classes."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,14 +8,13 @@ import numpy as np
 
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Sources
+from phylon.utils.logs import log
 from phylon_trainers.data.images import copies, first_version, pixels, scaling, sources
 from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.images.lists import Columns
 from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
 from phylon_trainers.data.images.settings import ImageSettings
-
-log = logging.getLogger("phylon")
 
 MAX_CLASSES = 10_000
 

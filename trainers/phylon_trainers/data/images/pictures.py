@@ -1,7 +1,6 @@
 """Images that have been found but not yet decoded, and sets of decoded images."""
 
 import hashlib
-import logging
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.images import depth, files, pixels, scaling
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.progress import shown
-
-log = logging.getLogger("phylon")
 
 Label = int | str
 Decoded = tuple[NDArray[Any], bytes] | str  # an image and its file's hash, or why it is unreadable

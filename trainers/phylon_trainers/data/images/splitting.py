@@ -1,6 +1,5 @@
 """Choosing the splits, so that no held-out image is one that a network has learned from."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Seen
+from phylon.utils.logs import log
 from phylon_trainers.data.images import copies, first_version, sampling
 from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.loading import Loaded
 from phylon_trainers.data.images.pictures import some
 from phylon_trainers.data.images.sampling import Limits, Rows
-
-log = logging.getLogger("phylon")
 
 REPEATS, FEW_IMAGES, FEW_IN_A_CLASS = 4, 16, 3
 

@@ -1,6 +1,5 @@
 """Telling serial numbers from measurements. In a sorted file, serial numbers leak the target."""
 
-import logging
 import re
 import shlex
 from functools import cached_property
@@ -9,9 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from phylon.utils.logs import log
 from phylon_trainers.data.tables.table import Table
-
-log = logging.getLogger("phylon")
 
 NAME = re.compile(r"(?i:(^|[\W_])(id|index|uuid)$|^(id[\W_]|unnamed))|[a-z](Id|ID)$")
 MIN_DISTINCT = 20

@@ -1,6 +1,5 @@
 """The columns to predict from, and why each other one is left out."""
 
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.tables import dates, ids, outliers, parsing
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.kinds import Kinds
 from phylon_trainers.data.tables.table import listed
-
-log = logging.getLogger("phylon")
 
 IMAGE_FILE = re.compile(r"\.(jpe?g|png|bmp|gif|tiff?|webp)$")
 MAX_CODES = 20

@@ -1,6 +1,5 @@
 """Inferring a column's kind from its cells, and how its values are written."""
 
-import logging
 import math
 import re
 from collections import Counter
@@ -12,14 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phylon.utils.logs import log
 from phylon_trainers.data.tables import dates, numerals, values
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.numerals import NO_NUMBER, SAMPLE, SIGNS, Decimal
 from phylon_trainers.data.tables.outliers import Floats
 from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.data.tables.table import Table
-
-log = logging.getLogger("phylon")
 
 FEW = 20  # so few different values may well be categories
 MOST = 0.8  # the other cells are typos, which `parse` reports

@@ -1,6 +1,5 @@
 """A table's rows in their splits: as a run stored them, or else drawn so that no score leaks."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,13 +8,12 @@ import pandas as pd
 
 from phylon.errors import InputError
 from phylon.interfaces.data_source import UNUSED, Sources, Stored
+from phylon.utils.logs import log
 from phylon_trainers.data.tables import copies, splits, values
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.copies import Copies
 from phylon_trainers.data.tables.formats.frames import CURVES
 from phylon_trainers.data.tables.kinds import Kinds
-
-log = logging.getLogger("phylon")
 
 HELD_OUT = ("test", "valid")
 NOTHING_NEW = {

@@ -1,6 +1,5 @@
 """How a table was read. It is stored with the model, which reads later tables the same way."""
 
-import logging
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -11,13 +10,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.tables import numerals, parsing, sources, values
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.numerals import Decimal
 from phylon_trainers.data.tables.settings import FileSettings
 from phylon_trainers.data.tables.table import Table, listed
-
-log = logging.getLogger("phylon")
 
 INSIDE_THE_NETWORK = {
     *("centre", "scale", "fill", "marks_gaps", "cycles", "marks_weekdays"),

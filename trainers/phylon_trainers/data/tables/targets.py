@@ -1,6 +1,5 @@
 """The columns to predict: how they are read, the task that they set, and their classes."""
 
-import logging
 import re
 import shlex
 from collections import Counter
@@ -11,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.tables import numerals, outliers, parsing, values
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.kinds import Kinds
 from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.data.tables.table import Table
-
-log = logging.getLogger("phylon")
 
 MAX_CLASSES, CODED_CLASSES = 100, 20
 

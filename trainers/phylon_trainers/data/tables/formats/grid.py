@@ -1,6 +1,5 @@
 """Finding the table in a grid of text: past its titles, with or without a header."""
 
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data.tables import dates, limits
 from phylon_trainers.data.tables.numerals import is_text, numeral
 from phylon_trainers.data.tables.table import Table, checked_names
 from phylon_trainers.data.tables.values import MISSING, names
-
-log = logging.getLogger("phylon")
 
 CHUNK_ROWS, HEAD_ROWS = 2000, 200
 TOTALS = ("total", "totals", "sum", "grand total")

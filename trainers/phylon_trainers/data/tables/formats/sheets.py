@@ -3,7 +3,6 @@
 pandas is not used here: it turns errors into missing values, and stores every empty cell too.
 """
 
-import logging
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,13 +15,12 @@ from typing import Any
 import pandas as pd
 
 from phylon.errors import InputError, unknown
+from phylon.utils.logs import log
 from phylon_trainers.data import progress
 from phylon_trainers.data.tables import limits
 from phylon_trainers.data.tables.formats.grid import Grid, gather
 from phylon_trainers.data.tables.settings import FileSettings
 from phylon_trainers.data.tables.values import NO_VALUE, key
-
-log = logging.getLogger("phylon")
 
 Cells = Iterator[tuple[int, int, Any]]  # line from 1, column from 0, value
 Chooser = Callable[[Sequence[str]], int]

@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import logging
 import re
 import zipfile
 from collections import Counter
@@ -14,12 +13,11 @@ from pathlib import Path
 import fsspec.compression
 
 from phylon.errors import InputError
+from phylon.utils.logs import log
 from phylon_trainers.data import progress
 from phylon_trainers.data.tables import limits
 from phylon_trainers.data.tables.formats.grid import Grid, gather
 from phylon_trainers.data.tables.settings import FileSettings
-
-log = logging.getLogger("phylon")
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
