@@ -95,9 +95,9 @@ class NodeGraph(Genome):
         """The bias is left out. With two classes, the one output has the second's name."""
         kinds = ["input"] * self.inputs + ["hidden"] * self.hidden + ["output"] * self.outputs
         sources = [[each - 1 for each in own if each != BIAS] for own in self.nodes]
-        inputs = terminals.get("inputs") or [""] * self.inputs
-        outputs = terminals.get("outputs") or [""] * self.outputs
-        names = [*inputs, *[""] * self.hidden, *outputs[-self.outputs :]]
+        inputs = [*terminals.get("inputs", ()), *[""] * self.inputs]
+        outputs = [*[""] * self.outputs, *terminals.get("outputs", ())]
+        names = inputs[: self.inputs] + [""] * self.hidden + outputs[-self.outputs :]
         nodes = zip(kinds, [[]] * self.inputs + sources, names, strict=True)
         return [Node(kind, own, name=name) for kind, own, name in nodes]
 
