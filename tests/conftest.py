@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import shutil
+import signal
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+import fast_start
 import phylon
 import postgres
 from helpers import SERVED, STARTED, TINY, stripes
@@ -33,6 +35,17 @@ os.environ.update(scope.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 gc.set_threshold(50_000)
+# A test run that was started in the background ignores SIGINT, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+fast_start.install(os.environ)
+
+
+def pytest_runtest_setup(item):
+    fast_start.choose(() if item.get_closest_marker("cold_start") else fast_start.HASH_SEEDS)
+
+
+def pytest_unconfigure():
+    fast_start.stop()
 
 
 @pytest.fixture(autouse=True)

@@ -27,6 +27,8 @@ class Runner:
         yield os.path.samestat(os.fstat(0), os.stat(os.devnull))
 """
 
+pytestmark = pytest.mark.cold_start  # Python sets up the standard streams as it starts
+
 
 def run_command(workspace, *arguments, closed=(), **variables):
     reading, writing = os.pipe()

@@ -1,7 +1,6 @@
 """Reading workspaces as an outside client does, and driving real `phylon` processes."""
 
 import os
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import psutil
 import psycopg
 import pytest
 
+from fast_start import SERVER_NAME
 from phylon.store.store import Store
 from phylon.tracking import client
 
@@ -105,16 +105,24 @@ def environment(**extra):
     return os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | extra
 
 
+class Command(psutil.Popen):
+    def children(self, recursive=False):
+        """Without the fork server, which is the tests' own."""
+        found = []
+        for child in super().children(recursive):
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * (child.name() != SERVER_NAME)
+        return found
+
+
 def start(workspace, *arguments, **extra):
     command = [sys.executable, "-m", "phylon_cli", *map(str, arguments), "--workspace", workspace]
-    process = psutil.Popen(
+    process = Command(
         command,
         env=environment(**{"PHYLON_DATABASE_URL": SERVED.get(Path(workspace), "")} | extra),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A test run that was started in the background ignores SIGINT, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     STARTED.append(process)
     return process

@@ -19,7 +19,7 @@ from phylon_trainers.graph.fitting import Fitting, Recipe, pack
 TABLES = """
 import multiprocessing, sys
 from concurrent.futures import ThreadPoolExecutor
-from phylon.plan import Plan
+from phylon.config.plan import Plan
 from phylon_trainers.graph.fitting import Fitting, Recipe, pack
 from graphs import grown
 
@@ -41,8 +41,8 @@ assert list(ThreadPoolExecutor(4).map(train, range(8))) == [expected] * 8
 IMAGES = """
 import multiprocessing, sys, torch
 from helpers import stripes
-from phylon.genomes.block_dag import Block, BlockDag
-from phylon.genomes.block_size import Shape
+from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.genomes.blocks.size import Shape
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of
 

@@ -1,0 +1,129 @@
+"""A process that has imported the slow libraries, and forks to run a Python command at once.
+
+Its standard input is a socket. Each request is what `subprocess` would give a new process: the
+arguments, the environment, the folder and the three standard streams. `fast_start.py` sends them.
+"""
+
+import gc
+import importlib
+import os
+import pickle
+import runpy
+import signal
+import socket
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import fast_start
+
+NAME = Path("/proc/self/comm")
+PRELOADED = """
+    phylon_cli.main phylon.api.evolve phylon.api.workspace phylon.store.postgres
+    phylon_trainers.cnn.family phylon_trainers.graph.family phylon_trainers.lookup.family
+    alembic.ddl sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql
+    mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store optuna distributed dask.cli
+    ot sklearn.datasets sklearn.neural_network plotly.offline rich.progress tabulate
+"""
+
+
+def preload():
+    gc.disable()
+    for name in PRELOADED.split():
+        importlib.import_module(name)
+    # Each of these does on its first use what takes as long as a large import.
+    sys.modules["numba"].core.registry.cpu_target.target_context.refresh()
+    sys.modules["sqlalchemy.orm"].configure_mappers()
+    gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
+    gc.enable()
+
+
+def serve(channel):
+    """Returns only in a new process, with its request and its streams."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its channel closes
+    NAME.write_text(fast_start.SERVER_NAME)
+    while True:
+        message, streams, *_ = socket.recv_fds(channel, 2**20, 3)
+        if not message:
+            os._exit(0)
+        reading, writing = os.pipe()
+        # The process in between ends at once, so that the one that asked adopts the new one.
+        if not (between := os.fork()):
+            if pid := os.fork():
+                os.write(writing, b"%d" % pid)
+                os._exit(0)
+            NAME.write_text("python")
+            channel.close()
+            os.close(reading)
+            os.close(writing)
+            return pickle.loads(message), streams
+        os.waitpid(between, 0)
+        for descriptor in (writing, *streams):
+            os.close(descriptor)
+        try:
+            channel.send(os.read(reading, 32))
+        except OSError:  # it was killed while it waited
+            os._exit(0)
+        os.close(reading)
+
+
+def next_process(channel):
+    """A command gets a server of its own, since only an ancestor can adopt its workers."""
+    request, streams = serve(channel)
+    if "-m" in request.arguments:
+        ours, theirs = fast_start.new_channel()
+        if not os.fork():
+            ours.close()
+            for descriptor in streams:
+                os.close(descriptor)
+            return next_process(theirs)
+        theirs.close()
+        fast_start.use_server(ours, request.environment)
+    return request, streams
+
+
+def become(request, streams):
+    """Take on all that a newly started interpreter would have."""
+    if request.new_session:
+        os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(request.folder)
+    os.environ.clear()
+    os.environ.update(request.environment)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.dup2(streams[number], number)
+        os.close(streams[number])
+        mode, errors = "w" if number else "r", getattr(sys, name).errors
+        by_line = 1 if name == "stderr" else -1
+        stream = os.fdopen(number, mode, by_line, errors=errors, closefd=False)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+    # Code that wrongly draws from these must differ between processes, as it would for a user.
+    sys.modules["numpy"].random.seed()
+    sys.modules["torch"].default_generator.seed()
+
+    first = [] if "-P" in request.arguments else [request.folder]
+    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    sys.path[:] = dict.fromkeys([*first, *given, *sys.path[1:]])
+    importlib.invalidate_caches()
+
+
+def run(arguments):
+    kind, target, *rest = [each for each in arguments[1:] if each != "-P"]
+    sys.argv = [kind, *rest]
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    if kind == "-m":
+        runpy.run_module(target, run_name="__main__", alter_sys=True)
+    else:
+        exec(target, vars(main))
+
+
+if __name__ == "__main__":
+    first_channel = socket.socket(fileno=os.dup(0))
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    os.close(null)
+    preload()
+    wanted, its_streams = next_process(first_channel)
+    become(wanted, its_streams)
+    run(wanted.arguments)
