@@ -4,6 +4,7 @@ Its standard input is a socket. Each request is what `subprocess` would give a n
 arguments, the environment, the folder and the three standard streams. `fast_start.py` sends them.
 """
 
+import atexit
 import gc
 import importlib
 import os
@@ -12,15 +13,18 @@ import runpy
 import signal
 import socket
 import sys
+import threading
+import traceback
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
 import fast_start
+from phylon.config import plugins
 
 NAME = Path("/proc/self/comm")
 PRELOADED = """
     phylon_cli.main phylon.api.evolve phylon.api.workspace phylon.store.postgres
-    phylon_trainers.cnn.family phylon_trainers.graph.family phylon_trainers.lookup.family
     alembic.ddl sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql
     mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store optuna distributed dask.cli
     ot sklearn.datasets sklearn.neural_network plotly.offline rich.progress tabulate
@@ -31,6 +35,8 @@ def preload():
     gc.disable()
     for name in PRELOADED.split():
         importlib.import_module(name)
+    plugins.families()
+    plugins.every_strategy()
     # Each of these does on its first use what takes as long as a large import.
     sys.modules["numba"].core.registry.cpu_target.target_context.refresh()
     sys.modules["sqlalchemy.orm"].configure_mappers()
@@ -109,13 +115,34 @@ def become(request, streams):
 
 
 def run(arguments):
+    """Returns the exit status."""
     kind, target, *rest = [each for each in arguments[1:] if each != "-P"]
     sys.argv = [kind, *rest]
     main = sys.modules["__main__"] = ModuleType("__main__")
-    if kind == "-m":
-        runpy.run_module(target, run_name="__main__", alter_sys=True)
-    else:
-        exec(target, vars(main))
+    try:
+        if kind == "-m":
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            exec(target, vars(main))
+    except SystemExit as end:
+        if isinstance(end.code, int | None):
+            return end.code or 0
+        print(end.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def leave(status):
+    """As Python does, but without freeing each module, which takes longer than most commands."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(ValueError):  # it is closed
+            stream.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":
@@ -126,4 +153,4 @@ if __name__ == "__main__":
     preload()
     wanted, its_streams = next_process(first_channel)
     become(wanted, its_streams)
-    run(wanted.arguments)
+    leave(run(wanted.arguments))

@@ -1,7 +1,11 @@
 """The suite that every registered search must pass."""
 
+import shutil
+import time
+from functools import cache
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,22 +14,33 @@ from sklearn.datasets import load_iris
 
 import phylon
 import toy
-from helpers import complete, count, history, kill, query, set_flags, start, wait_until
+from helpers import complete, count, history, kill, query, set_flags, start, stripes, wait_until
 from phylon.config import plugins
 from phylon.genomes.nodes.space import NodeSpace
 from phylon_trainers.export.programs import build
 
 # test_retraining.py and test_tendency.py kill and resume the two that are no searches.
-SEARCHES = {n: each for n, each in plugins.strategies("graph").items() if each.command == "evolve"}
+SEARCHES = {n: each for n, each in plugins.every_strategy().items() if each.command == "evolve"}
 ON_TABLES = [name for name, each in SEARCHES.items() if each.space_type is NodeSpace]
-every = pytest.mark.parametrize("strategy", SEARCHES)
-on_tables = pytest.mark.parametrize("strategy", ON_TABLES)
-# These search the toy's space, which has faults to order.
-general = pytest.mark.parametrize("strategy", [n for n in SEARCHES if n not in ON_TABLES])
+# These hand weights on, and the toy has none.
+ON_IMAGES = [n for n, each in SEARCHES.items() if each.inherits_weights and n not in ON_TABLES]
+ON_TOY = [name for name in SEARCHES if name not in ON_TABLES + ON_IMAGES]
+
+
+def for_each(names):
+    """A strategy's tests stay in one process, since they share its reference run."""
+    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]
+    return pytest.mark.parametrize("strategy", cases)
+
+
+every = for_each(SEARCHES)
+# These can search the toy's space, which has faults to order.
+general = for_each(ON_TOY + ON_IMAGES)
 
 # So that each has something to choose from, and none ends by itself within ten generations.
 SMALL = {
     "greedy": {"population": 5},
+    "greedy.cnn": {"population": 3, "start_depth": 16, "growth": 0.2, "stale_phases": 10},
     "cascade": {"population": 3},
     "node-splitting": {},
     "forward-thinking": {"population": 3, "evolve_layers": True, "width": 8},
@@ -44,27 +59,64 @@ def fitness(candidate):
 """
 
 
-def settings_of(strategy, **more):
+def settings_of(strategy, data, **more):
+    name, _, family = strategy.partition(".")
+    if family and str(data).endswith("toy"):  # the bare name would give the toy another form
+        name = f"{SEARCHES[strategy].__module__}:{SEARCHES[strategy].__name__}"
     small = SMALL.get(strategy, {"population": 8})
-    return {"strategy": strategy, "generations": 6, "mlflow": False} | small | more
+    return {"strategy": name, "generations": 6, "mlflow": False} | small | more
 
 
-def evolve(workspace, strategy, data=None, name="run", **settings):
-    data = data or ("iris" if strategy in ON_TABLES else "toy")
-    return phylon.evolve(data, name=name, workspace=workspace, **settings_of(strategy, **settings))
+def evolve(workspace, strategy, data="toy", name="run", **settings):
+    settings = settings_of(strategy, data, **settings)
+    return phylon.evolve(data, name=name, workspace=workspace, **settings)
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
+    """Only a run that is to be killed needs slow jobs, and that is in another process."""
+    monkeypatch.setattr(toy, "time", SimpleNamespace(time=time.time, sleep=lambda seconds: None))
+
+
+@pytest.fixture(scope="module")
+def reference_of(new_workspace, tmp_path_factory):
+    """Gives a strategy's unbroken run of ten generations, one job at a time, and its options."""
+    images = tmp_path_factory.mktemp("images") / "stripes.npz"
+    np.savez(images, **dict(zip(("images", "labels"), stripes(120), strict=True)))
+
+    @cache
+    def make(strategy):
+        if strategy in ON_TABLES:
+            options = {"data": "iris", "final_epochs": 2}
+        elif strategy in ON_IMAGES:
+            options = {"data": images, "final_epochs": 2, "device": "cpu", "final_threads": 1}
+        else:
+            options = {"data": "toy", "job_seconds": 0.05, "fault": "nan"}
+        options["generations"], folder = 10, new_workspace()
+        run = evolve(folder, strategy, workers=1, **options)
+        assert count(folder, "generations") == 10
+        return SimpleNamespace(folder=folder, run=run, options=options)
+
+    return make
+
+
+@pytest.fixture
+def reference(reference_of, strategy):
+    return reference_of(strategy)
 
 
 @general
-def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy, new_workspace):
-    unbroken, broken = new_workspace(), new_workspace()
-    # MLflow takes seconds for each start. test_kill.py has repeated kills with it on.
-    settings = {"generations": 10, "job_seconds": 0.05, "fault": "nan"}
-    evolve(unbroken, strategy, "pooled-toy", workers=1, **settings)
+def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(
+    strategy, reference, workspace
+):
+    unbroken, broken = reference.folder, workspace
     total = count(unbroken, "evaluations")
+    data = "pooled-toy" if strategy in ON_TOY else reference.options["data"]
 
     moment = Random(strategy).randint(total // 4, total // 2)
-    flags = ["--name", "run", "--workers", 3, *set_flags(**settings_of(strategy, **settings))]
-    process = start(broken, "evolve", "pooled-toy", *flags, PYTHONHASHSEED="1")
+    flags = ["--name", "run", "--workers", 3]
+    flags += set_flags(**settings_of(strategy, **reference.options))
+    process = start(broken, "evolve", data, *flags, PYTHONHASHSEED="1")
     wait_until(lambda: count(broken, "evaluations") >= moment, process)
     kill(process)
     assert count(broken, "population") < count(unbroken, "population")
@@ -74,15 +126,15 @@ def test_killed_equals_uninterrupted_with_other_workers_and_hash_seeds(strategy,
     assert count(broken, "evaluations") == total
 
 
-@on_tables
+@for_each(ON_TABLES)
 def test_killed_on_a_table_equals_uninterrupted(strategy, new_workspace):
     unbroken, broken = new_workspace(), new_workspace()
     Path("mine.py").write_text(SELF_DESTRUCT)
     settings = {"generations": 10, "fitness": "mine.py:fitness", "final_epochs": 2}
-    evolve(unbroken, strategy, **settings)
+    evolve(unbroken, strategy, "iris", **settings)
 
     flags, last_call = (
-        set_flags(**settings_of(strategy, **settings)),
+        set_flags(**settings_of(strategy, "iris", **settings)),
         70 if strategy == "neat" else 3,
     )
     process = start(broken, "evolve", "iris", "--name", "run", *flags, LAST_CALL=str(last_call))
@@ -95,48 +147,46 @@ def test_killed_on_a_table_equals_uninterrupted(strategy, new_workspace):
 
 
 @every
-def test_five_generations_and_five_more_equal_ten(strategy, new_workspace):
-    whole, halves = new_workspace(), new_workspace()
-    evolve(whole, strategy, generations=10)
-    evolve(halves, strategy, generations=5)
-    phylon.resume(workspace=halves, generations=10)
+def test_five_generations_and_five_more_equal_ten(strategy, reference, workspace):
+    evolve(workspace, strategy, **reference.options | {"generations": 5})
+    phylon.resume(workspace=workspace, generations=10)
 
-    expected, found = history(whole), history(halves)
+    expected, found = history(reference.folder), history(workspace)
     last = [row[1:] for row in found.pop("results") if row[0] == 1]
     assert last == [row[1:] for row in expected.pop("results")]
     assert found == expected
 
 
 @every
-def test_another_seed_gives_another_history(strategy, workspace):
-    evolve(workspace, strategy, name="a", final_epochs=0)
-    evolve(workspace, strategy, name="b", final_epochs=0, seed=1)
-    assert history(workspace, "a")["population"] != history(workspace, "b")["population"]
+def test_another_seed_gives_another_history(strategy, reference):
+    copy = shutil.copytree(reference.folder, Path("copy").resolve())
+    changed = {"generations": 6, "final_epochs": 0, "seed": 1}
+    evolve(copy, strategy, name="other", **reference.options | changed)
+    first_six = [row for row in history(copy)["population"] if row[0] < 6]
+    assert history(copy, "other")["population"] != first_six
 
 
 @every
-def test_a_budget_of_evaluations_is_kept_and_can_be_raised(strategy, new_workspace):
-    whole, halves = new_workspace(), new_workspace()
-    settings = {"generations": 6, "final_epochs": 0}
-    needed = evolve(whole, strategy, **settings).summary()["evaluations"]
-    first = evolve(halves, strategy, evaluations=needed - 1, **settings).summary()
+def test_a_budget_of_evaluations_is_kept_and_can_be_raised(strategy, reference, workspace):
+    needed = reference.run.summary()["evaluations"]
+    options = reference.options | {"final_epochs": 0, "evaluations": needed - 1}
+    first = evolve(workspace, strategy, **options).summary()
     assert first["stop_reason"] == "evaluations"
-    assert first["evaluations"] == count(halves, "evaluations") < needed
-    phylon.resume(workspace=halves, evaluations=needed + 1)
-    assert history(halves) == history(whole)
+    assert first["evaluations"] == count(workspace, "evaluations") < needed
+    phylon.resume(workspace=workspace, evaluations=needed + 1)
+    assert history(workspace) == history(reference.folder) | {"results": []}
 
 
 @every
-def test_the_lineage_is_sound(strategy, workspace):
-    run = evolve(workspace, strategy, **{} if strategy in ON_TABLES else {"fault": "nan"})
-    rows = history(workspace)
+def test_the_lineage_is_sound(strategy, reference):
+    rows = history(reference.folder)
     born = {number: generation for number, _, generation, _ in rows["individuals"]}
     genomes = {number: genome for number, genome, *_ in rows["individuals"]}
     alive = {(generation, individual) for generation, _, individual, *_ in rows["population"]}
 
     assert list(born) == list(range(len(born)))
     assert {(generation, number) for number, generation in born.items()} <= alive
-    for generation in range(6):
+    for generation in range(10):
         slots = [slot for own, slot, *_ in rows["population"] if own == generation]
         assert slots == list(range(max(slots) + 1))
     for generation, _, individual, _, age, *_ in rows["population"]:
@@ -155,24 +205,28 @@ def test_the_lineage_is_sound(strategy, workspace):
         for number, _, generation, operator in rows["individuals"]
         if generation and operator not in ("random", "controller")
     }
+    champion = reference.run.summary()["champion"]["individual"]
+    contenders = "phase IS NULL OR phase = 'learning'"
+    if strategy == "greedy.cnn":  # only a generation's winner contends, and it alone has children
+        contenders = "individual IN (SELECT parent FROM lineage)"
+        contenders += f" OR (generation = 9 AND individual = {champion})"
     [best] = query(
-        workspace,
-        """SELECT individual FROM population JOIN generations USING (run, generation)
-           WHERE phase IS NULL OR phase = 'learning' ORDER BY fitness DESC NULLS LAST, individual
-           LIMIT 1""",
+        reference.folder,
+        f"""SELECT individual FROM population JOIN generations USING (run, generation)
+            WHERE {contenders} ORDER BY fitness DESC NULLS LAST, individual LIMIT 1""",
     )
-    assert (run.summary()["champion"]["individual"],) == best
+    assert (champion,) == best
 
 
-@on_tables
-def test_the_champion_exports_as_it_predicts(strategy, workspace):
-    run = evolve(workspace, strategy, final_epochs=2)
+@for_each(ON_TABLES + ON_IMAGES)
+def test_the_champion_exports_as_it_predicts(strategy, reference):
+    run, reader = reference.run, {}
     assert run.summary()["champion"]["params"] > 15 or strategy == "greedy"  # no perceptron
-    flowers, reader = load_iris(as_frame=True).data, {}
+    inputs = load_iris(as_frame=True).data if strategy in ON_TABLES else stripes(20, seed=1)[0]
     files = {path.name: path.read_bytes() for path in run.export("model.py")}
     exec(files["model_io.py"], reader)
-    chances = build(files)(torch.from_numpy(reader["prepare"](flowers)))
-    predicted = [list(row.values())[-3:] for row in run.predict(flowers)]
+    chances = build(files)(torch.from_numpy(reader["prepare"](inputs)))
+    predicted = [list(row.values())[-3:] for row in run.predict(inputs)]
     np.testing.assert_allclose(chances, predicted, atol=1e-4)
 
 
@@ -210,11 +264,20 @@ def test_a_run_in_which_all_fail_says_so(strategy, workspace):
     with pytest.raises(phylon.PhylonError, match=r"Every candidate failed.*not a finite"):
         evolve(workspace, strategy, fault="nan", fault_share=1)
     assert query(workspace, "SELECT status FROM runs") == [("failed",)]
-    assert count(workspace, "generations") == 6
+    # Without a first network there are no weights to go on from.
+    assert count(workspace, "generations") == (1 if strategy in ON_IMAGES else 6)
 
 
-@general
+@for_each(ON_TOY)
 def test_an_exhausted_space_costs_one_evaluation_a_genome(strategy, workspace):
     evolve(workspace, strategy, blocks="max_pool", min_genes=1, max_genes=1, final_epochs=0)
     assert count(workspace, "evaluations") == count(workspace, "genomes") < 6 * 4
+    assert query(workspace, "SELECT status FROM runs") == [("finished",)]
+
+
+@for_each(ON_IMAGES)
+def test_in_an_exhausted_space_the_one_network_goes_on_training(strategy, workspace):
+    only_one = {"blocks": "conv", "conv_kernels": 1, "depths": 4, "min_genes": 1, "max_genes": 1}
+    evolve(workspace, strategy, start_depth=4, final_epochs=0, **only_one)
+    assert (count(workspace, "genomes"), count(workspace, "evaluations")) == (1, 6)
     assert query(workspace, "SELECT status FROM runs") == [("finished",)]

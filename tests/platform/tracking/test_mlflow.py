@@ -217,7 +217,7 @@ def test_ui_on_another_address_lists_runs_for_its_own_page_only(pooled):
     try:
         origin = process.stdout.readline().partition("/#")[0]
         assert origin.startswith("http://127.0.0.2:"), process.stderr.read()
-        assert search(WarmStart=origin) == ["run"]
+        assert search(Origin=origin) == ["run"]
         for headers in ({"Origin": "http://127.0.0.2:1"}, {"Host": "elsewhere.invalid"}):
             with pytest.raises(HTTPError, match="403"):
                 search(**headers)
