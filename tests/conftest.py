@@ -5,6 +5,10 @@ import shutil
 import signal
 import sys
 
+import no_spinning  # noqa: F401
+
+# isort: split
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -31,9 +35,9 @@ for name in (
 ):
     os.environ.pop(name, None)
 os.environ.update(scope.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
-# Tests run side by side and start many processes. None may spin, or compile Phylon anew.
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Tests start many processes. None may compile Phylon anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 gc.set_threshold(50_000)
 # A test run that was started in the background ignores SIGINT, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -214,7 +214,7 @@ def test_a_run_without_a_final_training_says_why_it_cannot_predict(workspace):
 
 def test_progress_is_live_on_a_terminal_and_plain_in_a_pipe(workspace):
     evolve = [sys.executable, "-m", "phylon_cli", "evolve", "pooled-toy", "--generations", "3"]
-    evolve += ["--set", "job_seconds=0.1", "--workspace", workspace]
+    evolve += ["--set", "job_seconds=0.1", "--set", "mlflow=false", "--workspace", workspace]
     ours, theirs = pty.openpty()
     shown = b""
     env = environment(TERM="xterm", COLUMNS="120")

@@ -22,6 +22,7 @@ from phylon.executors.pool import WORKER_DEFAULTS
 from phylon.executors.worker import ENTRY
 
 COMMANDS = [["-P", "-c", ENTRY], ["-m", "phylon_cli"], ["-m", "dask"]]
+COMMANDS += [["-m", "mlflow", "server"], ["-P", "-m", "mlflow", "server"], ["-m", "uvicorn"]]
 # A fork keeps its server's hash seed, so there is a server for each, and they take turns.
 HASH_SEEDS = ("1", "7")
 # The variables that begin so are read when Python starts, or when a library is imported.

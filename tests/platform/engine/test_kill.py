@@ -157,7 +157,7 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, either):
 
 
 def test_a_kill_loses_only_the_jobs_in_flight_and_the_last_second(either):
-    process = start(either, *SLOW_TOY, "--population", 200)
+    process = start(either, *SLOW_TOY, *set_flags(population=200, mlflow=False))
     wait_until(lambda: count(either, "evaluations"), process)
     since = time.time()
     wait_until(lambda: sum(entry["at"] > since for entry in toy.ledger("end")) > 60, process)
@@ -173,7 +173,7 @@ def test_a_kill_loses_only_the_jobs_in_flight_and_the_last_second(either):
 
 
 def test_one_coordinator_holds_a_run_and_a_killed_one_needs_no_unlocking(either, command):
-    process = start(either, *SLOW_TOY)
+    process = start(either, *SLOW_TOY, *set_flags(mlflow=False))
     wait_until(lambda: count(either, "population"), process)
     second = command("resume", "run", "--workspace", either)
     assert (second.exit_code, "running in another process" in second.stderr) == (2, True)

@@ -15,7 +15,7 @@ def result(loss, std=1.0, params=100):
 
 
 def evolve(workspace, **settings):
-    return phylon.evolve("toy", workspace=workspace, final_epochs=0, **settings)
+    return phylon.evolve("toy", workspace=workspace, final_epochs=0, mlflow=False, **settings)
 
 
 @pytest.mark.parametrize(
