@@ -7,34 +7,22 @@ The names here and in `phylon.extending` are the public API. They load on first 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from phylon.errors import InputError, PhylonError
+from phylon.errors import InputError as InputError
+from phylon.errors import PhylonError as PhylonError
 
 if TYPE_CHECKING:
-    from phylon.api.evolve import evolve, resume
-    from phylon.api.run import Run
-    from phylon.api.sweep import plan_sweep, sweep
-    from phylon.api.train import train
-    from phylon.api.workspace import Sweep, Workspace
-    from phylon.config.reference import describe_settings
-    from phylon.estimators import PhylonClassifier, PhylonRegressor
-    from phylon.interfaces.progress import Progress
-
-__all__ = [
-    "InputError",
-    "PhylonClassifier",
-    "PhylonError",
-    "PhylonRegressor",
-    "Progress",
-    "Run",
-    "Sweep",
-    "Workspace",
-    "describe_settings",
-    "evolve",
-    "plan_sweep",
-    "resume",
-    "sweep",
-    "train",
-]
+    from phylon.api.evolve import evolve as evolve
+    from phylon.api.evolve import resume as resume
+    from phylon.api.run import Run as Run
+    from phylon.api.sweep import plan_sweep as plan_sweep
+    from phylon.api.sweep import sweep as sweep
+    from phylon.api.train import train as train
+    from phylon.api.workspace import Sweep as Sweep
+    from phylon.api.workspace import Workspace as Workspace
+    from phylon.config.reference import describe_settings as describe_settings
+    from phylon.estimators import PhylonClassifier as PhylonClassifier
+    from phylon.estimators import PhylonRegressor as PhylonRegressor
+    from phylon.interfaces.progress import Progress as Progress
 
 _MODULES = {
     "api.evolve": ("evolve", "resume"),
@@ -46,6 +34,7 @@ _MODULES = {
     "estimators": ("PhylonClassifier", "PhylonRegressor"),
     "interfaces.progress": ("Progress",),
 }
+__all__ = ["InputError", "PhylonError", *(name for own in _MODULES.values() for name in own)]
 
 
 def __getattr__(name: str) -> Any:

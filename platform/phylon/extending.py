@@ -1,16 +1,10 @@
 """The public names for writing a strategy or a fitness function of your own."""
 
-from phylon.interfaces.candidate import Candidate
-from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.common import founders, scored
-
-__all__ = [
-    "Candidate",
-    "Generation",
-    "Individual",
-    "Member",
-    "Search",
-    "Strategy",
-    "founders",
-    "scored",
-]
+from phylon.interfaces.candidate import Candidate as Candidate
+from phylon.interfaces.strategy import Generation as Generation
+from phylon.interfaces.strategy import Individual as Individual
+from phylon.interfaces.strategy import Member as Member
+from phylon.interfaces.strategy import Search as Search
+from phylon.interfaces.strategy import Strategy as Strategy
+from phylon.strategies.common import founders as founders
+from phylon.strategies.common import scored as scored

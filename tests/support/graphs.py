@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 
 ACTIVATIONS = {
     "relu": lambda x: x.clip(0),

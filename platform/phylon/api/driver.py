@@ -127,7 +127,7 @@ class Driver:
         store, settings = self._store, plan.settings
         mirror = Mirror(store, row, settings.mlflow, restores=row.owner is not None)
         limits = Limits(settings.snapshot_seconds, settings.hang_seconds)
-        executor = self.executor.for_run(plan.family.default_workers, limits)
+        self.executor.begin_run(plan.family.default_workers)
         scope = digest([row.uid, plan.code()])  # fixed code must not get its old failures
         self._resuming = ["resume", row.name]
         stays_here = plan.runner.in_process
@@ -143,8 +143,8 @@ class Driver:
 
         def from_what_is_committed() -> None:
             run_store.record("running", clock.seconds)
-            snapshots, every = Snapshots(store.files, row.uid), settings.snapshot_seconds
-            evaluator = Evaluator(EvaluationLog(run_store), snapshots, executor, scope, every)
+            snapshots = Snapshots(store.files, row.uid)
+            evaluator = Evaluator(EvaluationLog(run_store), snapshots, self.executor, scope, limits)
             checkpoints = Checkpoints(run_store, plan.family.space, settings.spare_weights * 1e6)
             earlier = run_store.earlier_finals()
             budget = TimeBudget(

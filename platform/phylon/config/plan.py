@@ -1,6 +1,7 @@
 """From a user's data and settings to all that a run needs, before anything is stored."""
 
 import hashlib
+import operator
 import os
 import platform
 import tomllib
@@ -18,7 +19,7 @@ from phylon.config.checking import NOTHING, Values, check, flattened
 from phylon.config.run_settings import RunSettings
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Dataset, History, Sources
-from phylon.interfaces.executor import Ask, ask_here
+from phylon.interfaces.executor import Ask
 from phylon.interfaces.family import Family
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.settings import expand
@@ -51,7 +52,7 @@ class Plan:
         given: Values,
         inherited: Values = NOTHING,
         history: History = NO_HISTORY,
-        ask: Ask = ask_here,
+        ask: Ask = operator.call,
     ) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
         settings, method, family_settings = check(family_name, given, inherited)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from phylon.config.plan import Plan
 from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, MOST_FINAL_EPOCHS
 from phylon.engine.evaluator import Evaluator
-from phylon.interfaces.jobs import Job, Pause, Paused
+from phylon.interfaces.jobs import Job, Pause, PausedError
 from phylon.interfaces.schedule import Schedule
 from phylon.store.checkpoints import Checkpoints
 
@@ -127,7 +127,7 @@ class TimeBudget:
         )
         return Pause(seconds, past=schedule.decisions[-1][0] / schedule.end)
 
-    def rescheduled(self, schedule: Schedule, paused: Paused, stop_reason: str) -> Schedule:
+    def rescheduled(self, schedule: Schedule, paused: PausedError, stop_reason: str) -> Schedule:
         """With one more decision, by the speed that the training has just had."""
         done, self._search_ends = paused.fraction * schedule.end, self._time
         self._epoch_seconds = paused.whole_seconds / schedule.end

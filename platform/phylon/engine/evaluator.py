@@ -4,21 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import cast
 
 from phylon.executors.reporting import OnEvents, run_in_process
-from phylon.interfaces.executor import Event, RunExecutor
-from phylon.interfaces.jobs import (
-    Advance,
-    Evaluation,
-    Failure,
-    Job,
-    Outcome,
-    Pause,
-    Paused,
-    Runner,
-    Task,
-)
+from phylon.interfaces.executor import Event, Executor, Limits
+from phylon.interfaces.jobs import Advance, Evaluation, Failure, Job, Outcome, Pause, Runner, Task
 from phylon.store.artifacts import Snapshots
 from phylon.store.evaluations import EvaluationLog
 from phylon.utils.hashing import digest
@@ -33,31 +22,16 @@ OnTick = Callable[[float], None]
 class Evaluator:
     log: EvaluationLog
     snapshots: Snapshots
-    executor: RunExecutor
+    executor: Executor
     scope: str  # within which a private runner's results are reused
-    snapshot_seconds: float
+    limits: Limits
 
-    def evaluate(self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick) -> list[Evaluation]:
-        return cast(list[Evaluation], self._evaluate(runner, jobs, on_tick, None))
-
-    def evaluate_one(
-        self, runner: Runner, job: Job, on_tick: OnTick, pause: Pause | None
-    ) -> Evaluation | Paused:
-        return self._evaluate(runner, [job], on_tick, pause)[0]
-
-    @contextmanager
-    def continuing(self, runner: Runner, old: Job, new: Job, snapshot: bytes) -> Iterator[None]:
-        """`new` goes on where `old` paused. While the block commits that, both have a snapshot."""
-        old_key, new_key = self.keys(runner, [old, new])
-        self.snapshots.write(new_key, snapshot)
-        yield
-        self.snapshots.discard([old_key])
-
-    def _evaluate(
-        self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick, pause: Pause | None
-    ) -> list[Evaluation | Paused]:
+    def evaluate(
+        self, runner: Runner, jobs: Sequence[Job], on_tick: OnTick, pause: Pause | None = None
+    ) -> list[Evaluation]:
+        """With `pause` there is one job, and PausedError is raised unless it ends before that."""
         keys = self.keys(runner, jobs)
-        found: dict[str, Evaluation | Paused] = {**self.log.cached(keys)}
+        found = self.log.cached(keys)
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in found}
         progress = dict.fromkeys(missing, 0.0)
 
@@ -70,7 +44,7 @@ class Evaluator:
                         if event.snapshot is not None:
                             self.snapshots.write(event.key, event.snapshot)
                     elif event.paused:
-                        found[event.key], progress[event.key] = event.paused, event.paused.fraction
+                        raise event.paused
                     elif is_last or event.failure is None or event.failure.repeats:
                         progress[event.key], genome = 1.0, missing[event.key].genome
                         finished.append((genome, _checked(event, needs_fitness=bool(genome))))
@@ -89,6 +63,14 @@ class Evaluator:
                 if key not in found:
                     attempt([key], is_last=count == ATTEMPTS)
         return [found[key] for key in keys]
+
+    @contextmanager
+    def continuing(self, runner: Runner, old: Job, new: Job, snapshot: bytes) -> Iterator[None]:
+        """`new` goes on where `old` paused. While the block commits that, both have a snapshot."""
+        old_key, new_key = self.keys(runner, [old, new])
+        self.snapshots.write(new_key, snapshot)
+        yield
+        self.snapshots.discard([old_key])
 
     def cached(
         self, runner: Runner, jobs: Sequence[Job], identity: str | None = None
@@ -114,9 +96,9 @@ class Evaluator:
 
     def _run(self, runner: Runner, tasks: Sequence[Task], on_events: OnEvents) -> None:
         if runner.in_process:
-            run_in_process(runner, tasks, on_events, self.snapshot_seconds)
+            run_in_process(runner, tasks, on_events, self.limits.snapshot_seconds)
             return
-        with closing(self.executor.run(runner, tasks)) as ticks:
+        with closing(self.executor.run(runner, tasks, self.limits)) as ticks:
             for events in ticks:
                 on_events(events)
 

@@ -11,7 +11,7 @@ from phylon.engine.meter import Meter
 from phylon.engine.step import Step
 from phylon.engine.stopping import CONVERGENCE, PRUNING
 from phylon.errors import PhylonError
-from phylon.interfaces.jobs import Evaluation, Job, Paused
+from phylon.interfaces.jobs import Evaluation, Job, PausedError
 from phylon.interfaces.progress import clock_time
 from phylon.interfaces.schedule import Schedule
 from phylon.interfaces.strategy import Generation, Member
@@ -84,13 +84,14 @@ class FinalTraining:
         log.info("Final training of individual %d; epochs: %g.", number, schedule.end)
         while True:
             pause = context.budget.next_pause(schedule) if may_reschedule else None
-            result = context.evaluator.evaluate_one(runner, job, self._ticks(schedule), pause)
-            if not isinstance(result, Paused):
+            try:
+                [result] = context.evaluator.evaluate(runner, [job], self._ticks(schedule), pause)
                 break
-            schedule = context.budget.rescheduled(schedule, result, reason)
-            earlier, job = job, replace(job, options=schedule.options())
-            with context.evaluator.continuing(runner, earlier, job, result.snapshot):
-                context.run_store.reschedule(schedule)
+            except PausedError as paused:
+                schedule = context.budget.rescheduled(schedule, paused, reason)
+                earlier, job = job, replace(job, options=schedule.options())
+                with context.evaluator.continuing(runner, earlier, job, paused.snapshot):
+                    context.run_store.reschedule(schedule)
         if result.error:
             raise PhylonError(
                 f"The final training failed: {result.error}. `phylon train` tries the champion "

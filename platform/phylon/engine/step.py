@@ -13,14 +13,7 @@ from phylon.errors import PhylonError, first_line
 from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Change, Genome, Space
 from phylon.interfaces.jobs import Evaluation, Job
-from phylon.interfaces.strategy import (
-    Birth,
-    Generation,
-    Individual,
-    Member,
-    Method,
-    Prediction,
-)
+from phylon.interfaces.strategy import Birth, Generation, Individual, Member, Method, Prediction
 from phylon.store.checkpoints import Checkpoint, Checkpoints
 
 

@@ -12,17 +12,13 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from time import monotonic
-from typing import Any, Self, TypeVar
 
 from phylon.errors import InfrastructureError, PhylonError
 from phylon.executors.worker import ENTRY, SLOT, Raised, Started, write
-from phylon.interfaces.executor import TICK_SECONDS, Event, Limits
+from phylon.interfaces.executor import TICK_SECONDS, Event, Executor, Limits
 from phylon.interfaces.jobs import Advance, Failure, Outcome, Runner, Task
-from phylon.utils import clock
-
-T = TypeVar("T")
 
 START_ATTEMPTS = 3
 KEPT_RUNNERS = 4  # each holds its data, perhaps on a card
@@ -100,17 +96,14 @@ class Worker:
                 inbox.put((self, None))
 
 
-class Pool:
+class Pool(Executor):
     """Starts workers as jobs need them. They are slow to start, so they serve run after run."""
-
-    is_cluster = False
-    option: Sequence[str] = ()
 
     def __init__(
         self, size: int | None = None, first_slot: int = 0, env: Mapping[str, str] | None = None
     ) -> None:
         self._asked_size, self._first_slot, self._env = size, first_slot, env or {}
-        self._size, self.limits = 1, Limits()
+        self._size = 1
         self._workers: list[Worker] = []
         self._inbox: queue.SimpleQueue[tuple[Worker, object]] = queue.SimpleQueue()
         self._false_starts = 0
@@ -119,33 +112,23 @@ class Pool:
         for worker in list(self._workers):
             self._drop(worker)
 
-    def now(self) -> float:
-        return clock.now()
-
-    def has_room(self) -> bool:
-        return False
-
-    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments)
-
-    def for_run(self, default_size: int, limits: Limits) -> Self:
-        self._size, self.limits, self._false_starts = self._asked_size or default_size, limits, 0
+    def begin_run(self, default_workers: int) -> None:
+        self._size, self._false_starts = self._asked_size or default_workers, 0
         for worker in self._workers[self._size :]:
             self._drop(worker)
         for worker in self._workers:
             worker.forget_runners()
-        return self
 
-    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
+    def run(self, runner: Runner, tasks: Sequence[Task], limits: Limits) -> Generator[list[Event]]:
         waiting = deque(tasks)
         try:
             while waiting or self._busy():
                 began = monotonic()
                 events = self._collect(waiting) if self._busy() else []
-                events += self._stop_the_silent(monotonic() - began)
+                events += self._stop_hung_workers(monotonic() - began, limits)
                 # Workers get their next jobs before the caller stores the last ones.
                 while waiting and (worker := self._idle_worker()):
-                    worker.give(runner, waiting.popleft(), self.limits.snapshot_seconds)
+                    worker.give(runner, waiting.popleft(), limits.snapshot_seconds)
                 yield events
         finally:
             for worker in self._busy():
@@ -193,14 +176,14 @@ class Pool:
         waiting.appendleft(worker.task)
         return []
 
-    def _stop_the_silent(self, waited: float) -> list[Event]:
-        """Only the time spent listening counts, so that pausing this process condemns no job."""
+    def _stop_hung_workers(self, waited: float, limits: Limits) -> list[Event]:
+        """Only the time spent listening counts, so that pausing this process fails no job."""
         events: list[Event] = []
         for worker in self._busy():
             worker.silent_seconds += min(waited, 2 * TICK_SECONDS) * worker.started
-            if worker.task and worker.silent_seconds > self.limits.hang_seconds:
+            if worker.task and worker.silent_seconds > limits.hang_seconds:
                 self._drop(worker)
-                error = f"it gave no sign of life for {self.limits.hang_seconds:g} s"
+                error = f"it gave no sign of life for {limits.hang_seconds:g} s"
                 events.append(Outcome(worker.task.key, failure=Failure.HUNG, error=error))
         return events
 

@@ -3,18 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from phylon.interfaces.executor import TICK_SECONDS, Event
-from phylon.interfaces.jobs import Advance, Outcome, Paused, Runner, Task
+from phylon.interfaces.jobs import Advance, Outcome, PausedError, Runner, Task
 from phylon.utils import clock
 
 # Called at every tick with what has happened since the last. It may raise to abandon the jobs.
 OnEvents = Callable[[list[Event]], None]
-
-
-class PausedError(Exception):
-    """Leaves a job that has not ended. A runner needs to know nothing of it."""
-
-    def __init__(self, paused: Paused) -> None:
-        self.paused = paused
 
 
 def run_tasks(
@@ -32,7 +25,7 @@ def run_tasks(
         if pause and 0 < fraction < 1:
             since, start = first = first or (now, fraction)
             if now - since >= pause.seconds and fraction > max(start, pause.past):
-                raise PausedError(Paused(fraction, (now - since) / (fraction - start), snapshot()))
+                raise PausedError(fraction, (now - since) / (fraction - start), snapshot())
         if now - saved.get(key, began) >= snapshot_seconds:
             send(Advance(key, fraction, snapshot()))
             sent[key] = saved[key] = clock.now()
@@ -45,7 +38,7 @@ def run_tasks(
             send(outcome)
             began = clock.now()
     except PausedError as error:
-        send(Outcome(tasks[0].key, paused=error.paused))
+        send(Outcome(tasks[0].key, paused=error))
 
 
 def run_in_process(

@@ -1,11 +1,12 @@
 """What a data source provides: it reads and splits one kind of data, and knows no model."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from phylon.interfaces.executor import Ask, ask_here
+from phylon.interfaces.executor import Ask
 from phylon.utils.hashing import digest
 
 # Where `Dataset.split` lists the examples that are in no split: of the data, and of a given test.
@@ -46,7 +47,7 @@ class Sources:
     valid: str | None = None
     test: str | None = None
     history: History = History()
-    ask: Ask = ask_here
+    ask: Ask = operator.call
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any
 
 from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Genome
@@ -56,8 +56,10 @@ class Pause:
     past: float = 0.0
 
 
-@dataclass(frozen=True)
-class Paused:
+@dataclass
+class PausedError(Exception):
+    """It leaves the job from within its report, so a runner needs to know nothing of it."""
+
     fraction: float
     whole_seconds: float  # what the whole job would take at the speed that it had
     snapshot: bytes
@@ -89,7 +91,7 @@ class Outcome:
     artifact: bytes | None = None  # a final training's model
     failure: Failure | None = None
     error: str | None = None
-    paused: Paused | None = None  # then it has no result yet
+    paused: PausedError | None = None  # then it has no result yet
 
 
 @dataclass(frozen=True)
@@ -101,9 +103,8 @@ class Advance:
     snapshot: bytes | None = None
 
 
-class Report(Protocol):
-    def __call__(self, key: str, fraction: float, snapshot: Callable[[], bytes]) -> None:
-        """Tell the engine of a job's progress. It calls `snapshot` only when one is due."""
+# A runner calls it with a job's key, its progress, and a function for when a snapshot is due.
+Report = Callable[[str, float, Callable[[], bytes]], None]
 
 
 class Runner(ABC):

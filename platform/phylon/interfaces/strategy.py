@@ -66,32 +66,16 @@ class Generation(Generic[State]):
 class Search(Protocol):
     """What a strategy may use during one generation."""
 
-    @property
-    def generation(self) -> int:
-        """The number of the generation being made."""
-
-    @property
-    def population(self) -> Sequence[Member]:
-        """The generation before this one, in slot order. It is empty at the start."""
+    generation: int  # the number of the one being made
+    population: Sequence[Member]  # the generation before it, in slot order; empty at the start
+    ancestors: Sequence[Member]  # the individuals of another run from which this one starts
+    space: Space[Any]
+    seed: int  # the run's
+    rng: Random  # derived from that seed and the generation's number
 
     @property
     def history(self) -> Sequence[Member]:
         """Everyone who has been a member, by number, each as first scored and without weights."""
-
-    @property
-    def ancestors(self) -> Sequence[Member]:
-        """The individuals of another run from which this one starts, if it does."""
-
-    @property
-    def space(self) -> Space[Any]: ...
-
-    @property
-    def seed(self) -> int:
-        """The run's seed."""
-
-    @property
-    def rng(self) -> Random:
-        """Derived from the run's seed and the generation's number."""
 
     def birth(
         self,

@@ -6,32 +6,18 @@ from sqlalchemy import bindparam, delete, exists, func, select, union_all, updat
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError
-from phylon.store.models import (
-    AncestorRow,
-    ChargeRow,
-    DatasetRow,
-    EvaluationRow,
-    FinalRow,
-    GenerationRow,
-    GenomeRow,
-    IndividualRow,
-    MemberRow,
-    MutationRow,
-    ParentRow,
-    PredictionRow,
-    ResultRow,
-    RunRow,
-    WeightsRow,
-)
+from phylon.store.models import AncestorRow, Base, DatasetRow, EvaluationRow, GenomeRow, RunRow
 
 # Each comes before those that it refers to.
-OWN_ROWS = (
-    *(ResultRow, FinalRow, MemberRow, GenerationRow),
-    *(PredictionRow, MutationRow, ParentRow, AncestorRow, ChargeRow),
-)
+TABLES = Base.metadata.sorted_tables[::-1]
+OWN_ROWS = [each for each in TABLES if "run_id" in each.c and each is not EvaluationRow.__table__]
 USES = union_all(
-    *(select(t.run_id, t.evaluation_id) for t in (MemberRow, FinalRow, AncestorRow, ChargeRow)),
-    select(GenerationRow.run_id, GenerationRow.champion_evaluation_id),
+    *(
+        select(table.c.run_id, column.label("evaluation_id"))
+        for table in OWN_ROWS
+        for column in table.c
+        if column.name.endswith("evaluation_id")
+    )
 ).subquery()
 
 
@@ -61,7 +47,7 @@ def delete_runs(session: Session, runs: Sequence[RunRow]) -> set[str]:
     """A result that another run uses passes to that run. Returns the artifacts that none has."""
     execute, artifacts = session.connection().execute, set()
     for run in sorted(runs, key=lambda each: -each.id):  # descendants first
-        for table in (*OWN_ROWS, WeightsRow, IndividualRow):
+        for table in OWN_ROWS:
             execute(delete(table).filter_by(run_id=run.id))
         is_own = EvaluationRow.run_id == run.id
         descendants = select(
@@ -75,7 +61,7 @@ def delete_runs(session: Session, runs: Sequence[RunRow]) -> set[str]:
         artifacts |= set(session.scalars(select(EvaluationRow.artifact).where(is_own).distinct()))
         execute(delete(EvaluationRow).where(is_own))
         execute(delete(RunRow).filter_by(id=run.id))
-    unused = (~exists().where(t.genome == GenomeRow.hash) for t in (IndividualRow, EvaluationRow))
+    unused = (~exists().where(t.c.genome == GenomeRow.hash) for t in TABLES if "genome" in t.c)
     execute(delete(GenomeRow).where(*unused))
     execute(delete(DatasetRow).where(~exists().where(RunRow.dataset == DatasetRow.fingerprint)))
     left = session.scalars(select(EvaluationRow.artifact).distinct())

@@ -204,8 +204,7 @@ class Store:
         return relocated({"data": run.data, **run.settings}, run.home, self.folder)
 
     def dataset(self, run: RunRow) -> DatasetRow:
-        with self.database.read() as session:
-            return session.get_one(DatasetRow, run.dataset)
+        return self.read(Session.get_one, DatasetRow, run.dataset)
 
     def stored_reading(self, run: RunRow) -> Stored:
         dataset = self.dataset(run)

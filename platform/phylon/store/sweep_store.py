@@ -48,8 +48,7 @@ class SweepStore:
         return self.lock(f"{trial}-{seed}", 0)
 
     def sweep(self) -> SweepRow:
-        with self.store.database.read() as session:
-            return session.get_one(SweepRow, self.id)
+        return self.store.read(Session.get_one, SweepRow, self.id)
 
     def trials(self) -> list[TrialRow]:
         with self.store.database.read() as session:
@@ -57,8 +56,7 @@ class SweepStore:
             return list(session.scalars(own.order_by(TrialRow.number)))
 
     def trial(self, trial_id: int) -> TrialRow:
-        with self.store.database.read() as session:
-            return session.get_one(TrialRow, trial_id)
+        return self.store.read(Session.get_one, TrialRow, trial_id)
 
     def params(self) -> dict[int, Row]:
         """By the trial's number."""

@@ -1,7 +1,7 @@
 """AutoCNN: a genetic algorithm over chains of skip and pooling units.
 
 Sun, Xue, Zhang, Yen and Lv 2020, Automatically Designing CNN Architectures Using the Genetic
-Algorithm for Image Classification. The units and their operators are in genomes/unit_space.py; on
+Algorithm for Image Classification. The units and their operators are in genomes/blocks/. On
 other data it uses the operators of that data's space. A generation holds the parents and then their
 children. Departures: each child has its own parents and cuts, where the paper makes two from a
 pair; one individual may win both its tournaments; and a mutation that would pass a size cap is

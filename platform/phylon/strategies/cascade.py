@@ -10,12 +10,12 @@ from typing import cast
 
 from pydantic import Field
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import Wiring
 from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.stagnation import Stagnation
+from phylon.strategies.common import Stagnation
 
 
 class Cascade(Strategy[Stagnation]):

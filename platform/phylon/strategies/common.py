@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from phylon.interfaces.genome import Change
 from phylon.interfaces.jobs import Job
@@ -21,6 +21,18 @@ class FromScratch(Strategy[State]):
         description="Stop an image candidate after a third of its training, if its loss is in "
         "this worst share of the previous generation's losses. 0 stops none.",
     )
+
+
+class Stagnation(BaseModel, frozen=True):
+    """How long a growing network has gone without getting better."""
+
+    best: float | None = None
+    stale: int = 0  # tries in a row that did not beat it
+
+    def after(self, fitness: float) -> "Stagnation":
+        if fitness > (-math.inf if self.best is None else self.best):
+            return Stagnation(best=fitness)
+        return Stagnation(best=self.best, stale=self.stale + 1)
 
 
 def founders(search: Search, count: int) -> list[Individual]:

@@ -11,13 +11,13 @@ from typing import cast
 
 from pydantic import BaseModel, Field
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import Wiring
 from phylon.genomes.nodes.operators import Mutant
 from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.stagnation import Stagnation
+from phylon.strategies.common import Stagnation
 
 # An evolved layer grows in this many steps, and each of its nodes reads this share of the last.
 STEPS, READ_SHARE = 4, 0.5

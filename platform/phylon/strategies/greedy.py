@@ -13,7 +13,7 @@ from typing import Literal, cast
 
 from pydantic import BaseModel, Field, field_validator
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import NodeGraph, Wiring
 from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.jobs import Job

@@ -1,4 +1,4 @@
-"""NEAT: evolve weights and topology together, in species that shelter what is new.
+"""NEAT: evolve weights and topology together, in species that protect new structures.
 
 Stanley and Miikkulainen 2002, Evolving Neural Networks through Augmenting Topologies, with the
 rates of its section 4.1. Selection sees only training rows, and validation names the champion.
@@ -19,14 +19,14 @@ from typing import NamedTuple, cast
 import numpy as np
 from pydantic import BaseModel, Field
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import NodeGraph, Wiring
 from phylon.genomes.nodes.operators import Mutant
 from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.genome import Change
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.stagnation import Stagnation
+from phylon.strategies.common import Stagnation
 from phylon.strategies.surrogates.scores import quantiles
 
 WEIGHT_MUTATION, REPLACED, UNCROSSED, INTERSPECIES, STAYS_DISABLED = 0.8, 0.1, 0.25, 0.001, 0.75
@@ -127,7 +127,7 @@ class Neat(Strategy[State]):
         ancestors = sorted(search.ancestors, key=lambda member: -member.rank)
         for slot in range(self.population):
             if not ancestors:
-                wiring, _ = self._jolted(space.perceptron(rng), rng)
+                wiring, _ = self._perturbed(space.perceptron(rng), rng)
                 found.append(Child(search.birth(wiring.genome(), "perceptron"), wiring))
                 continue
             parent, operator = ancestors[slot % len(ancestors)], "copy"
@@ -135,7 +135,7 @@ class Neat(Strategy[State]):
             wiring = space.inherited(genome, parent.evaluation.weights, rng)
             changes: list[Change] = []
             if slot >= len(ancestors):
-                (wiring, changes), operator = self._jolted(wiring, rng), "mutation"
+                (wiring, changes), operator = self._perturbed(wiring, rng), "mutation"
             child = search.birth(wiring.genome(), operator, {"parent": parent.individual}, changes)
             found.append(Child(child, wiring))
         return found
@@ -183,9 +183,9 @@ class Neat(Strategy[State]):
             grown, changes = operators.add_connections(wiring, 1, 1.0, rng)
             if changes:
                 return grown, changes
-        return self._jolted(wiring, rng) if rng.random() < WEIGHT_MUTATION else (wiring, [])
+        return self._perturbed(wiring, rng) if rng.random() < WEIGHT_MUTATION else (wiring, [])
 
-    def _jolted(self, wiring: Wiring, rng: Random) -> Mutant:
+    def _perturbed(self, wiring: Wiring, rng: Random) -> Mutant:
         weights = wiring.active["weight"].copy()
         chosen = rng.sample(range(len(weights)), min(len(weights), self.mutated_weights))
         for at in chosen:

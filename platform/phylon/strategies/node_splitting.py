@@ -1,4 +1,4 @@
-"""Node splitting: when learning stagnates, part the node that the examples pull in most ways.
+"""Node splitting: when learning stagnates, split the node whose updates vary most.
 
 Wynne-Jones 1992, Node Splitting: A Constructive Algorithm for Feed-Forward Neural Networks. In one
 hidden layer, the node whose weight updates have the largest first principal component becomes two,
@@ -10,11 +10,11 @@ from typing import cast
 
 from pydantic import Field
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Generation, Member, Search, Strategy
-from phylon.strategies.stagnation import Stagnation
+from phylon.strategies.common import Stagnation
 
 
 class NodeSplitting(Strategy[Stagnation]):
@@ -41,7 +41,7 @@ class NodeSplitting(Strategy[Stagnation]):
             wiring, _ = operators.add_nodes(bare, nodes, rng)
             learner = search.birth(wiring.genome(), "layer")
         else:
-            # All nodes are wired alike, so the genome is the same whichever the job parts.
+            # All nodes are wired alike, so the genome is the same whichever the job splits.
             [parent] = search.population
             before = space.wiring(parent.evaluation.weights)
             twin = dict.fromkeys(operators.next_nodes(before, 1), inputs)

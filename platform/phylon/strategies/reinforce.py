@@ -3,7 +3,7 @@
 Zoph and Le 2017, Neural Architecture Search with Reinforcement Learning. Departures: the LSTM has
 one layer and not two; its rate is higher, for hundreds of architectures and not 12,800; it decides
 the length too, where the paper has a schedule; it starts from the space's own odds; a draw over a
-size cap is made again; the baseline includes the batch in hand; and the reward is the share of the
+size cap is made again; the baseline includes the current batch; and the reward is the share of the
 architectures so far that a child beats, and not its accuracy cubed, since a fitness has any scale.
 """
 

@@ -5,13 +5,15 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from phylon.errors import PhylonError
+from phylon.store.models import RunRow, SweepRow
 from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.tracking import folders
@@ -94,32 +96,68 @@ def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
     return client, experiment.experiment_id
 
 
-def find_or_create(
-    client: "MlflowClient",
-    store: Store,
-    experiment: str,
-    uid: str,
-    name: str,
-    started_at: datetime,
-    more_tags: Callable[[], dict[str, str]],
-) -> "Run":
-    """A run that a user deleted in MLflow is found too, and so is not made again."""
-    from mlflow.entities import ViewType
+@dataclass(frozen=True)
+class MlflowRun:
+    """The MLflow run of one of our runs or sweeps, as it was when it was found."""
 
-    if found := client.search_runs([experiment], f"tags.`{UID}` = '{uid}'", ViewType.ALL):
-        return found[0]
-    tags = {UID: uid, "mlflow.source.name": "phylon"} | more_tags()
-    run = client.create_run(experiment, millis(started_at), tags, name)
-    folders.move_to_workspace(client, store, experiment, run.info.artifact_uri)
-    return client.get_run(run.info.run_id)
+    client: "MlflowClient"
+    store: Store
+    run: "Run"
 
+    @classmethod
+    def of(
+        cls,
+        store: Store,
+        connection: tuple["MlflowClient", str],
+        row: RunRow | SweepRow,
+        more_tags: Callable[[], dict[str, str]] = dict,
+    ) -> Self:
+        """A run that a user deleted in MLflow is found too, and so is not made again."""
+        from mlflow.entities import ViewType
 
-def log_files(client: "MlflowClient", store: Store, run: "Run", files: Mapping[str, bytes]) -> None:
-    folders.move_to_workspace(client, store, run.info.experiment_id, run.info.artifact_uri)
-    with TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        client.log_artifacts(run.info.run_id, folder)
+        client, experiment = connection
+        if found := client.search_runs([experiment], f"tags.`{UID}` = '{row.uid}'", ViewType.ALL):
+            return cls(client, store, found[0])
+        tags = {UID: row.uid, "mlflow.source.name": "phylon"} | more_tags()
+        run = client.create_run(experiment, millis(row.started_at), tags, row.name)
+        folders.move_to_workspace(client, store, experiment, run.info.artifact_uri)
+        return cls(client, store, client.get_run(run.info.run_id))
+
+    @property
+    def id(self) -> str:
+        return str(self.run.info.run_id)
+
+    def set_tag(self, name: str, value: object) -> None:
+        self.client.set_tag(self.id, name, value)
+
+    def log_new_params(self, params: Mapping[str, Any]) -> None:
+        from mlflow.entities import Param
+
+        if new := [
+            Param(k, as_text(v)) for k, v in params.items() if k not in self.run.data.params
+        ]:
+            self.client.log_batch(self.id, params=new)
+
+    def log_points(self, points: Sequence[Point]) -> None:
+        """Points carry their stored times, so MLflow drops one that is sent again."""
+        from mlflow.entities import Metric
+
+        self.client.log_batch(
+            self.id, [Metric(k, v, millis(at), step) for k, v, at, step in points]
+        )
+
+    def log_files(self, files: Mapping[str, Any]) -> None:
+        """What is not bytes is written as JSON."""
+        self.move_here(self.run.info.artifact_uri)
+        with TemporaryDirectory() as folder:
+            for name, content in files.items():
+                if not isinstance(content, bytes):
+                    content = json.dumps(content, indent=2, default=str).encode()
+                Path(folder, name).write_bytes(content)
+            self.client.log_artifacts(self.id, folder)
+
+    def move_here(self, location: str) -> None:
+        folders.move_to_workspace(self.client, self.store, self.run.info.experiment_id, location)
 
 
 def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
@@ -127,17 +165,6 @@ def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> It
     yield from (page := search(*arguments, **options))
     while page.token:
         yield from (page := search(*arguments, **options, page_token=page.token))
-
-
-def as_json(value: Any) -> bytes:
-    return json.dumps(value, indent=2, default=str).encode()
-
-
-def log_points(client: "MlflowClient", run_id: str, points: Sequence[Point]) -> None:
-    """Points carry their stored times, so MLflow drops one that is sent again."""
-    from mlflow.entities import Metric
-
-    client.log_batch(run_id, [Metric(k, value, millis(at), step) for k, value, at, step in points])
 
 
 def as_text(value: Any) -> str:

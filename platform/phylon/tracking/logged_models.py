@@ -8,9 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from phylon.store.store import Store
-from phylon.tracking import folders, registry
-from phylon.tracking.client import all_pages
+from phylon.tracking import registry
+from phylon.tracking.client import MlflowRun, all_pages
 from phylon.utils.logs import log
 
 if TYPE_CHECKING:
@@ -32,18 +31,17 @@ def of_run(client: "MlflowClient", run: "Run") -> list["LoggedModel"]:
 class LoggedModels:
     """Each step can be interrupted, and run again."""
 
-    def __init__(self, client: "MlflowClient", store: Store, run: "Run") -> None:
-        self._client, self._store, self._run = client, store, run
-        self._uri = f"runs:/{run.info.run_id}/{NAME}"
+    def __init__(self, mirrored: MlflowRun) -> None:
+        self._mirrored, self._client, self._run = mirrored, mirrored.client, mirrored.run
+        self._uri = f"runs:/{mirrored.id}/{NAME}"
 
     def add(self, number: int, save: Callable[[Path], None]) -> None:
         """`number` is the final training's, and `save` writes the model's folder."""
-        info = self._run.info
-        folders.move_to_workspace(self._client, self._store, info.experiment_id, info.artifact_uri)
+        self._mirrored.move_here(self._run.info.artifact_uri)
         models = self._finished()
         if any(model.tags[FINAL] == str(number) for model in models):
             return
-        listed = self._client.list_artifacts(info.run_id)
+        listed = self._client.list_artifacts(self._mirrored.id)
         has_folder = any(each.path == NAME for each in listed)
         unpinned = self._pin(models, number, has_folder) if models or has_folder else []
         with TemporaryDirectory() as scratch:
@@ -102,6 +100,6 @@ class LoggedModels:
         model = client.create_logged_model(info.experiment_id, name, info.run_id, tags)
         # Of a run's models, MLflow registers the one with the highest step.
         client.log_outputs(info.run_id, [LoggedModelOutput(model.model_id, max(number, 0))])
-        folders.move_to_workspace(client, self._store, info.experiment_id, model.artifact_location)
+        self._mirrored.move_here(model.artifact_location)
         client.log_model_artifacts(model.model_id, str(folder))
         return client.finalize_logged_model(model.model_id, "READY")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Any
 
 from phylon.config import plugins
 from phylon.config.run_settings import Budget
@@ -21,27 +21,13 @@ from phylon.store.models import EvaluationRow, FinalRow, RunRow
 from phylon.store.queries import last_generation
 from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
-from phylon.tracking.client import (
-    Point,
-    as_json,
-    as_text,
-    connect,
-    find_or_create,
-    log_files,
-    log_points,
-    millis,
-)
+from phylon.tracking.client import MlflowRun, Point, as_text, connect, millis
 from phylon.tracking.logged_models import LoggedModels
 from phylon.tracking.scope import load_mlflow, mlflow_defaults
 from phylon.tracking.sweep_mirror import parent_run
 from phylon.utils import clock
 from phylon.utils.forking import GlobalLock
 from phylon.utils.logs import log
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-    from mlflow.entities import Run
-
 
 GENERATIONS, FINALS, REPORT = "phylon.generations", "phylon.finals", "phylon.report"
 STATUS = {"running": "RUNNING", "interrupted": "KILLED", "finished": "FINISHED", "failed": "FAILED"}
@@ -63,7 +49,7 @@ class Mirror:
         self, store: Store, run: RunRow, is_on: bool = True, restores: bool = False
     ) -> None:
         self._store, self._name, self._is_on, self._restores = store, run.name, is_on, restores
-        self._connection: tuple[MlflowClient, str] | None = None
+        self._connection: tuple[Any, str] | None = None
         self._generations: int | None = None
         self._behind: threading.Thread | None = None
         self._not_before = self._retry_at = 0.0
@@ -119,19 +105,22 @@ class Mirror:
             self._behind.join(seconds)
         return not (self._behind and self._behind.is_alive())
 
-    def _attempt(self, *copies: Callable[["MlflowClient", "Run", RunRow], None]) -> bool:
+    def _attempt(self, *copies: Callable[[MlflowRun, RunRow], None]) -> bool:
         try:
             with self._store.database.in_use(), _one_at_a_time, mlflow_defaults():
                 self._connection = self._connection or connect(self._store, self._restores)
                 self._restores = False  # what is deleted from here on was meant to be
-                client, experiment = self._connection
                 run = self._store.run(self._name)
-                mirrored = self._find_or_create(client, experiment, run)
-                if mirrored.info.lifecycle_stage != "active":
-                    connect(self._store)  # which raises if it went with its whole experiment
+                mirrored = MlflowRun.of(
+                    self._store, self._connection, run, lambda: self._nesting(run)
+                )
+                if run.mlflow_run_id != mirrored.id:
+                    self._store.set_mlflow_run(run, mirrored.id)
+                if mirrored.run.info.lifecycle_stage != "active":
+                    connect(self._store)  # which raises if it was deleted with its whole experiment
                     return True
                 for copy in copies:
-                    copy(client, mirrored, run)
+                    copy(mirrored, run)
         except Exception as error:
             self._connection = None
             self._not_before = self._retry_at = monotonic() + RETRY_SECONDS
@@ -146,41 +135,22 @@ class Mirror:
             return False
         return True
 
-    def _find_or_create(self, client: "MlflowClient", experiment: str, run: RunRow) -> "Run":
-        def nesting() -> dict[str, str]:
-            sweep = self._store.read(queries.sweep_of, run)
-            if sweep is None:
-                return {}
-            parent = parent_run(client, experiment, SweepStore.all(self._store)[sweep.name])
-            return {"mlflow.parentRunId": parent.info.run_id}
+    def _nesting(self, run: RunRow) -> dict[str, str]:
+        if not self._connection or not (sweep := self._store.read(queries.sweep_of, run)):
+            return {}
+        parent = parent_run(self._connection, SweepStore.all(self._store)[sweep.name])
+        return {"mlflow.parentRunId": parent.id}
 
-        mirrored = find_or_create(
-            client, self._store, experiment, run.uid, run.name, run.started_at, nesting
-        )
-        if run.mlflow_run_id != mirrored.info.run_id:
-            self._store.set_mlflow_run(run, mirrored.info.run_id)
-        return mirrored
-
-    def _copy_settings(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+    def _copy_settings(self, mirrored: MlflowRun, run: RunRow) -> None:
         """A param can never change, so a limit that a resume changed is shown by a tag."""
-        from mlflow.entities import Param
-
-        run_id = mirrored.info.run_id
-        params = {"data": run.data, **run.settings}
-        if new := [
-            Param(k, as_text(v)) for k, v in params.items() if k not in mirrored.data.params
-        ]:
-            client.log_batch(run_id, params=new)
+        mirrored.log_new_params({"data": run.data, **run.settings})
         for limit in Budget.model_fields:
-            value = as_text(run.settings[limit])
-            shown = mirrored.data.tags.get(
-                f"budget.{limit}", mirrored.data.params.get(limit, value)
-            )
-            if value != shown:
-                client.set_tag(run_id, f"budget.{limit}", value)
+            value, data = as_text(run.settings[limit]), mirrored.run.data
+            if value != data.tags.get(f"budget.{limit}", data.params.get(limit, value)):
+                mirrored.set_tag(f"budget.{limit}", value)
 
-    def _copy_generations(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
-        first = int(mirrored.data.tags.get(GENERATIONS, 0))
+    def _copy_generations(self, mirrored: MlflowRun, run: RunRow) -> None:
+        first = int(mirrored.run.data.tags.get(GENERATIONS, 0))
         with self._store.database.read() as session:
             rows = queries.generation_statistics(session, run.id, first)
             champion = queries.champion(session, last_generation(session, run.id))
@@ -192,58 +162,49 @@ class Mirror:
             for name, value in row.items()
             if name not in ("generation", "finished_at", "seconds", "phase") and value is not None
         ]
-        run_id = mirrored.info.run_id
-        log_points(client, run_id, points)
+        mirrored.log_points(points)
         if champion and champion["born"] >= first:
-            log_files(client, self._store, mirrored, {"champion.json": as_json(champion)})
+            mirrored.log_files({"champion.json": champion})
         if run.strategy == "tendency":
-            self._copy_tendency(client, mirrored, run)
-        client.set_tag(run_id, GENERATIONS, first + len(rows))
+            found = self._store.read(tendency.report, run)
+            mirrored.log_files({"tendency.json": found, "tendency.png": tendency.plot(found)})
+        mirrored.set_tag(GENERATIONS, first + len(rows))
 
-    def _copy_tendency(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
-        found = self._store.read(tendency.report, run)
-        files = {"tendency.json": as_json(found), "tendency.png": tendency.plot(found)}
-        log_files(client, self._store, mirrored, files)
-
-    def _copy_finals(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+    def _copy_finals(self, mirrored: MlflowRun, run: RunRow) -> None:
         finals = self._store.read(queries.finished_finals, run.id)
-        first = int(mirrored.data.tags.get(FINALS, 0))
+        first = int(mirrored.run.data.tags.get(FINALS, 0))
         if len(finals) <= first:
             return
-        run_id = mirrored.info.run_id
-        log_points(client, run_id, [p for final in finals[first:] for p in _final_points(*final)])
+        mirrored.log_points([p for final in finals[first:] for p in _final_points(*final)])
         final, result = finals[-1]
         artifact = self._store.model(run, str(result.artifact))
         model = plugins.family_named(run.family).load_model(artifact)
-        LoggedModels(client, self._store, mirrored).add(final.number, model.save_for_mlflow)
-        client.set_tag(run_id, FINALS, len(finals))
+        LoggedModels(mirrored).add(final.number, model.save_for_mlflow)
+        mirrored.set_tag(FINALS, len(finals))
 
-    def _copy_report(
-        self, client: "MlflowClient", mirrored: "Run", run: RunRow, while_running: bool = False
-    ) -> None:
+    def _copy_report(self, mirrored: MlflowRun, run: RunRow, while_running: bool = False) -> None:
         """Usually only of a run that has ended or was stopped, since a large one takes seconds."""
         with self._store.database.read() as session:
             is_over, last = queries.is_over(session, run), last_generation(session, run.id)
             if last is None or (run.status == "running" and not is_over and not while_running):
                 return
-            if last.individuals > MOST_REPORTED:
-                return
             finals = len(queries.finished_finals(session, run.id))
             stage = f"{last.number + 1} {finals} {'finished' if is_over else run.status}"
-            if mirrored.data.tags.get(REPORT) == stage and not while_running:
+            is_there = mirrored.run.data.tags.get(REPORT) == stage and not while_running
+            if is_there or last.individuals > MOST_REPORTED:
                 return
             page = run_report.page(session, run)
-        log_files(client, self._store, mirrored, {"report.html": page.to_bytes()})
-        client.set_tag(mirrored.info.run_id, REPORT, stage)
+        mirrored.log_files({"report.html": page.to_bytes()})
+        mirrored.set_tag(REPORT, stage)
 
-    def _copy_status(self, client: "MlflowClient", mirrored: "Run", run: RunRow) -> None:
+    def _copy_status(self, mirrored: MlflowRun, run: RunRow) -> None:
         status = STATUS[run.status]
-        if status == mirrored.info.status:
+        if status == mirrored.run.info.status:
             return
         if run.status == "running":
-            client.update_run(mirrored.info.run_id, status)
+            mirrored.client.update_run(mirrored.id, status)
         else:
-            client.set_terminated(mirrored.info.run_id, status, millis(run.heartbeat_at))
+            mirrored.client.set_terminated(mirrored.id, status, millis(run.heartbeat_at))
 
 
 def _steady(name: str, value: float) -> float:

@@ -9,8 +9,8 @@ from helpers import history, mlflow_of, query
 from line_family import LineFamily, LineSettings
 from phylon.config import plugins
 from phylon.config.checking import family_for
+from phylon_trainers.data.tables.dataset import TableSource
 from phylon_trainers.data.tables.settings import TableSettings
-from phylon_trainers.data.tables.source import TableSource
 
 
 def test_a_family_in_one_file_evolves_resumes_shows_reports_and_is_in_mlflow(

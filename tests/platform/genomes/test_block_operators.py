@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phylon.genomes.blocks import operators as operators
+from phylon.genomes.blocks import operators
 from phylon.genomes.blocks.genome import ARITY, MOTIFS, Block, BlockDag
 from phylon.genomes.blocks.motifs import expanded
 from phylon.genomes.blocks.operators import BlockChoices

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphs import forward, grown
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import NodeGraph
 from phylon.genomes.nodes.space import NodeChoices, NodeSpace
 

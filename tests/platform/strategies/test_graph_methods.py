@@ -16,7 +16,7 @@ import phylon
 from graph_module import GraphModule
 from graphs import forward, grown
 from helpers import ROOT, query
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import FIRST_OUTPUT, LINK, ends
 from phylon.store import weights
 from phylon.store.store import Store

@@ -18,9 +18,9 @@ from phylon.interfaces.strategy import Method
 from phylon_trainers.cnn import keys
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.data.images.dataset import ImageSource
 from phylon_trainers.data.images.pictures import ImageSet
 from phylon_trainers.data.images.settings import ImageSettings
-from phylon_trainers.data.images.source import ImageSource
 
 # Each worker holds a context on its card, and a few are enough to keep it fed.
 WORKERS_PER_CARD = 3

@@ -3,6 +3,7 @@
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from joblib import cpu_count
@@ -135,7 +136,7 @@ def _survey_mps() -> tuple[Machine | None, str | None]:
 
 
 def choose_machine(asked: str, ask: Ask) -> Machine:
-    machine, fault = ask(survey, asked)
+    machine, fault = cast(tuple[Machine | None, str | None], ask(survey, asked))
     if machine is None and fault:
         raise InputError(
             f"The device {asked!r} cannot be used. {fault} Or start a run with --device cpu."

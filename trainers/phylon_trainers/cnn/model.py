@@ -20,7 +20,7 @@ from phylon.utils.logs import log
 from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of, score
-from phylon_trainers.common import weights_file
+from phylon_trainers.common import saving
 from phylon_trainers.common.model import ExportableModel
 from phylon_trainers.data.images import depth, files, lists, memory, pixels, portable, sources
 from phylon_trainers.data.images.depth import STEPS_A_LEVEL
@@ -80,11 +80,11 @@ class CnnModel(ExportableModel):
 
     def to_bytes(self) -> bytes:
         header = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
-        return weights_file.save(self._arrays(), header | {"trained_on": self.trained_on})
+        return saving.save(self._arrays(), header | {"trained_on": self.trained_on})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        arrays, header = weights_file.load(content)
+        arrays, header = saving.load(content)
         genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})

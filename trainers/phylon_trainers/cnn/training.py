@@ -21,7 +21,7 @@ from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of, score
-from phylon_trainers.common import snapshots
+from phylon_trainers.common import saving
 
 NORM_MOMENTUM = 0.1
 SMALLEST_SHARD = 16
@@ -95,10 +95,10 @@ class Training:
         tensors |= {f"optimiser.{name}": t for name, t in self.optimiser.state().items()}
         tensors["losses"] = self._losses
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        return snapshots.save(arrays, [self.step, self.curve, self.metrics])
+        return saving.save_snapshot(arrays, [self.step, self.curve, self.metrics])
 
     def restore(self, snapshot: bytes) -> None:
-        arrays, (self.step, self.curve, self.metrics) = snapshots.load(snapshot)
+        arrays, (self.step, self.curve, self.metrics) = saving.load_snapshot(snapshot)
         tensors = {name: torch.tensor(array) for name, array in arrays.items()}
         self._losses.copy_(tensors["losses"])
         self.network.load_state_dict(_under("network.", tensors))

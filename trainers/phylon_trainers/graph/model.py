@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax
 from phylon.genomes.nodes.genome import LINK, Wiring
 from phylon.interfaces.family import Row
 from phylon.utils.logs import log
-from phylon_trainers.common import weights_file
+from phylon_trainers.common import saving
 from phylon_trainers.common.metrics import Answers, of_amounts, of_classes
 from phylon_trainers.common.model import ExportableModel
 from phylon_trainers.data.tables import dates, numerals, parsing, portable
@@ -45,11 +45,11 @@ class GraphModel(ExportableModel):
         links = self.wiring.active
         header = {"schema": self.schema.model_dump(mode="json"), "output": self.output}
         header["activation"] = self.wiring.activation
-        return weights_file.save({name: links[name] for name in ("innovation", "weight")}, header)
+        return saving.save({name: links[name] for name in ("innovation", "weight")}, header)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        arrays, header = weights_file.load(content)
+        arrays, header = saving.load(content)
         schema = Schema.model_validate(header["schema"])
         links = np.zeros(len(arrays["weight"]), LINK)
         links["innovation"], links["weight"] = arrays["innovation"], arrays["weight"]

@@ -15,7 +15,7 @@ from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
-from phylon_trainers.common import snapshots
+from phylon_trainers.common import saving
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.tables.dataset import fingerprint
@@ -101,12 +101,12 @@ class FinalRunner(GraphRunner):
         best, best_fitness, steps = fitting.networks.weights.copy(), None, np.arange(0)
         curve: list[dict[str, float]] = []
         if task.snapshot:
-            saved, (curve, best_fitness) = snapshots.load(task.snapshot)
+            saved, (curve, best_fitness) = saving.load_snapshot(task.snapshot)
             fitting.restore([saved])
             best[:] = saved["best"]
 
         def snapshot() -> bytes:
-            return snapshots.save({**fitting.state(), "best": best}, [curve, best_fitness])
+            return saving.save_snapshot({**fitting.state(), "best": best}, [curve, best_fitness])
 
         def on_slice(share: float) -> None:
             done = len(curve) * epoch_steps + round(share * len(steps))

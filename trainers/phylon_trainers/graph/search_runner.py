@@ -16,7 +16,7 @@ from itertools import groupby
 
 from phylon.genomes.nodes.genome import Wiring
 from phylon.interfaces.jobs import Failure, Outcome, Report, Task
-from phylon_trainers.common import snapshots
+from phylon_trainers.common import saving
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.graph import full_batch
 from phylon_trainers.graph.fitting import Fitting, pack, spread
@@ -115,7 +115,7 @@ class SearchRunner(GraphRunner):
 
     def _resumed(self, tasks: Sequence[Task], wirings: Sequence[Wiring]) -> Fitting:
         fitting = Fitting(pack(wirings), self.recipe)
-        if states := [snapshots.load(task.snapshot)[0] for task in tasks if task.snapshot]:
+        if states := [saving.load_snapshot(task.snapshot)[0] for task in tasks if task.snapshot]:
             fitting.restore(states)
         return fitting
 
@@ -126,13 +126,13 @@ class SearchRunner(GraphRunner):
 def _stage(task: Task) -> tuple[str, int, int]:
     """Its kind, its seed and the steps that it has had. Trials that share them train together."""
     kind = task.job.options.get("do", "learn" if task.job.weights is None else "trial")
-    steps = snapshots.load(task.snapshot)[0]["steps"][-1] if task.snapshot else 0
+    steps = saving.load_snapshot(task.snapshot)[0]["steps"][-1] if task.snapshot else 0
     return str(kind), task.job.seed, int(steps)
 
 
 def _report_each(tasks: Sequence[Task], fitting: Fitting, report: Report, fraction: float) -> None:
     def snapshot(network: int) -> bytes:
-        return snapshots.save(fitting.state(network))
+        return saving.save_snapshot(fitting.state(network))
 
     for network, task in enumerate(tasks):
         report(task.key, fraction, partial(snapshot, network))

@@ -11,12 +11,13 @@ import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 from time import monotonic
 from typing import Any, TypeVar, cast
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import psutil
 from distributed import Client, KilledWorker
@@ -30,7 +31,7 @@ from phylon.executors.dask.serialization import PackedRunner, RemoteCall, pack
 from phylon.executors.dask.transfer import Transfer
 from phylon.executors.worker import Started
 from phylon.interfaces.artifact import Artifact
-from phylon.interfaces.executor import TICK_SECONDS, Event, Limits
+from phylon.interfaces.executor import TICK_SECONDS, Event, Executor, Limits
 from phylon.interfaces.jobs import Advance, Job, Outcome, Runner, Task
 from phylon.utils.logs import log
 
@@ -67,15 +68,16 @@ class PendingJob:
     given_up: int = 0
 
 
-class Cluster:
+class Cluster(Executor):
     is_cluster = True
 
     def __init__(self, given: Any) -> None:
         self._client, self._is_ours = connect(given), not isinstance(given, Client)
-        self.option: Sequence[str] = ["--cluster", self._client.scheduler.address]
+        self.option = ["--cluster", self._client.scheduler.address]
         self._transfer, self._topic = Transfer(self._client), f"phylon-{uuid4().hex}"
         self._pending: dict[str, PendingJob] = {}
         self._answers: dict[object, Any] = {}
+        self._packed = WeakKeyDictionary[Runner, tuple[PackedRunner, dict[str, memoryview]]]()
         self._places = count()
         self._empty_since: float | None = None
         self._empty_seconds = 0.0
@@ -86,9 +88,6 @@ class Cluster:
             self._client.unsubscribe_topic(self._topic)
         if self._is_ours:
             self._client.close(timeout=CONNECT_SECONDS)
-
-    def for_run(self, default_size: int, limits: Limits) -> "ClusterRun":
-        return ClusterRun(self, limits)
 
     def now(self) -> float:
         return (self._empty_since or monotonic()) - self._empty_seconds
@@ -102,8 +101,7 @@ class Cluster:
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         if (function, arguments) not in self._answers:
-            executor, task = ClusterRun(self, Limits()), Task("0", Job(None, 0))
-            ticks = executor.run(RemoteCall(function, arguments), [task])
+            ticks = self.run(RemoteCall(function, arguments), [Task("0", Job(None, 0))], Limits())
             [outcome] = [event for tick in ticks for event in tick if isinstance(event, Outcome)]
             if outcome.artifact is None:
                 raise InfrastructureError(
@@ -112,13 +110,10 @@ class Cluster:
             self._answers[function, arguments] = pickle.loads(outcome.artifact)
         return cast(T, self._answers[function, arguments])
 
-    def run_tasks(
-        self,
-        packed_runner: PackedRunner,
-        parts: Mapping[str, memoryview],
-        tasks: Sequence[Task],
-        limits: Limits,
-    ) -> Generator[list[Event]]:
+    def run(self, runner: Runner, tasks: Sequence[Task], limits: Limits) -> Generator[list[Event]]:
+        if runner not in self._packed:
+            self._packed[runner] = pack(runner)
+        packed_runner, parts = self._packed[runner]
         inbox: queue.SimpleQueue[tuple[PendingJob, str, News]] = queue.SimpleQueue()
         read = cache(Artifact.read)  # siblings share their parent's weights
         jobs = []
@@ -257,23 +252,6 @@ class Cluster:
             raise InfrastructureError(
                 f"The cluster's scheduler is lost: {first_line(error)}."
             ) from None
-
-
-@dataclass
-class ClusterRun:
-    """One run's use of the cluster."""
-
-    cluster: Cluster
-    limits: Limits
-    _packed: dict[int, tuple[Runner, PackedRunner, Mapping[str, memoryview]]] = field(
-        default_factory=dict
-    )
-
-    def run(self, runner: Runner, tasks: Sequence[Task]) -> Generator[list[Event]]:
-        if id(runner) not in self._packed:
-            self._packed[id(runner)] = runner, *pack(runner)
-        _, packed_runner, parts = self._packed[id(runner)]
-        return self.cluster.run_tasks(packed_runner, parts, tasks, self.limits)
 
 
 def _in_background(action: Callable[[], object]) -> None:

@@ -111,8 +111,8 @@ def _run(worker: Any, order: Order, pool: Pool) -> bytes | None:
     task = order.task
     if (weights := task.job.weights) and weights.hash in order.parts:
         task = with_weights_from(task, (_folder(worker) / weights.hash).read_bytes)
-    pool.limits, told = order.limits, time.monotonic()
-    with closing(pool.run(runner, [task])) as ticks:
+    told = time.monotonic()
+    with closing(pool.run(runner, [task], order.limits)) as ticks:
         for events in ticks:
             for event in events:
                 if not isinstance(event, Advance):

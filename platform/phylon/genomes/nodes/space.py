@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from phylon.genomes.nodes import operators as operators
+from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import LINK, NodeActivation, NodeGraph, Wiring
 from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.genome import Change, Mutant

@@ -5,14 +5,23 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from phylon.errors import InputError
 from phylon.genomes.blocks.size import Shape
-from phylon.interfaces.data_source import UNUSED, Dataset, Seen, Sources, Stored
+from phylon.interfaces.data_source import UNUSED, Dataset, DataSource, Seen, Sources, Stored
 from phylon.utils.logs import log
-from phylon_trainers.data.images import first_version, loading, sampling, scaling, splitting
+from phylon_trainers.data.images import (
+    first_version,
+    loading,
+    memory,
+    sampling,
+    scaling,
+    sources,
+    splitting,
+)
 from phylon_trainers.data.images.loading import Loaded
 from phylon_trainers.data.images.pictures import ImageSet, Pictures, some
 from phylon_trainers.data.images.sampling import Rows
@@ -58,6 +67,22 @@ class ImageData:
             seen=self.seen,
             overlap=self.overlap,
         )
+
+
+class ImageSource(DataSource):
+    reads = sources.READS
+
+    def __init__(self, given: Sources, settings: ImageSettings) -> None:
+        self.images = read(given, settings)
+        self.dataset = self.images.summary()
+
+    @classmethod
+    def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
+        return not ImageSettings.rule_out(source, given) and sources.is_labelled_source(source)
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        return memory.to_npz(data)
 
 
 def read(given: Sources, settings: ImageSettings) -> ImageData:

@@ -15,6 +15,7 @@ from PIL import Image
 
 from phylon.errors import InputError
 from phylon.utils.logs import log
+from phylon.utils.names import first_few
 from phylon_trainers.data.images import depth, files, pixels, scaling
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.progress import shown
@@ -222,5 +223,4 @@ def _check_memory(where: str, count: int, sides: Sides, deep: bool) -> None:
 
 
 def some(names: Sequence[Any]) -> str:
-    listed = ", ".join(repr(str(name)) for name in names[:5])
-    return listed + (f" and {len(names) - 5:,} more" if names[5:] else "")
+    return first_few([repr(str(name)) for name in names])

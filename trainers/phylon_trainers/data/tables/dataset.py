@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
-from phylon.interfaces.data_source import UNUSED, Seen, Sources, Stored
+from phylon.interfaces.data_source import UNUSED, Dataset, DataSource, Sources, Stored
 from phylon_trainers.data.tables import (
     basis,
     copies,
@@ -38,10 +39,7 @@ MAX_FEATURES = 4000
 class TableData:
     schema: Schema
     splits: Mapping[str, tuple[NDArray[np.float32], NDArray[np.float32]]]
-    held_out: Mapping[str, Sequence[int]]
-    description: str
-    seen: Seen
-    overlap: int
+    dataset: Dataset
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,22 @@ class Reading:
     parsed: pd.DataFrame
     partition: Partition
     left_out: Mapping[str, str] = field(default_factory=dict)
+
+
+class TableSource(DataSource):
+    reads = sources.READS
+
+    def __init__(self, given: Sources, settings: TableSettings) -> None:
+        self.table = read(given, settings)
+        self.dataset, self.basis = self.table.dataset, basis.of(self.table.schema, settings)
+
+    @classmethod
+    def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
+        return sources.is_table(source)
+
+    @classmethod
+    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
+        return sources.to_parquet(data)
 
 
 def read(given: Sources, settings: TableSettings) -> TableData:
@@ -92,7 +106,13 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     hashes = copies.hashes(parts["train"], schema.target_names)
     valid = copies.hashes(parts["valid"], schema.target_names) if "valid" in parts else hashes[:0]
     overlap = found.partition.overlap + len(unused_test)
-    return TableData(schema, encoded, held_out, text, copies.as_seen(hashes, valid), overlap)
+    prints = {split: fingerprint(*pair) for split, pair in encoded.items()}
+    outputs = [str(name) for name in schema.classes or schema.target_names]
+    terminals, seen = (
+        {"inputs": schema.feature_names, "outputs": outputs},
+        copies.as_seen(hashes, valid),
+    )
+    return TableData(schema, encoded, Dataset(text, prints, held_out, terminals, seen, overlap))
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:
@@ -167,14 +187,12 @@ def _as_stored(table: Table, stored: Stored, given: Sources, settings: TableSett
     def encoded(lines: Partition) -> TableData:
         return _encoded(table, Reading(schema, parsed, lines, left_out), given, settings)
 
-    def is_same(data: TableData) -> bool:
-        return {s: fingerprint(*pair) for s, pair in data.splits.items()} == stored.fingerprints
-
-    if not is_same(data := encoded(partition.restored(parsed, stored, given))):
+    data = encoded(partition.restored(parsed, stored, given))
+    if data.dataset.fingerprints != stored.fingerprints:
         with suppress(InputError):
             kinds = Kinds(table, settings, schema.decimal)
             lines = partition.drawn(parsed, schema.target_names, bool(schema.classes), given, kinds)
-            if is_same(again := encoded(lines)):
+            if (again := encoded(lines)).dataset.fingerprints == stored.fingerprints:
                 return again
     return data
 

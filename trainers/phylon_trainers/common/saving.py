@@ -1,4 +1,4 @@
-"""A saved model: safetensors, with one JSON header for all that is not an array."""
+"""A saved model or snapshot: safetensors, with one JSON header for what is not an array."""
 
 import json
 from collections.abc import Mapping
@@ -24,3 +24,13 @@ def load(content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     length = int.from_bytes(content[:8], "little")
     header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["phylon"])
     return safetensors.numpy.load(content), header
+
+
+def save_snapshot(arrays: Mapping[str, NDArray[Any]], progress: Any = None) -> bytes:
+    """Unlike a header, `progress` keeps the order of its keys, and may hold an infinity."""
+    return save(arrays, {"progress": json.dumps(progress)})
+
+
+def load_snapshot(snapshot: bytes) -> tuple[dict[str, NDArray[Any]], Any]:
+    arrays, header = load(snapshot)
+    return arrays, json.loads(header["progress"])
