@@ -66,7 +66,8 @@ class FinalTraining:
         champion = self.context.checkpoints.last.champion
         if champion is None or (schedule := self.context.run_store.pending_schedule()) is None:
             return None
-        is_trained = champion.evaluation.model is not None
+        model = champion.evaluation.model  # it has one if the run has no search
+        is_trained = model and self.context.run_store.models.use(model.hash)
         return self._test(champion.evaluation if is_trained else self._train(schedule))
 
     def replace_model(self, schedule: Schedule, lost: str | None) -> None:
