@@ -76,7 +76,7 @@ def new_channel():
 
 def stop():
     for channel in filter(None, _channels.values()):
-        channel.close()
+        channel.shutdown(socket.SHUT_RDWR)  # closing would not do while a fork has a copy
     for server in _servers:
         server.wait()
 

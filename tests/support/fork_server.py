@@ -17,15 +17,16 @@ import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
 import fast_start
+import phylon
 from phylon.config import plugins
 
 NAME = Path("/proc/self/comm")
 PRELOADED = """
-    phylon_cli.main phylon.api.evolve phylon.api.workspace phylon.store.postgres
-    alembic.ddl sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql
+    phylon_cli.main phylon.store.postgres sqlalchemy.dialects.postgresql
     mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store optuna distributed dask.cli
     ot sklearn.datasets sklearn.neural_network plotly.offline rich.progress tabulate
 """
@@ -39,7 +40,10 @@ def preload():
     plugins.every_strategy()
     # Each of these does on its first use what takes as long as a large import.
     sys.modules["numba"].core.registry.cpu_target.target_context.refresh()
+    with TemporaryDirectory() as folder:
+        phylon.evolve("toy", generations=2, mlflow=False, workspace=folder)
     sys.modules["sqlalchemy.orm"].configure_mappers()
+    assert threading.active_count() == 1, "a fork would inherit the locks that a thread holds"
     gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
     gc.enable()
 

@@ -12,6 +12,7 @@ import phylon
 import toy
 from helpers import (
     SERVED,
+    STARTED,
     TINY,
     complete,
     count,
@@ -114,7 +115,11 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, either):
     # Start-up: as our database is being made, and then as MLflow's is, with workers starting.
     kill_when(lambda: is_begun(broken), *EVOLVE)
     again = ["resume"] if count(broken, "runs") else EVOLVE
-    assert kill_when(lambda: mlflow_stores(broken), *again, after=rng.random() / 5)
+
+    def is_starting():
+        return mlflow_stores(broken) and STARTED[-1].children()
+
+    assert kill_when(is_starting, *again, after=rng.random() / 5)
     assert "mlflow" not in mlflow_stores(broken)
 
     # Mid-generation: some of the next generation's jobs are stored, and the generation is not.

@@ -76,6 +76,7 @@ def test_divergence_is_stored_and_named(workspace):
     assert query(workspace, "SELECT failure FROM evaluations") == [("diverged",)]
 
 
+@pytest.mark.cold_start  # the other kill tests fork their processes
 def test_killed_in_every_phase_equals_uninterrupted_on_any_number_of_cores(new_workspace):
     unbroken, broken = new_workspace(), new_workspace()
     # Long samples and epochs make each phase last long enough to be killed in.
