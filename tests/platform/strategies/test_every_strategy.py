@@ -276,8 +276,10 @@ def test_an_exhausted_space_costs_one_evaluation_a_genome(strategy, workspace):
 
 
 @for_each(ON_IMAGES)
-def test_in_an_exhausted_space_the_one_network_goes_on_training(strategy, workspace):
-    only_one = {"blocks": "conv", "conv_kernels": 1, "depths": 4, "min_genes": 1, "max_genes": 1}
-    evolve(workspace, strategy, start_depth=4, final_epochs=0, **only_one)
+def test_in_an_exhausted_space_the_one_network_goes_on_training(strategy, reference, workspace):
+    options = reference.options | {"blocks": "conv", "conv_kernels": 1, "start_depth": 1}
+    options |= {"generations": 1, "final_epochs": 0}
+    smallest = evolve("first", strategy, **options).summary()["champion"]["params"]
+    evolve(workspace, strategy, **options | {"generations": 6, "max_params": smallest})
     assert (count(workspace, "genomes"), count(workspace, "evaluations")) == (1, 6)
     assert query(workspace, "SELECT status FROM runs") == [("finished",)]

@@ -12,6 +12,7 @@ from helpers import TINY
 from photos import photo, put, splits_of, trainer_of
 from phylon import InputError
 from phylon.config import plugins
+from phylon.config.plan import Plan
 from phylon_trainers.data.tables import sources
 
 LABELS = ["007", "1.50", "NA"]
@@ -101,7 +102,7 @@ def test_a_table_is_a_list_only_if_its_files_exist_and_are_not_dropped(rows):
 
 def test_a_table_says_that_it_does_not_use_images_that_were_not_found(rows, caplog):
     name = csv(rows.assign(image="elsewhere/" + rows.image))
-    assert phylon.plan.Plan.make(plugins.family_for(name), name, {"target": "label"})
+    assert Plan.make(plugins.family_for(name), name, {"target": "label"})
     assert "Column 'image' names image files" in caplog.text
 
 
