@@ -14,7 +14,8 @@ from phylon.extending import Generation, Strategy, founders, scored
 
 
 def evolve(workspace, **settings):
-    options = {"name": "run", "strategy": "random", "population": 10, "job_seconds": 1} | settings
+    options = {"name": "run", "strategy": "random", "population": 10, "job_seconds": 1}
+    options |= {"mlflow": False} | settings
     return phylon.evolve("toy", workspace=workspace, **options).summary()
 
 
@@ -196,7 +197,7 @@ def test_a_time_given_on_resume_replaces_the_default_ten_generations(workspace, 
     ],
 )
 def test_the_suggested_command_does_evolve_further(workspace, clock, command, limits):
-    settings = set_flags(job_seconds=1, flat=True, strategy="random")
+    settings = set_flags(job_seconds=1, flat=True, strategy="random", mlflow=False)
     result = command("evolve", "toy", *limits.split(), *settings, "--workspace", workspace)
     before = count(workspace, "population")
     assert command(*shlex.split(result.stderr.splitlines()[-1], comments=True)[1:]).exit_code == 0

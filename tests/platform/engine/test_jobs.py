@@ -13,7 +13,7 @@ from helpers import count, environment, history, query
 
 def evolve(workspace, data="pooled-toy", **settings):
     return phylon.evolve(
-        data, workspace=workspace, **{"population": 8, "generations": 1} | settings
+        data, workspace=workspace, **{"population": 8, "generations": 1, "mlflow": False} | settings
     )
 
 
