@@ -41,7 +41,7 @@ def test_the_features_and_splits_are_those_that_were_stored(then):
     table().to_csv("table.csv", index=False)
     settings, stored = TableSettings(**then["settings"]), Stored(then["split"], {}, then["basis"])
     now = dataset.read(Sources("table.csv", history=History(stored=stored)), settings)
-    assert now.held_out == then["split"]
+    assert now.dataset.split == then["split"]
     for split, found in then["sums"].items():
         assert sums(*now.splits[split]) == pytest.approx(found, abs=1e-2)
     anew = dataset.read(Sources("table.csv"), TableSettings(**then["settings"], missing="#N/A"))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from phylon.config import plugins
+from phylon.config.checking import family_for
 from phylon.config.plan import Plan, on_disk
 
 QUICK = {"device": "cpu", "precision": "float32", "final_flip": False}
@@ -33,12 +33,12 @@ def seeds_of(names):
     return {int(Path(name).stem.split("-")[0]) for name in names}
 
 
-def trainer_of(data, **settings):
+def family_of(data, **settings):
     source = on_disk(data, Path.cwd())
-    assert plugins.family_for(source) == "cnn"
+    assert family_for(source) == "cnn"
     return Plan.make("cnn", source, QUICK | settings).family
 
 
 def splits_of(data, **settings):
     """The images of each split, as the final training gets them."""
-    return trainer_of(data, **settings).final.data
+    return family_of(data, **settings).data.images.splits

@@ -46,8 +46,8 @@ def written(frame=FRAME, **options):
 def in_split(frame, data, split):
     """The rows of a frame that was written with a header."""
     if split != "train":
-        return frame.iloc[[line - 2 for line in data.held_out[split]]]
-    return frame.drop(frame.index[[n - 2 for lines in data.held_out.values() for n in lines]])
+        return frame.iloc[[line - 2 for line in data.dataset.split[split]]]
+    return frame.drop(frame.index[[n - 2 for lines in data.dataset.split.values() for n in lines]])
 
 
 def column_of(cells, **settings):

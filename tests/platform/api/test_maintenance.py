@@ -17,7 +17,7 @@ TABLE = {"population": 5, "generations": 20, "mlflow": False, "final_epochs": 2}
 
 
 def weights(workspace):
-    return query(workspace, "SELECT count(*), sum(length(content)) FROM core_weights")[0]
+    return query(workspace, "SELECT count(*), sum(length(content)) FROM core_run_weights")[0]
 
 
 def files(workspace, folder):
@@ -113,7 +113,7 @@ def test_a_run_keeps_its_weights_within_bounds_and_its_history_the_same(new_work
     watch = [lambda progress: seen.append(weights(tight)[1])]
     phylon.evolve("wine", workspace=tight, spare_weights=0.01, callbacks=watch, **options)
 
-    [(largest,)] = query(roomy, "SELECT max(length(content)) FROM core_weights")
+    [(largest,)] = query(roomy, "SELECT max(length(content)) FROM core_run_weights")
     bound = 10_000 * 9 / 8 + 6 * largest  # the spare ones, a generation and the champion
     assert max(seen) <= bound < weights(roomy)[1] / 4
     assert history(tight) == history(roomy)

@@ -1,12 +1,10 @@
 """The guarantees, shown on real processes that train real networks and are killed with SIGKILL."""
 
-import json
 import signal
 import time
 from random import Random
 
 import pytest
-import safetensors.numpy
 
 import phylon
 import toy
@@ -23,6 +21,7 @@ from helpers import (
     wait_until,
 )
 from phylon.store.artifacts import CHECK_BYTES
+from phylon_trainers.common.saving import load_snapshot
 
 POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 25
 FINAL_STEPS = FINAL_EPOCHS * (1295 // 32)
@@ -56,8 +55,7 @@ def final_step(workspace):
     if not count(workspace, "runs WHERE stop_reason IS NOT NULL"):
         return 0
     for path in workspace.glob("**/snapshots/*/" + "[0-9a-f]" * 32):
-        saved = safetensors.numpy.load(path.read_bytes()[:-CHECK_BYTES])
-        return json.loads(saved["progress"].tobytes())[0]
+        return load_snapshot(path.read_bytes()[:-CHECK_BYTES])[1][0]
     return 0
 
 

@@ -7,7 +7,7 @@ import phylon
 from helpers import query
 from phylon.genomes.nodes.genome import LINK, Wiring
 from phylon.reports import tree
-from phylon.store import ancestry, weights
+from phylon.store import ancestry
 from phylon.store.store import Store
 
 INPUTS = 10  # of the diabetes table
@@ -24,10 +24,11 @@ def replayed(run):
 
 def hidden_ids(run):
     """Of everyone in the workspace, from their weights, which the replay does not use."""
-    rows = query(run.workspace, "SELECT run_id, individual, evaluation_id FROM core_members")
-    with Store(run.workspace, create=False).database.read() as session:
-        stored = weights.stored(session, [row[2] for row in rows])
-    return {row[:2]: Wiring(INPUTS, 1, np.frombuffer(stored[row[2]], LINK)).hidden for row in rows}
+    sql = """SELECT m.run_id, individual, content FROM core_members m
+             JOIN core_evaluations e ON e.id = evaluation_id
+             JOIN core_run_weights ON hash = weights"""
+    rows = query(run.workspace, sql)
+    return {row[:2]: Wiring(INPUTS, 1, np.frombuffer(row[2], LINK)).hidden for row in rows}
 
 
 @pytest.mark.parametrize(

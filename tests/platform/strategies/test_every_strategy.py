@@ -19,8 +19,7 @@ from phylon.config import plugins
 from phylon.genomes.nodes.space import NodeSpace
 from phylon_trainers.export.programs import build
 
-# test_retraining.py and test_tendency.py kill and resume the two that are no searches.
-SEARCHES = {n: each for n, each in plugins.every_strategy().items() if each.command == "evolve"}
+SEARCHES = plugins.every_strategy()
 ON_TABLES = [name for name, each in SEARCHES.items() if each.space_type is NodeSpace]
 # These hand weights on, and the toy has none.
 ON_IMAGES = [n for n, each in SEARCHES.items() if each.inherits_weights and n not in ON_TABLES]

@@ -18,8 +18,6 @@ from graphs import forward, grown
 from helpers import ROOT, query
 from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import FIRST_OUTPUT, LINK, ends
-from phylon.store import weights
-from phylon.store.store import Store
 from phylon.strategies import neat
 from phylon_trainers.graph import full_batch, kernel
 from phylon_trainers.graph.freezing import PartlyFrozen
@@ -36,12 +34,11 @@ def evolve(workspace, strategy, data="wine", **settings):
 
 def learners(workspace):
     """The weights of each learning generation, by innovation number."""
-    sql = """SELECT evaluation_id FROM core_members m JOIN generations g USING (generation)
+    sql = """SELECT content FROM core_members JOIN generations USING (generation)
+             JOIN core_evaluations e ON e.id = evaluation_id JOIN core_run_weights ON hash = weights
              WHERE phase = 'learning' ORDER BY generation"""
-    ids = [number for (number,) in query(workspace, sql)]
-    with Store(workspace, create=False).database.read() as session:
-        stored = weights.stored(session, ids)
-    return [dict(np.frombuffer(stored[n], LINK)[["innovation", "weight"]].tolist()) for n in ids]
+    links = [np.frombuffer(content, LINK) for (content,) in query(workspace, sql)]
+    return [dict(each[["innovation", "weight"]].tolist()) for each in links]
 
 
 def into_hidden(links):

@@ -1,12 +1,13 @@
 """The choice of a device, with torch's answers about the cards made up."""
 
+import operator
+
 import pytest
 import torch
 
 import phylon
 from phylon.config.plan import Plan
 from phylon.genomes.blocks.genome import Block, BlockDag
-from phylon.interfaces.executor import ask_here
 from phylon.interfaces.jobs import Failure, Job, Task
 from phylon_trainers.cnn import hardware
 from phylon_trainers.cnn.training import Training
@@ -29,7 +30,7 @@ def machine(monkeypatch):
             monkeypatch.setattr(torch.cuda, name, answer)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
         monkeypatch.setattr(torch, "__version__", version)
-        return lambda asked: hardware.choose_machine(asked, ask_here)
+        return lambda asked: hardware.choose_machine(asked, operator.call)
 
     return make
 

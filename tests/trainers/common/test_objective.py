@@ -1,5 +1,7 @@
 """Chosen metrics, class weights, size caps and callbacks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -9,6 +11,7 @@ import phylon
 from helpers import stripes
 from phylon.config.plan import Plan
 from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.jobs import Job, Task
 from sweep_files import toy_sweep
 
@@ -62,8 +65,12 @@ def test_class_weights_and_a_metric_for_images():
     task = Task("0", Job(BlockDag((Block("conv", (-1,), 3, 8),)), 0, {"epochs": 20}))
 
     def outcome(**settings):
-        runner = Plan.make("cnn", "data.npz", {"device": "cpu"} | settings).family.final
-        return next(runner.run([task], lambda *_: None))
+        family = Plan.make("cnn", "data.npz", {"device": "cpu"} | settings).family
+        [trained] = family.final.run([task], lambda *_: None)
+        [tested] = family.test.run(
+            [Task("1", Job(None, 0, {}, Artifact.of(trained.artifact)))], None
+        )
+        return replace(trained, answers=tested.answers)
 
     plain = outcome(fitness="f1")
     assert plain.fitness == plain.metrics["f1"] == 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from photos import album, photo, put, seeds_of, splits_of, trainer_of
+from photos import album, family_of, photo, put, seeds_of, splits_of
 
 
 def shared(splits, pairs=None):
@@ -87,13 +87,13 @@ def test_similar_images_are_not_taken_for_copies(caplog):
 def test_a_few_different_images_are_split_one_by_one(caplog):
     kinds = np.arange(300) % 6
     images = np.stack([np.asarray(photo(kind, 8)) for kind in kinds])
-    family = trainer_of((images, kinds % 2))
-    splits = family.final.data
+    family = family_of((images, kinds % 2))
+    splits = family.data.images.splits
     assert [len(each) for each in splits.values()] == [216, 24, 60]
     assert set(kinds[splits["test"].names]) == set(kinds[splits["train"].names[:40]]) == {*range(6)}
     assert "300 images are only 6 different ones" in caplog.text
 
-    backwards = trainer_of((images[::-1], kinds[::-1] % 2))
+    backwards = family_of((images[::-1], kinds[::-1] % 2))
     assert backwards.dataset.fingerprints == family.dataset.fingerprints
 
 

@@ -18,7 +18,7 @@ from PIL import Image
 
 import phylon
 from helpers import TINY
-from photos import album, photo, put, splits_of, trainer_of
+from photos import album, family_of, photo, put, splits_of
 from phylon import InputError
 from phylon.config import plugins
 
@@ -132,11 +132,11 @@ def test_eight_and_sixteen_bits_together_have_one_scale():
 
 
 def test_held_out_images_have_no_part_in_the_scaling():
-    family = trainer_of((DEEP["narrow"], LABELS))
-    splits = family.final.data
+    family = family_of((DEEP["narrow"], LABELS))
+    splits = family.data.images.splits
     own = DEEP["narrow"][splits["train"].names], LABELS[splits["train"].names]
     np.savez("far.npz", images=DEEP["dim"], labels=LABELS)
-    alone = trainer_of(own, valid=str(Path("far.npz").resolve()), test_fraction=0)
+    alone = family_of(own, valid=str(Path("far.npz").resolve()), test_fraction=0)
     assert alone.dataset.fingerprints["train"] == family.dataset.fingerprints["train"]
 
 
@@ -218,7 +218,7 @@ def test_an_image_over_the_limit_is_refused_by_its_header(caplog):
 def test_a_deep_test_split_for_eight_bit_training_images_gets_its_cause():
     np.savez("test.npz", images=DEEP["narrow"], labels=LABELS)
     with pytest.raises(InputError, match=r"test\.npz: expected .* as in the training images"):
-        trainer_of((GREY, LABELS), test=str(Path("test.npz").resolve()))
+        family_of((GREY, LABELS), test=str(Path("test.npz").resolve()))
 
 
 def test_a_long_read_shows_progress(monkeypatch, caplog):

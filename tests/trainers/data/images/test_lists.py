@@ -9,9 +9,10 @@ from PIL import Image
 
 import phylon
 from helpers import TINY
-from photos import photo, put, splits_of, trainer_of
+from photos import family_of, photo, put, splits_of
 from phylon import InputError
-from phylon.config import plugins
+from phylon.config.checking import family_for
+from phylon.config.plan import Plan
 from phylon_trainers.data.tables import sources
 
 LABELS = ["007", "1.50", "NA"]
@@ -43,8 +44,8 @@ def csv(rows, name="data/labels.csv", **options):
     ],
 )
 def test_a_list_gives_what_its_images_give_in_folders(rows, change, caplog):
-    listed = trainer_of(csv(rows.assign(image=rows.image.map(change))), target="label").dataset
-    assert listed.fingerprints == trainer_of("data/images").dataset.fingerprints
+    listed = family_of(csv(rows.assign(image=rows.image.map(change))), target="label").dataset
+    assert listed.fingerprints == family_of("data/images").dataset.fingerprints
     assert listed.terminals["outputs"] == LABELS
     assert "are unused: 'age'" in caplog.text
 
@@ -55,9 +56,9 @@ def test_other_tables_list_images_too(rows):
     pairs.to_parquet("data/labels.parquet")
     csv(pairs, "data/labels.tsv", sep="\t")
     csv(pairs, "data/labels.txt", sep=";", header=False)
-    wanted = trainer_of("data/images").dataset.fingerprints
+    wanted = family_of("data/images").dataset.fingerprints
     for path in Path("data").glob("labels.*"):
-        assert trainer_of(path).dataset.fingerprints == wanted, path
+        assert family_of(path).dataset.fingerprints == wanted, path
 
 
 def test_a_first_row_with_a_label_of_its_own_is_not_a_header(rows):
@@ -89,29 +90,29 @@ def test_missing_files_and_labels_are_named(rows, caplog):
 )
 def test_a_list_that_cannot_be_used_gets_its_cause(rows, change, settings, message):
     with pytest.raises(InputError, match=message):
-        trainer_of(csv(rows.assign(**change)), **settings)
+        family_of(csv(rows.assign(**change)), **settings)
 
 
 def test_a_table_is_a_list_only_if_its_files_exist_and_are_not_dropped(rows):
-    assert plugins.family_for(csv(rows)) == "cnn"
-    assert plugins.family_for(csv(rows, "data/images/007/elsewhere.csv")) == "graph"
-    assert plugins.family_for(csv(rows), {"drop": "age"}) == "cnn"
-    assert plugins.family_for(csv(rows), {"drop": ["age,Image"]}) == "graph"
+    assert family_for(csv(rows)) == "cnn"
+    assert family_for(csv(rows, "data/images/007/elsewhere.csv")) == "graph"
+    assert family_for(csv(rows), {"drop": "age"}) == "cnn"
+    assert family_for(csv(rows), {"drop": ["age,Image"]}) == "graph"
 
 
 def test_a_table_says_that_it_does_not_use_images_that_were_not_found(rows, caplog):
     name = csv(rows.assign(image="elsewhere/" + rows.image))
-    assert phylon.plan.Plan.make(plugins.family_for(name), name, {"target": "label"})
+    assert Plan.make(family_for(name), name, {"target": "label"})
     assert "Column 'image' names image files" in caplog.text
 
 
 def test_a_large_table_is_not_read_to_choose_the_trainer(rows, monkeypatch):
     many = pd.concat([rows] * 4000)
-    assert plugins.family_for(csv(many)) == "cnn"
+    assert family_for(csv(many)) == "cnn"
     monkeypatch.delattr(sources, "read")
     many.drop(columns="image").to_parquet("data/plain.parquet")
     for source in (csv(many, "data/images/007/elsewhere.csv"), "data/plain.parquet"):
-        assert plugins.family_for(source) == "graph"
+        assert family_for(source) == "graph"
 
 
 def test_lists_serve_for_evolve_valid_test_predict_and_score(command):

@@ -13,7 +13,7 @@ def test_each_kind_of_column_becomes_its_features_fitted_on_the_training_rows():
         *("size", "town=ely", "town=rye", "town=saint ives", "sold", "sold: sin year"),
         *("sold: cos year", "garden", "rooms", "rooms: missing"),
     ]
-    train = FRAME.drop([line - 2 for lines in data.held_out.values() for line in lines])
+    train = FRAME.drop([line - 2 for lines in data.dataset.split.values() for line in lines])
     assert data.schema.inputs[0].centre == pytest.approx(train["size"].mean())
     assert data.schema.inputs[2].centre == pytest.approx(train.sold.mean().timestamp() / 86400)
     assert data.splits["train"][0][:, -1].sum() == train.rooms.isna().sum()
@@ -103,7 +103,7 @@ def test_ids_constants_and_free_text_are_left_out_and_said_to_be():
     extra = {"CustomerId": RNG.permutation(60), "year": 2020, "note": [f"n {n}" for n in range(60)]}
     content = written(FRAME.assign(**extra, paid=RNG.permutation(60) * 7))
     left_out = "left out: CustomerId (ids), year (constant), note (ids or free text)"
-    assert read(content).description.endswith(left_out)
+    assert read(content).dataset.description.endswith(left_out)
     assert "CustomerId" in read(content, keep="customerid").schema.feature_names
 
 

@@ -71,8 +71,8 @@ def test_groups_that_copies_would_all_join_lose_those_rows_from_the_test():
     frame.loc[::10, ["x0", "x1", "x2", "x3"]] = 0
     data = read(written(frame), group_by="by")
     assert shared_inputs(frame, data) == 0
-    assert (len(data.held_out["test"]), len(data.held_out["unused"])) == (36, 6)
-    assert "6 held-out rows that the network would know" in data.description
+    assert (len(data.dataset.split["test"]), len(data.dataset.split["unused"])) == (36, 6)
+    assert "6 held-out rows that the network would know" in data.dataset.description
 
 
 def test_copies_of_rows_of_yes_and_no_stay_together():
@@ -95,8 +95,8 @@ def test_inputs_with_few_values_are_split_row_by_row_and_that_is_said(kind):
         set(map(tuple, in_split(frame, data, s).iloc[:, :-1].values)) for s in SPLITS[::2]
     )
     assert test <= seen
-    assert len(data.held_out["test"]) == 200
-    assert "the inputs have few different values" in data.description
+    assert len(data.dataset.split["test"]) == 200
+    assert "the inputs have few different values" in data.dataset.description
 
 
 def test_whole_rows_with_a_measured_target_are_copies_even_among_few_values():
@@ -109,7 +109,7 @@ def test_whole_rows_with_a_measured_target_are_copies_even_among_few_values():
 
 def test_the_last_rows_are_held_out_by_their_order():
     data = read(split_by_order=True)
-    assert data.held_out == {"test": list(range(50, 62)), "valid": list(range(42, 50))}
+    assert data.dataset.split == {"test": list(range(50, 62)), "valid": list(range(42, 50))}
 
 
 STEPS = np.random.default_rng(1)
@@ -135,8 +135,8 @@ def test_a_serial_number_is_left_out_whatever_it_is_called(serials, price, caplo
         assert "Nr" in read(written(frame)).schema.feature_names
         assert "If that is wrong, use --drop Nr" in caplog.text
         return
-    assert "Nr (ids" in read(written(frame)).description
-    assert "Nr (ids" in read(written(frame.loc[frame.index.repeat(3)])).description
+    assert "Nr (ids" in read(written(frame)).dataset.description
+    assert "Nr (ids" in read(written(frame.loc[frame.index.repeat(3)])).dataset.description
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_serial_number_is_left_out_whatever_it_is_called(serials, price, caplo
 )
 def test_a_serial_number_is_left_out_after_a_shuffle(serials):
     frame = patients(200).sort_values("price").assign(Nr=serials)
-    assert "Nr (ids)" in read(written(frame.sample(frac=1, random_state=0))).description
+    assert "Nr (ids)" in read(written(frame.sample(frac=1, random_state=0))).dataset.description
 
 
 def test_a_measurement_that_decides_the_class_of_a_sorted_file_is_kept_with_a_warning(caplog):

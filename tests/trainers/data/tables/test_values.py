@@ -64,7 +64,7 @@ def test_several_units_in_a_column_are_named(caplog):
 
 def test_a_limit_among_measurements_is_read_as_its_number():
     assert column_of(["<100"] * 20 + AMOUNTS)[1] == [100] * 20 + AMOUNTS
-    assert "a limit such as <5 is read as 5" in read(None).description
+    assert "a limit such as <5 is read as 5" in read(None).dataset.description
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_category_may_be_spelled_like_a_gap_or_a_total(name):
     frame = FRAME.assign(town=[*(["EU", "", name] * 20)[:-1], name])
     assert f"town={name.lower()}" in read(written(frame)).schema.feature_names
     assert name in read(written(frame), target="town").schema.classes
-    assert read(written(frame.replace({"": "Asia"})), group_by="town").held_out["test"]
+    assert read(written(frame.replace({"": "Asia"})), group_by="town").dataset.split["test"]
 
 
 def test_total_may_come_once_and_last_unless_its_row_holds_the_sums():
