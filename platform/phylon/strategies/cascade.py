@@ -13,9 +13,8 @@ from pydantic import Field
 from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import Wiring
 from phylon.genomes.nodes.space import NodeSpace
-from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.common import Stagnation
+from phylon.interfaces.strategy import Generation, Individual, Search, Strategy
+from phylon.strategies.common import Child, Stagnation, born, evaluated
 
 
 class Cascade(Strategy[Stagnation]):
@@ -36,26 +35,21 @@ class Cascade(Strategy[Stagnation]):
     def step(self, state: Stagnation | None, search: Search) -> Generation[Stagnation]:
         space = cast(NodeSpace, search.space)
         if state is None:
-            wiring = space.perceptron(search.rng)
-            return self._settle(
-                Stagnation(), search.birth(wiring.genome(), "perceptron"), wiring, search
-            )
+            founder = born(search, space.perceptron(search.rng), "perceptron")
+            return self._settle(Stagnation(), founder, search)
         best = max(search.population, key=lambda member: member.rank)
         wiring = space.wiring(best.evaluation.weights)
         if search.generation % 2:
             return self._pool(state, best.individual, wiring, search)
-        learner = search.birth(best.individual.genome, "learning", {"parent": best.individual})
-        return self._settle(state, learner, wiring, search)
+        learner = born(search, wiring, "learning", {"parent": best.individual})
+        return self._settle(state, learner, search)
 
-    def _settle(
-        self, record: Stagnation, learner: Individual, wiring: Wiring, search: Search
-    ) -> Generation[Stagnation]:
-        options = {"do": "settle", "frozen": len(wiring.hidden), "penalty": self.penalty}
-        [evaluation] = search.evaluate([Job(learner.genome, 0, options, wiring.artifact())])
-        member = Member(learner, evaluation)
+    def _settle(self, record: Stagnation, learner: Child, search: Search) -> Generation[Stagnation]:
+        wiring, frozen = learner.wiring, len(learner.wiring.hidden)
+        [member] = evaluated(search, [learner], 0, do="settle", frozen=frozen, penalty=self.penalty)
         record = record.after(member.rank)
         room = cast(NodeSpace, search.space).nodes_that_fit(wiring, len(_sources(wiring)))
-        is_last = evaluation.fitness is None or record.stale >= self.stale_nodes or not room
+        is_last = member.evaluation.fitness is None or record.stale >= self.stale_nodes or not room
         return Generation([member], record, phase="learning", is_last=is_last)
 
     def _pool(
@@ -63,14 +57,11 @@ class Cascade(Strategy[Stagnation]):
     ) -> Generation[Stagnation]:
         options = {"do": "correlate", "frozen": len(wiring.hidden), "penalty": self.penalty}
         node = dict.fromkeys(operators.next_nodes(wiring, 1), _sources(wiring))
-        candidates, jobs = [], []
+        candidates = []
         for _ in range(self.population):
             grown, changes = operators.add_nodes(wiring, node, search.rng)
-            candidates.append(
-                search.birth(grown.genome(), "candidate", {"parent": parent}, changes)
-            )
-            jobs.append(Job(candidates[-1].genome, 0, options, grown.artifact()))
-        members = [Member(*pair) for pair in zip(candidates, search.evaluate(jobs), strict=True)]
+            candidates.append(born(search, grown, "candidate", {"parent": parent}, changes))
+        members = evaluated(search, candidates, 0, **options)
         all_failed = all(member.evaluation.fitness is None for member in members)
         return Generation(members, record, phase="growing", is_last=all_failed)
 

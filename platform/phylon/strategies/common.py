@@ -1,12 +1,14 @@
 """The parts that several strategies share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from phylon.interfaces.genome import Change
+from phylon.genomes.nodes.genome import Wiring
+from phylon.interfaces.genome import Change, Genome
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Individual, Member, Search, State, Strategy
 
@@ -35,6 +37,21 @@ class Stagnation(BaseModel, frozen=True):
         return Stagnation(best=self.best, stale=self.stale + 1)
 
 
+class Proposal(NamedTuple):
+    """A network that a surrogate ranks. It is born only if it is chosen."""
+
+    genome: Genome
+    changes: Sequence[Change]
+    parent: Individual  # the measured network from which the changes lead
+
+
+class Child(NamedTuple):
+    """A newborn node graph, with the weights from which its job starts."""
+
+    individual: Individual
+    wiring: Wiring
+
+
 def founders(search: Search, count: int) -> list[Individual]:
     """Random individuals, but in generation 0 of a run that starts from another.
 
@@ -43,11 +60,11 @@ def founders(search: Search, count: int) -> list[Individual]:
     if search.generation or not search.ancestors:
         return [search.birth(search.space.sample(search.rng), "random") for _ in range(count)]
     best = [each.individual for each in sorted(search.ancestors, key=lambda each: -each.rank)]
-    born = [search.birth(each.genome, "copy", {"parent": each}) for each in best[:count]]
-    for parent in islice(cycle(best), count - len(born)):
+    found = [search.birth(each.genome, "copy", {"parent": each}) for each in best[:count]]
+    for parent in islice(cycle(best), count - len(found)):
         genome, changes = search.space.mutate(parent.genome, search.rng)
-        born.append(search.birth(genome, "mutation", {"parent": parent}, changes))
-    return born
+        found.append(search.birth(genome, "mutation", {"parent": parent}, changes))
+    return found
 
 
 def offspring(
@@ -85,3 +102,20 @@ def scored(
         new, search.evaluate([Job(each, search.seed, options) for each in new]), strict=True
     )
     return [Member(each, known[each.genome]) for each in individuals]
+
+
+def born(
+    search: Search,
+    wiring: Wiring,
+    operator: str,
+    parents: Mapping[str, Individual] | None = None,
+    changes: Sequence[Change] = (),
+) -> Child:
+    return Child(search.birth(wiring.genome(), operator, parents, changes), wiring)
+
+
+def evaluated(search: Search, children: Sequence[Child], seed: int, **options: Any) -> list[Member]:
+    """Give each the same job, from its own weights."""
+    jobs = [Job(each.individual.genome, seed, options, each.wiring.artifact()) for each in children]
+    results = zip(children, search.evaluate(jobs), strict=True)
+    return [Member(child.individual, result) for child, result in results]

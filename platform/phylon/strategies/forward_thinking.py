@@ -15,9 +15,8 @@ from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.genome import Wiring
 from phylon.genomes.nodes.operators import Mutant
 from phylon.genomes.nodes.space import NodeSpace
-from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.common import Stagnation
+from phylon.interfaces.strategy import Generation, Search, Strategy
+from phylon.strategies.common import Child, Stagnation, born, evaluated
 
 # An evolved layer grows in this many steps, and each of its nodes reads this share of the last.
 STEPS, READ_SHARE = 4, 0.5
@@ -52,27 +51,20 @@ class ForwardThinking(Strategy[State]):
         wiring = space.wiring(best.evaluation.weights) if best else space.perceptron(search.rng)
         parents = {"parent": best.individual} if best else {}
         if state.has_trials:
-            return self._learn(
-                state, search.birth(wiring.genome(), "learning", parents), wiring, search
-            )
+            return self._learn(state, born(search, wiring, "learning", parents), search)
         # Generation 0 must give a champion, so even an evolved layer begins with learning.
         count = self.population if self.evolve_layers and best else 1
         mutants = [self._grown(state, wiring, search) for _ in range(count)]
         children = [
-            search.birth(grown.genome(), "layer", parents, changes if best else ())
+            born(search, grown, "layer", parents, changes if best else ())
             for grown, changes in mutants
         ]
         if count == 1:
-            return self._learn(state, children[0], mutants[0][0], search)
-        seed, options = search.rng.getrandbits(32), {"frozen": sum(state.widths)}
-        jobs = [Job(grown.genome(), seed, options, grown.artifact()) for grown, _ in mutants]
-        members = [Member(*pair) for pair in zip(children, search.evaluate(jobs), strict=True)]
-        return Generation(
-            members,
-            state.model_copy(update={"has_trials": True}),
-            phase="growing",
-            is_last=all(member.evaluation.fitness is None for member in members),
-        )
+            return self._learn(state, children[0], search)
+        members = evaluated(search, children, search.rng.getrandbits(32), frozen=sum(state.widths))
+        all_failed = all(member.evaluation.fitness is None for member in members)
+        state = state.model_copy(update={"has_trials": True})
+        return Generation(members, state, phase="growing", is_last=all_failed)
 
     def _grown(self, state: State, wiring: Wiring, search: Search) -> Mutant:
         base, dropped = self._base(state, wiring)
@@ -82,15 +74,12 @@ class ForwardThinking(Strategy[State]):
         grown, added = operators.add_nodes(base, nodes, search.rng)
         return grown, dropped + added
 
-    def _learn(
-        self, state: State, learner: Individual, wiring: Wiring, search: Search
-    ) -> Generation[State]:
-        space, options = cast(NodeSpace, search.space), {"do": "learn", "frozen": sum(state.widths)}
-        job = Job(learner.genome, search.rng.getrandbits(32), options, wiring.artifact())
-        member = Member(learner, search.evaluate([job])[0])
-        state = State(
-            widths=state.widths, record=state.record, layer=state.layer.after(member.rank)
-        )
+    def _learn(self, state: State, learner: Child, search: Search) -> Generation[State]:
+        space, wiring = cast(NodeSpace, search.space), learner.wiring
+        seed = search.rng.getrandbits(32)
+        [member] = evaluated(search, [learner], seed, do="learn", frozen=sum(state.widths))
+        layer = state.layer.after(member.rank)
+        state = State(widths=state.widths, record=state.record, layer=layer)
         if state.layer.best is not None and not self._next_count(state, wiring, space):
             widths = (*state.widths, len(wiring.hidden) - sum(state.widths))
             state = State(widths=widths, record=state.record.after(state.layer.best))

@@ -14,10 +14,10 @@ from typing import Literal, cast
 from pydantic import BaseModel, Field, field_validator
 
 from phylon.genomes.nodes import operators
-from phylon.genomes.nodes.genome import NodeGraph, Wiring
+from phylon.genomes.nodes.genome import NodeGraph
 from phylon.genomes.nodes.space import NodeSpace
-from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
+from phylon.interfaces.strategy import Generation, Member, Search, Strategy
+from phylon.strategies.common import Child, born, evaluated
 
 Phase = Literal["learning", "growing", "pruning"]
 
@@ -66,31 +66,25 @@ class Greedy(Strategy[State]):
             genome = cast(NodeGraph, best.individual.genome)
             wiring = space.inherited(genome, best.evaluation.weights, search.rng)
             founder = search.birth(genome, "copy", {"parent": best.individual})
-            return self._learn(State(), founder, wiring, space, search)
+            return self._learn(State(), Child(founder, wiring), search)
         if state is None:
-            perceptron = space.perceptron(search.rng)
-            founder = search.birth(perceptron.genome(), "perceptron")
-            return self._learn(State(), founder, perceptron, space, search)
+            perceptron = born(search, space.perceptron(search.rng), "perceptron")
+            return self._learn(State(), perceptron, search)
         ranked = self._ranked(search)
         if state.phase != "learning":
-            return self._evolve(state, ranked, space, search)
+            return self._evolve(state, ranked, search)
         wiring, changes = operators.trim(space.wiring(ranked[0].evaluation.weights))
-        learner = search.birth(
-            wiring.genome(), "learning", {"parent": ranked[0].individual}, changes
-        )
-        return self._learn(state, learner, wiring, space, search)
+        learner = born(search, wiring, "learning", {"parent": ranked[0].individual}, changes)
+        return self._learn(state, learner, search)
 
-    def _learn(
-        self, state: State, learner: Individual, wiring: Wiring, space: NodeSpace, search: Search
-    ) -> Generation[State]:
-        job = Job(learner.genome, search.rng.getrandbits(32), {"do": "learn"}, wiring.artifact())
-        [evaluation] = search.evaluate([job])
-        members = [Member(learner, evaluation)]
+    def _learn(self, state: State, learner: Child, search: Search) -> Generation[State]:
+        members = evaluated(search, [learner], search.rng.getrandbits(32), do="learn")
+        evaluation = members[0].evaluation
         if evaluation.fitness is None:
             return Generation(members, state, phase="learning", is_last=True)
         train, valid = evaluation.metrics["train_loss"], evaluation.metrics["loss"]
         overfits = state.losses is not None and train < state.losses[0] and valid >= state.losses[1]
-        is_full = not space.can_grow(wiring)
+        is_full = not cast(NodeSpace, search.space).can_grow(learner.wiring)
         is_best = state.best_fitness is None or evaluation.fitness > state.best_fitness
         state = State(
             phase="pruning" if self.pruning and (overfits or is_full) else "growing",
@@ -100,20 +94,18 @@ class Greedy(Strategy[State]):
             losses=(train, valid),
         )
         is_spent = state.phases >= self.phases or state.stale >= self.stale_phases
-        return Generation(
-            members, state, phase="learning", is_last=is_spent or (is_full and not self.pruning)
-        )
+        is_last = is_spent or (is_full and not self.pruning)
+        return Generation(members, state, phase="learning", is_last=is_last)
 
-    def _evolve(
-        self, state: State, ranked: Sequence[Member], space: NodeSpace, search: Search
-    ) -> Generation[State]:
-        rng, mutate = search.rng, space.grow if state.phase == "growing" else space.prune
+    def _evolve(self, state: State, ranked: Sequence[Member], search: Search) -> Generation[State]:
+        space, rng = cast(NodeSpace, search.space), search.rng
+        mutate = space.grow if state.phase == "growing" else space.prune
         parents = select(ranked, self.population)
         mutants = [
             mutate(operators.aged(space.wiring(parent.evaluation.weights)), rng)
             for parent in parents
         ]
-        children, jobs, seed = [], [], rng.getrandbits(32)  # siblings share their sample
+        children, seed = [], rng.getrandbits(32)  # siblings share their sample
         for parent, (wiring, changes) in zip(parents, mutants, strict=True):
             operator, roles = "mutation", {"parent": parent.individual}
             if state.step and rng.random() < self.crossover_probability:
@@ -122,9 +114,8 @@ class Greedy(Strategy[State]):
                 if space.fits(crossed):
                     wiring, changes, operator = crossed, changes + cut, "crossover"
                     roles["mate"] = parents[mate].individual
-            children.append(search.birth(wiring.genome(), operator, roles, changes))
-            jobs.append(Job(children[-1].genome, seed, weights=wiring.artifact()))
-        members = [Member(*pair) for pair in zip(children, search.evaluate(jobs), strict=True)]
+            children.append(born(search, wiring, operator, roles, changes))
+        members = evaluated(search, children, seed)
 
         after: dict[str, object] = {"step": state.step + 1}
         if state.step + 1 == self.phase_generations:

@@ -10,15 +10,14 @@ the space's own; and generation 0 is random.
 
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field
 
-from phylon.interfaces.genome import Change, Genome
 from phylon.interfaces.spaces import Graph, Graphs
 from phylon.interfaces.strategy import Generation, Individual, Search
-from phylon.strategies.common import FromScratch, founders, scored
+from phylon.strategies.common import FromScratch, Proposal, founders, scored
 from phylon.strategies.surrogates.gaussian_process import Process
 from phylon.strategies.surrogates.otmann import Profile, profile
 from phylon.strategies.surrogates.scores import Floats, Scores
@@ -27,12 +26,6 @@ MUTATION_COUNTS = {1: 0.5, 2: 0.25, 3: 0.125, 4: 0.075, 5: 0.05}
 ROUNDS, ATTEMPTS = 3, 5
 # A fit takes time with the cube of its networks, so a long search keeps the best.
 MOST_KNOWN = 500
-
-
-class Proposal(NamedTuple):
-    genome: Genome
-    changes: Sequence[Change]
-    parent: Individual  # the measured network from which the changes lead
 
 
 class Nasbot(FromScratch[None]):

@@ -14,7 +14,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from random import Random
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -24,9 +24,8 @@ from phylon.genomes.nodes.genome import NodeGraph, Wiring
 from phylon.genomes.nodes.operators import Mutant
 from phylon.genomes.nodes.space import NodeSpace
 from phylon.interfaces.genome import Change
-from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
-from phylon.strategies.common import Stagnation
+from phylon.interfaces.strategy import Generation, Member, Search, Strategy
+from phylon.strategies.common import Child, Stagnation, born, evaluated
 from phylon.strategies.surrogates.scores import quantiles
 
 WEIGHT_MUTATION, REPLACED, UNCROSSED, INTERSPECIES, STAYS_DISABLED = 0.8, 0.1, 0.25, 0.001, 0.75
@@ -41,11 +40,6 @@ class State(BaseModel, frozen=True):
     species: dict[str, Stagnation] = {}
     founded: int = 0
     record: Stagnation = Stagnation()
-
-
-class Child(NamedTuple):
-    individual: Individual
-    wiring: Wiring
 
 
 class Neat(Strategy[State]):
@@ -74,9 +68,7 @@ class Neat(Strategy[State]):
         elites, children = (
             self._bred(species, state, search) if species else ([], self._first(search))
         )
-        jobs = [Job(c.individual.genome, 0, {"do": "score"}, c.wiring.artifact()) for c in children]
-        newborn = zip((child.individual for child in children), search.evaluate(jobs), strict=True)
-        members = [*elites, *(Member(*pair) for pair in newborn)]
+        members = [*elites, *evaluated(search, children, 0, do="score")]
         members, founded = self._speciated(members, species, state.founded, search)
         bests = {name: merit(own[0]) for name, own in by_species(members).items()}
         records = {n: state.species.get(n, Stagnation()).after(best) for n, best in bests.items()}
@@ -128,7 +120,7 @@ class Neat(Strategy[State]):
         for slot in range(self.population):
             if not ancestors:
                 wiring, _ = self._perturbed(space.perceptron(rng), rng)
-                found.append(Child(search.birth(wiring.genome(), "perceptron"), wiring))
+                found.append(born(search, wiring, "perceptron"))
                 continue
             parent, operator = ancestors[slot % len(ancestors)], "copy"
             genome = cast(NodeGraph, parent.individual.genome)
@@ -136,8 +128,7 @@ class Neat(Strategy[State]):
             changes: list[Change] = []
             if slot >= len(ancestors):
                 (wiring, changes), operator = self._perturbed(wiring, rng), "mutation"
-            child = search.birth(wiring.genome(), operator, {"parent": parent.individual}, changes)
-            found.append(Child(child, wiring))
+            found.append(born(search, wiring, operator, {"parent": parent.individual}, changes))
         return found
 
     def _bred(
@@ -173,7 +164,7 @@ class Neat(Strategy[State]):
         mutant, made = self._mutated(wiring, rng)
         if space.fits(mutant):
             wiring, changes = mutant, changes + made
-        return Child(search.birth(wiring.genome(), operator, roles, changes), wiring)
+        return born(search, wiring, operator, roles, changes)
 
     def _mutated(self, wiring: Wiring, rng: Random) -> Mutant:
         """As in the authors' program, a new structure and new weights exclude each other."""

@@ -12,9 +12,8 @@ from pydantic import Field
 
 from phylon.genomes.nodes import operators
 from phylon.genomes.nodes.space import NodeSpace
-from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Member, Search, Strategy
-from phylon.strategies.common import Stagnation
+from phylon.interfaces.strategy import Generation, Search, Strategy
+from phylon.strategies.common import Stagnation, born, evaluated
 
 
 class NodeSplitting(Strategy[Stagnation]):
@@ -39,17 +38,16 @@ class NodeSplitting(Strategy[Stagnation]):
             count = max(1, min(self.first_nodes, space.nodes_that_fit(bare, len(inputs))))
             nodes = dict.fromkeys(operators.next_nodes(bare, count), inputs)
             wiring, _ = operators.add_nodes(bare, nodes, rng)
-            learner = search.birth(wiring.genome(), "layer")
+            learner = born(search, wiring, "layer")
         else:
             # All nodes are wired alike, so the genome is the same whichever the job splits.
             [parent] = search.population
             before = space.wiring(parent.evaluation.weights)
             twin = dict.fromkeys(operators.next_nodes(before, 1), inputs)
             wiring, changes = operators.add_nodes(before, twin, rng)
-            learner = search.birth(wiring.genome(), "split", {"parent": parent.individual}, changes)
+            learner = born(search, wiring, "split", {"parent": parent.individual}, changes)
             options["split_step"] = self.split_step
-        job = Job(learner.genome, rng.getrandbits(32), options, wiring.artifact())
-        member = Member(learner, search.evaluate([job])[0])
+        [member] = evaluated(search, [learner], rng.getrandbits(32), **options)
         record = (state or Stagnation()).after(member.rank)
         is_spent = record.stale >= self.stale_nodes or not space.nodes_that_fit(wiring, len(inputs))
         is_last = is_spent or member.evaluation.fitness is None

@@ -7,25 +7,18 @@ more the search does not end, but goes on from the untried expansions of all ear
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from pydantic import Field
 
-from phylon.interfaces.genome import Change, Genome
 from phylon.interfaces.spaces import Expansions, Graph
-from phylon.interfaces.strategy import Generation, Individual, Member, Search
-from phylon.strategies.common import FromScratch, scored
+from phylon.interfaces.strategy import Generation, Member, Search
+from phylon.strategies.common import FromScratch, Proposal, scored
 from phylon.strategies.surrogates import ensemble
 from phylon.strategies.surrogates.scores import Scores
 
 # Only the best of a long search are expanded again.
 MOST_PARENTS = 200
-
-
-class Expansion(NamedTuple):
-    genome: Genome
-    changes: Sequence[Change]
-    parent: Individual
 
 
 class Pnas(FromScratch[None]):
@@ -65,11 +58,11 @@ class Pnas(FromScratch[None]):
 
 def _untried(
     space: Expansions[Any], parents: Sequence[Member], tried: Sequence[Graph]
-) -> dict[Graph, Expansion]:
-    found: dict[Graph, Expansion] = {}
+) -> dict[Graph, Proposal]:
+    found: dict[Graph, Proposal] = {}
     for parent in (member.individual for member in parents):
         for genome, changes in space.expansions(parent.genome):
-            found.setdefault(space.graph(genome), Expansion(genome, changes, parent))
+            found.setdefault(space.graph(genome), Proposal(genome, changes, parent))
     for graph in tried:
         found.pop(graph, None)
     return found
