@@ -8,11 +8,12 @@ import click
 
 import phylon
 from phylon_cli import options
+from phylon_cli.commands import cli
 from phylon_cli.output import print_rows, progress_display, say
 from phylon_cli.summaries import print_run
 
 
-@click.command()
+@cli.command()
 @click.argument("data", required=False)
 @click.option("--target", metavar="COLUMN", multiple=True, help="The table's column to predict.")
 @click.option(
@@ -53,7 +54,7 @@ def evolve(data: str | None, pairs: tuple[str, ...], **given: Any) -> None:
     _conclude(run, given["workspace"])
 
 
-@click.command()
+@cli.command()
 @click.argument("run", required=False)
 @options.limits
 @options.workers
@@ -72,7 +73,7 @@ def resume(**given: Any) -> None:
     _conclude(run, given["workspace"])
 
 
-@click.command()
+@cli.command()
 @options.as_json
 def settings(as_json: bool) -> None:
     """List every setting, with its default, range and meaning.
@@ -80,9 +81,6 @@ def settings(as_json: bool) -> None:
     Example: phylon settings | grep final_
     """
     print_rows(phylon.describe_settings(), as_json)
-
-
-COMMANDS = (evolve, resume, settings)
 
 
 def _raised_limit(summary: dict[str, Any]) -> str:

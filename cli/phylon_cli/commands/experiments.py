@@ -7,11 +7,12 @@ import click
 
 import phylon
 from phylon_cli import options
+from phylon_cli.commands import cli
 from phylon_cli.output import print_json, print_rows, progress_display, say
 from phylon_cli.summaries import print_run, print_sweep, with_setting_columns
 
 
-@click.command()
+@cli.command()
 @click.argument("file", metavar="FILE.toml")
 @click.option("--dry-run", is_flag=True, help="Only check the file and list its runs.")
 @click.option("--retry", is_flag=True, help="Try the failed trials again.")
@@ -42,7 +43,7 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     say(f"For charts: {shlex.join(['phylon', 'report', summary['name'], *where])}")
 
 
-@click.command()
+@cli.command()
 @click.argument("run")
 @click.option("--individual", type=int, metavar="N", help="Default: the champion.")
 @click.option("--last-generation", is_flag=True, help="Train all its members, and keep the best.")
@@ -64,7 +65,7 @@ def train(run: str, pairs: tuple[str, ...], **given: Any) -> None:
     print_run(new)
 
 
-@click.command()
+@cli.command()
 @click.argument("data")
 @click.option("--lengths", metavar="5,10", help="Genes in a genome; a group for each length.")
 @click.option("--networks", type=int, metavar="N", help="Random networks of each length.")
@@ -81,6 +82,3 @@ def tendency(data: str, pairs: tuple[str, ...], **given: Any) -> None:
     with progress_display() as progress:
         run = phylon.evolve(data, progress=progress, **arguments)
     print_run(run)
-
-
-COMMANDS = (sweep, train, tendency)

@@ -7,11 +7,12 @@ import click
 import phylon
 from phylon.utils.names import composed
 from phylon_cli import ancestry, options
+from phylon_cli.commands import cli
 from phylon_cli.output import print_csv, print_json, print_rows, say, stream_rows, use_utf8
 from phylon_cli.summaries import print_run, print_sweep
 
 
-@click.command()
+@cli.command()
 @options.json_and_workspace
 def runs(as_json: bool, workspace: str | None) -> None:
     """List the runs."""
@@ -22,7 +23,7 @@ def runs(as_json: bool, workspace: str | None) -> None:
     print_rows(rows, as_json)
 
 
-@click.command()
+@cli.command()
 @click.argument("run")
 @options.json_and_workspace
 def show(run: str, as_json: bool, workspace: str | None) -> None:
@@ -44,7 +45,7 @@ def show(run: str, as_json: bool, workspace: str | None) -> None:
         print_json(summary)
 
 
-@click.command()
+@cli.command()
 @click.argument("run")
 @click.argument("individual", type=int, required=False)
 @click.option("--format", type=click.Choice(["tree", "dot", "csv"]), default="tree")
@@ -74,7 +75,7 @@ def lineage(
             say(f"{left_out:,} more ancestors are on deeper branches: raise --depth.")
 
 
-@click.command()
+@cli.command()
 @click.argument("query")
 @options.json_and_workspace
 def sql(query: str, as_json: bool, workspace: str | None) -> None:
@@ -86,7 +87,7 @@ def sql(query: str, as_json: bool, workspace: str | None) -> None:
         stream_rows(rows, as_json)
 
 
-@click.command()
+@cli.command()
 @click.argument("run")
 @click.argument("inputs", metavar="INPUT")
 @options.json_and_workspace
@@ -99,7 +100,7 @@ def predict(run: str, inputs: str, as_json: bool, workspace: str | None) -> None
     (print_json if as_json else print_csv)(rows)
 
 
-@click.command()
+@cli.command()
 @click.argument("run")
 @click.argument("data")
 @options.json_and_workspace
@@ -111,7 +112,7 @@ def score(run: str, data: str, as_json: bool, workspace: str | None) -> None:
     print_rows([phylon.Workspace(workspace).run(run).score(data)], as_json)
 
 
-@click.command()
+@cli.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=int, metavar="N", help="Default: the first free one from 5000.")
 @options.workspace
@@ -120,7 +121,7 @@ def ui(host: str, port: int | None, workspace: str | None) -> None:
     phylon.Workspace(workspace).ui(host=host, port=port)
 
 
-@click.group()
+@cli.group()
 def db() -> None:
     """Look after the database."""
 
@@ -131,6 +132,3 @@ def upgrade(workspace: str | None) -> None:
     """Create the database, or bring it to this version's schema."""
     opened = phylon.Workspace(workspace, create=True, upgrade=True)
     click.echo(f"The database is at schema {opened.schema}.")
-
-
-COMMANDS = (runs, show, lineage, sql, predict, score, ui, db)

@@ -9,10 +9,11 @@ import phylon
 from phylon.utils.escaping import plain
 from phylon.utils.names import first_few
 from phylon_cli import options
+from phylon_cli.commands import cli
 from phylon_cli.output import print_json, print_rows, say
 
 
-@click.command()
+@cli.command()
 @click.argument("names", metavar="RUN...", nargs=-1, required=True)
 @click.option("--output", "-o", metavar="FILE.html", help="Default: RUN.html.")
 @click.option("--force", is_flag=True, help="Replace a file that is not this report.")
@@ -25,7 +26,7 @@ def report(names: tuple[str, ...], workspace: str | None, **given: Any) -> None:
     click.echo(plain(str(phylon.Workspace(workspace).report(*names, **given))))
 
 
-@click.command()
+@cli.command()
 @click.argument("run")
 @click.option("--format", metavar="pt2|onnx|python", help="Default: by PATH's ending, or python.")
 @click.option("--output", "-o", metavar="PATH", help="A file or a folder. Default: RUN's name.")
@@ -41,7 +42,7 @@ def export(run: str, workspace: str | None, **given: Any) -> None:
         click.echo(plain(str(path)))
 
 
-@click.command()
+@cli.command()
 @click.argument("names", metavar="RUN...", nargs=-1, required=True)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @options.workspace
@@ -58,7 +59,7 @@ def delete(names: tuple[str, ...], yes: bool, workspace: str | None) -> None:
     say(f"Deleted {first_few(opened.delete(*names) or list(names))}.")
 
 
-@click.command()
+@cli.command()
 @click.option("--dry-run", is_flag=True, help="Only report how much would be removed.")
 @options.json_and_workspace
 def gc(dry_run: bool, as_json: bool, workspace: str | None) -> None:
@@ -72,6 +73,3 @@ def gc(dry_run: bool, as_json: bool, workspace: str | None) -> None:
     else:
         print_rows([{"kind": k, "MB": round(size / 1e6, 2)} for k, size in freed.items()], False)
     say(f"{'Would free' if dry_run else 'Freed'} {sum(freed.values()) / 1e6:,.1f} MB.")
-
-
-COMMANDS = (report, export, delete, gc)
