@@ -16,7 +16,7 @@ from collections.abc import Generator, Mapping, Sequence
 from time import monotonic
 
 from phylon.errors import InfrastructureError, PhylonError
-from phylon.executors.worker import ENTRY, SLOT, Raised, Started, write
+from phylon.executors.worker import ENTRY, SLOT, Started, write
 from phylon.interfaces.executor import TICK_SECONDS, Event, Executor, Limits
 from phylon.interfaces.jobs import Advance, Failure, Outcome, Runner, Task
 
@@ -150,13 +150,11 @@ class Pool(Executor):
                     case Outcome():
                         worker.task = None
                         events.append(message)
-                    case Raised() if events:  # first hand over the finished work
+                    case PhylonError() if events:  # first hand over the finished work
                         self._inbox.put((worker, message))
                         break
-                    case Raised():
-                        if message.machine_error:
-                            raise InfrastructureError(message.machine_error)
-                        raise PhylonError(f"A worker raised an error:\n{message.traceback}")
+                    case PhylonError():
+                        raise message
                     case None:
                         events += self._handle_exit(worker, waiting)
         return events

@@ -13,7 +13,7 @@ import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from phylon.errors import InfrastructureError
+from phylon.errors import InfrastructureError, PhylonError
 from phylon.utils import streams
 
 if TYPE_CHECKING:
@@ -26,14 +26,6 @@ SLOT = "PHYLON_WORKER_SLOT"
 @dataclass(frozen=True)
 class Started:
     """The runner is loaded: from here on, a death may be the job's doing."""
-
-
-@dataclass(frozen=True)
-class Raised:
-    """The runner raised an error, which is not the candidate's fault."""
-
-    traceback: str
-    machine_error: str | None = None  # the message, if the machine is to blame and not the settings
 
 
 def worker_slot() -> int:
@@ -64,9 +56,8 @@ def serve() -> None:
         except OSError:
             os._exit(0)
 
-    from phylon.executors.reporting import (
-        run_tasks,
-    )  # after the listener, which guards slow imports
+    # After the listener, which guards slow imports.
+    from phylon.executors.reporting import run_tasks
 
     runners: list[Runner] = []
     while True:
@@ -76,13 +67,10 @@ def serve() -> None:
             runners = [*(runners[place] for place in kept), runner]
             send(Started())
             run_tasks(runner, [task], send, snapshot_seconds)
-        except Exception as error:
-            send(
-                Raised(
-                    traceback.format_exc(),
-                    str(error) if isinstance(error, InfrastructureError) else None,
-                )
-            )
+        except InfrastructureError as error:
+            send(InfrastructureError(error))  # a subclass might not unpickle
+        except Exception:  # which is not the candidate's fault
+            send(PhylonError(f"A worker raised an error:\n{traceback.format_exc()}"))
 
 
 def _listen(pipe: BinaryIO, orders: queue.SimpleQueue[bytes]) -> None:
