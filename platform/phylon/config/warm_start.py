@@ -11,7 +11,7 @@ from phylon.errors import InputError
 from phylon.interfaces.data_source import History, Seen
 from phylon.interfaces.executor import Ask
 from phylon.interfaces.family import Row
-from phylon.store import datasets, queries
+from phylon.store import queries
 from phylon.store.models import AncestorRow, EvaluationRow, GenomeRow, IndividualRow, RunRow
 from phylon.store.store import Store
 from phylon.utils.logs import log
@@ -67,7 +67,7 @@ class WarmStart:
         inherited = {name: stored[name] for name in self.run.given if name in kept}
         # The weights hold only under the settings in their basis, whatever a new strategy implies.
         inherited |= {name: stored[name] for name in self.run.basis or {} if name in kept}
-        runs = self.store.read(datasets.with_ancestors, self.run)
+        runs = self.store.read(queries.with_ancestors, self.run)
         found = {run.name: self._seen(run, ask) for run in runs}
         history = History(self.run.basis, [seen for seen, _ in found.values() if seen])
         plan = Plan.make(family, place, given, inherited, history, ask)
@@ -108,7 +108,7 @@ class WarmStart:
         A run of schema 0001 has no record of them, so its data is read again. If that has grown
         but its test split is still in place, all the rest is taken to be known.
         """
-        if recorded := self.store.read(datasets.seen, run):
+        if recorded := self.store.read(queries.seen, run):
             return recorded, True
         try:
             again = stored_plan(self.store, run, ask).dataset

@@ -187,27 +187,24 @@ class Checkpoints:
             )
 
     def ancestors(self) -> list[Member]:
+        chosen = self._scored(AncestorRow).order_by(IndividualRow.run_id, IndividualRow.number)
         with self.database.read() as session:
-            rows = session.execute(
-                select(IndividualRow, GenomeRow.spec, EvaluationRow)
-                .select_from(AncestorRow)
-                .join(IndividualRow)
-                .join(GenomeRow, GenomeRow.hash == IndividualRow.genome)
-                .join(EvaluationRow, EvaluationRow.id == AncestorRow.evaluation_id)
-                .where(AncestorRow.run_id == self.run_id)
-                .order_by(AncestorRow.source_run_id, AncestorRow.individual)
-            )
-            return [self._member(session, *row, run_id=row[0].run_id) for row in rows.all()]
+            rows = session.execute(chosen).all()
+            return [self._member(session, *row, run_id=row[0].run_id) for row in rows]
 
     def _slots(self) -> Any:
+        slots = self._scored(MemberRow).add_columns(MemberRow.niche)
+        return slots.order_by(MemberRow.generation, MemberRow.slot)
+
+    def _scored(self, table: type[MemberRow | AncestorRow]) -> Any:
+        """The individuals that this run's rows in the table name, with genomes and results."""
         return (
-            select(IndividualRow, GenomeRow.spec, EvaluationRow, MemberRow.niche)
-            .select_from(MemberRow)
+            select(IndividualRow, GenomeRow.spec, EvaluationRow)
+            .select_from(table)
             .join(IndividualRow)
             .join(GenomeRow, GenomeRow.hash == IndividualRow.genome)
-            .join(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
-            .where(MemberRow.run_id == self.run_id)
-            .order_by(MemberRow.generation, MemberRow.slot)
+            .join(EvaluationRow, EvaluationRow.id == table.evaluation_id)
+            .where(table.run_id == self.run_id)
         )
 
     def _cost(self, session: Session, last: GenerationRow) -> Cost:

@@ -14,7 +14,7 @@ from sqlalchemy import Engine
 from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, OutageError
-from phylon.utils.forking import after_fork, before_fork
+from phylon.utils.forking import at_fork
 from phylon.utils.logs import log
 
 CHUNK = 500
@@ -175,8 +175,7 @@ def _start_in_child() -> None:
         database._start_in_process()
 
 
-before_fork(_close_connections)
-after_fork(_start_in_child)
+at_fork(before=_close_connections, after_in_child=_start_in_child)
 
 
 def named_rows(cursor: Any, rows: Iterable[Sequence[Any]]) -> Rows:

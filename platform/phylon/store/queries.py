@@ -4,6 +4,7 @@ from sqlalchemy import case, distinct, func, select
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError
+from phylon.interfaces.data_source import Seen
 from phylon.interfaces.family import Row
 from phylon.store.models import (
     AncestorRow,
@@ -81,6 +82,20 @@ def checked_individual(summary: Row, individual: int | None) -> int:
 
 def sweep_of(session: Session, run: RunRow) -> SweepRow | None:
     return session.scalar(select(SweepRow).join(TrialRow).where(TrialRow.id == run.trial_id))
+
+
+def seen(session: Session, run: RunRow) -> Seen | None:
+    row = session.get_one(DatasetRow, run.dataset)
+    return None if row.seen_in_train is None else Seen(row.seen_in_train, row.seen_in_valid or b"")
+
+
+def with_ancestors(session: Session, run: RunRow) -> list[RunRow]:
+    """The run, the one that it started from, and so on."""
+    source = select(RunRow).join(AncestorRow, AncestorRow.source_run_id == RunRow.id).limit(1)
+    runs = [run]
+    while parent := session.scalar(source.where(AncestorRow.run_id == runs[-1].id)):
+        runs.append(parent)
+    return runs
 
 
 def awaits_score(session: Session, run: RunRow) -> bool:

@@ -1,8 +1,12 @@
-"""The database of one machine: a SQLite file, with lock files beside it."""
+"""The database of one machine: a SQLite file, with lock files beside it.
+
+Until a checkpoint, committed rows are only in its write-ahead log, the `-wal` file.
+"""
 
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -13,12 +17,12 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, first_line
-from phylon.store import wal
 from phylon.store.database import Database, Rows, named_rows, refused_query
 from phylon.utils.logs import log
 
 OLDEST = (3, 31)  # as for MLflow
 MIRRORS = ("mlflow", "optuna")
+BUSY_SECONDS, POLL_SECONDS = 60, 0.05
 READER_SECONDS = 3.0  # the longest wait for a reader that blocks a checkpoint
 INFRASTRUCTURE_CODES = {
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY),
@@ -62,13 +66,13 @@ class Sqlite(Database):
     def create(self) -> None:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         with self._translate_errors(), self._writer:
-            wal.switch_on(self.file)
+            _switch_to_wal(self.file)
 
     def back_up(self, revision: str) -> str:
         copy = self.file.with_name(f"{self.file.name}.schema-{revision}.backup")
         partial = copy.with_suffix(".partial")
         try:
-            with closing(_open(self.file)) as source, closing(wal.connect(partial)) as target:
+            with closing(_open(self.file)) as source, closing(sqlite3.connect(partial)) as target:
                 source.backup(target)
             partial.replace(copy)
         finally:
@@ -85,7 +89,7 @@ class Sqlite(Database):
             # The name is new each time because MLflow keeps one engine for each URL.
             partial = file.with_name(f"{tool}.partial-{os.urandom(4).hex()}")
             build(url_of(partial))
-            wal.switch_on(partial)
+            _switch_to_wal(partial)
             partial.replace(file)
         return url_of(file) if file.exists() else None
 
@@ -121,7 +125,7 @@ class Sqlite(Database):
                 "Another program is in the middle of reading %s, so the latest rows are only in "
                 "%s. Copy both, or run any phylon command once that program has finished.",
                 file,
-                wal.log_of(file).name,
+                _log_of(file).name,
             )
 
     def _checkpoint(self, seconds: float) -> list[Path]:
@@ -130,9 +134,26 @@ class Sqlite(Database):
         for file in (self.file, *(self._workspace / f"{tool}.db" for tool in MIRRORS)):
             # The file may be read-only. And if the lock is taken, its owner will checkpoint later.
             with suppress(OSError, sqlite3.Error):
-                if not wal.checkpoint(file, seconds, lambda: self._writer.acquire(seconds)):
+                if not self._empty_log(file, seconds):
                     incomplete.append(file)
         return incomplete
+
+    def _empty_log(self, file: Path, seconds: float) -> bool:
+        """Move the log's rows into the file, and return whether all were moved.
+
+        A reader blocks that if its transaction began before the last commit. This waits for such a
+        reader in short steps, and releases the write lock between them.
+        """
+        deadline, wal = time.monotonic() + seconds, _log_of(file)
+        while file.exists() and wal.exists() and wal.stat().st_size:
+            with self._writer.acquire(seconds), closing(sqlite3.connect(file, timeout=0)) as db:
+                [(_, pages, moved)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if pages == moved >= 0:
+                break
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
 
     @contextmanager
     def _writing(self, exclusive: bool) -> Iterator[Session]:
@@ -159,14 +180,24 @@ def url_of(file: Path) -> str:
     return URL.create("sqlite", database=str(file)).render_as_string()
 
 
+def _log_of(file: Path) -> Path:
+    return file.with_name(f"{file.name}-wal")
+
+
+def _switch_to_wal(file: Path) -> None:
+    """In WAL mode readers do not block writers. Unlike other pragmas, it is stored in the file."""
+    with closing(sqlite3.connect(file, timeout=BUSY_SECONDS)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+
+
 def _open(file: Path, *, may_write: bool = True) -> sqlite3.Connection:
     place = file.as_uri() if may_write else f"{file.as_uri()}?mode=ro"
     # Even to read, SQLite makes the log, unless it is told that the file will not change.
-    if not os.access(file.parent, os.W_OK) and not wal.log_of(file).exists():
+    if not os.access(file.parent, os.W_OK) and not _log_of(file).exists():
         place = f"{file.as_uri()}?mode=ro&immutable=1"
     # Python's driver would begin transactions late, and not at all for a schema change.
     return sqlite3.connect(
-        place, timeout=wal.BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        place, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, LockLostError, unknown
 from phylon.interfaces.data_source import Dataset, Stored
-from phylon.store import datasets, queries, schema
+from phylon.store import queries, schema
 from phylon.store.artifacts import ModelFiles
 from phylon.store.files import Files, write_atomically
 from phylon.store.location import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
@@ -165,7 +165,7 @@ class Store:
                     "that run with `phylon resume`."
                 )
             run.name = run.name or next(n for i in count(1) if (n := f"{stem}-{i}") not in names)
-            datasets.add(session, dataset)
+            _add_dataset(session, dataset)
             session.flush()
             session.add(run)
             session.flush()
@@ -237,3 +237,16 @@ class Store:
 
 def _names(session: Session) -> set[str]:
     return set(session.scalars(select(RunRow.name)))
+
+
+def _add_dataset(session: Session, dataset: Dataset) -> None:
+    """Runs on equal data share one row."""
+    row = session.get(DatasetRow, dataset.fingerprint) or DatasetRow(
+        fingerprint=dataset.fingerprint,
+        description=dataset.description,
+        fingerprints=dataset.fingerprints,
+        split=dataset.split,
+    )
+    if dataset.seen and row.seen_in_train is None:
+        row.seen_in_train, row.seen_in_valid = dataset.seen.train, dataset.seen.valid
+    session.add(row)

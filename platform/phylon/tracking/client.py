@@ -19,7 +19,7 @@ from phylon.store.store import Store
 from phylon.tracking import folders
 from phylon.tracking.folders import EXPERIMENT, EXPERIMENT_TAGS, artifact_root, is_server
 from phylon.tracking.scope import mlflow_defaults
-from phylon.utils.forking import before_fork
+from phylon.utils.forking import at_fork
 from phylon.utils.logs import log
 
 if TYPE_CHECKING:
@@ -206,4 +206,4 @@ def _close_connections(uri: str | None = None) -> None:
                 engine.pool.dispose()
 
 
-before_fork(_close_connections)
+at_fork(before=_close_connections)

@@ -5,15 +5,10 @@ import threading
 from collections.abc import Callable
 
 
-def before_fork(action: Callable[[], None]) -> None:
-    if hasattr(os, "register_at_fork"):  # Windows cannot fork
-        os.register_at_fork(before=action)
-
-
-def after_fork(action: Callable[[], None]) -> None:
-    """`action` is called in the child."""
+def at_fork(**actions: Callable[[], None]) -> None:
+    """`os.register_at_fork`, which Windows lacks since it cannot fork."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=action)
+        os.register_at_fork(**actions)
 
 
 class GlobalLock:
@@ -21,7 +16,7 @@ class GlobalLock:
 
     def __init__(self) -> None:
         self._reset()
-        after_fork(self._reset)
+        at_fork(after_in_child=self._reset)
 
     def __enter__(self) -> None:
         self._lock.acquire()

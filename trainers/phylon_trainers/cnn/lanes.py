@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import torch
 
-from phylon.utils.forking import after_fork
+from phylon.utils.forking import at_fork
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,4 +47,4 @@ def _forget_threads() -> None:
     _pool.cache_clear()
 
 
-after_fork(_forget_threads)
+at_fork(after_in_child=_forget_threads)
