@@ -9,13 +9,13 @@ from typing import Any
 from phylon.errors import InputError
 from phylon.genomes.blocks.genome import CONVOLUTIONS
 from phylon.genomes.blocks.growth import GROWABLE
+from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.genomes.blocks.unit_space import UnitSpace
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family, Model
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.strategy import Method
-from phylon_trainers.cnn import keys
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images.dataset import ImageSource
@@ -25,6 +25,19 @@ from phylon_trainers.data.images.settings import ImageSettings
 # Each worker holds a context on its card, and a few are enough to keep it fed.
 WORKERS_PER_CARD = 3
 SCORING_SHARE = 1 / 3  # a forward pass, of the arithmetic of a training step
+
+# A job's key has every setting but these, and those that its runner does not use.
+# They act through what a key has anyway.
+INDIRECT = {
+    *ImageSettings.model_fields,  # the data's fingerprints
+    *BlockChoices.model_fields,  # the genome
+    "layout",
+    "threads",  # `Hardware.identity`, which leaves out how many lanes share the work
+    "final_threads",
+}
+# Only a candidate that learns from scratch is trained by these.
+CANDIDATE = {"candidate_images", "candidate_epochs", "batch_size", "learning_rate", "one_cycle"}
+FINAL = {name for name in CnnSettings.model_fields if name.startswith("final_")}
 
 
 class CnnFamily(Family):
@@ -68,12 +81,13 @@ class CnnFamily(Family):
         valid = _head(data.valid, settings.candidate_valid_images)
         few = {"train": _head(data.train, settings.candidate_images), "valid": valid}
         self.candidates = runners.CandidateRunner(
-            *common, keys.of_candidates(settings), settings.candidate_recipe(), shared, few
+            *common, _in_keys(settings, FINAL), settings.candidate_recipe(), shared, few
         )
         self.children = runners.InheritingRunner(
-            *common, keys.of_children(settings), recipe, shared, few | {"train": train}, alone
+            *common, _in_keys(settings, CANDIDATE), recipe, shared, few | {"train": train}, alone
         )
-        final, tested = (*common, keys.of_final(settings), recipe, alone), [*data.splits][-1]
+        in_keys = _in_keys(settings, {*CANDIDATE, "candidate_valid_images"})
+        final, tested = (*common, in_keys, recipe, alone), [*data.splits][-1]
         self.final = runners.FinalRunner(*final, {"train": train, "valid": data.valid})
         self.test = runners.TestRunner(*final, {tested: data.splits[tested]})
         self.test_epochs = SCORING_SHARE * (len(data.valid) + len(data.splits[tested])) / len(train)
@@ -100,6 +114,10 @@ class CnnFamily(Family):
         from phylon_trainers.cnn.model import CnnModel
 
         return CnnModel.from_bytes(artifact)
+
+
+def _in_keys(settings: CnnSettings, unused: set[str]) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude=INDIRECT | unused)
 
 
 def _head(images: ImageSet, most: int | None) -> ImageSet:

@@ -60,11 +60,6 @@ class Hardware:
             return "cpu"
         return self.device
 
-    def wait(self) -> None:
-        """Let queued kernels end, so that a clock can be read."""
-        if self.device != "cpu":
-            torch.accelerator.synchronize()
-
 
 @dataclass(frozen=True)
 class Machine:

@@ -6,7 +6,6 @@ for any number of lanes, and so are the results.
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
@@ -18,14 +17,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class Lanes:
-    count: int = 1
-
-    def map(self, function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
-        if self.count == 1:
-            return list(map(function, pieces))
-        return list(_pool(self.count, torch.get_num_threads()).map(function, pieces))
+def in_lanes(count: int, function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
+    if count == 1:
+        return list(map(function, pieces))
+    return list(_pool(count, torch.get_num_threads()).map(function, pieces))
 
 
 def prepare_thread(threads: int) -> None:

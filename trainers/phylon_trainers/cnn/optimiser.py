@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from phylon_trainers.cnn.hardware import Hardware
-from phylon_trainers.cnn.lanes import Lanes
+from phylon_trainers.cnn.lanes import in_lanes
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
 
@@ -52,7 +52,7 @@ class Optimiser:
             with self._hardware.autocast():
                 _turn(weight, _total(weight, gradients[n]), momentum, angle)
 
-        Lanes(self._hardware.lanes).map(turn, range(len(self._turned)))
+        in_lanes(self._hardware.lanes, turn, range(len(self._turned)))
         others: list[Tensor] = [each.detach() for each in self._others]
         adamw(
             others,

@@ -15,12 +15,11 @@ from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon.interfaces.schedule import Schedule
 from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
 from phylon_trainers.cnn.inheritance import inherit
-from phylon_trainers.cnn.lanes import Lanes
 from phylon_trainers.cnn.model import CnnModel, Inputs
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of, score
-from phylon_trainers.cnn.training import Diverged, Examples, Hopeless, Training, seed_of
+from phylon_trainers.cnn.training import Examples, StoppedError, Training, seed_of
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.common.metrics import Answers
 from phylon_trainers.common.objective import FitnessScorer
@@ -84,11 +83,8 @@ class CnnRunner(Runner):
         try:
             self._hardware_for(task.job).apply()  # a full card can refuse even this
             return self._perform(task, report)
-        except Diverged as error:
-            return Outcome(task.key, failure=Failure.DIVERGED, error=str(error))
-        except Hopeless as error:
-            metrics = {"early_loss": error.early_loss}
-            return Outcome(task.key, metrics=metrics, failure=Failure.PRUNED, error=str(error))
+        except StoppedError as stop:
+            return Outcome(task.key, metrics=stop.metrics, failure=stop.failure, error=stop.reason)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -158,7 +154,7 @@ class CnnRunner(Runner):
         return Answers(self.data[split].labels, CnnModel.probabilities(logits), self.inputs.classes)
 
     def _logits(self, model: CnnModel, split: str) -> torch.Tensor:
-        return logits_of(model.network, self._tensors[split].images, Lanes(self.hardware.lanes))
+        return logits_of(model.network, self._tensors[split].images, self.hardware.lanes)
 
 
 class CandidateRunner(CnnRunner):

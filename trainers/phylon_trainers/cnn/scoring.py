@@ -5,15 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from phylon_trainers.cnn.lanes import Lanes
+from phylon_trainers.cnn.lanes import in_lanes
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.common.metrics import of_classes
 
 CPU_BATCH, GPU_BATCH = 50, 500
-ONE_LANE = Lanes()
 
 
-def logits_of(network: Network, images: Tensor, lanes: Lanes = ONE_LANE) -> Tensor:
+def logits_of(network: Network, images: Tensor, lanes: int = 1) -> Tensor:
     @torch.no_grad()
     def answer(batch: Tensor) -> Tensor:
         logits: Tensor = network(batch.to(network.mean.device))
@@ -21,7 +20,7 @@ def logits_of(network: Network, images: Tensor, lanes: Lanes = ONE_LANE) -> Tens
 
     network.eval()
     size = CPU_BATCH if network.has_kernels() else GPU_BATCH
-    return torch.cat(lanes.map(answer, torch.split(images, size)))
+    return torch.cat(in_lanes(lanes, answer, torch.split(images, size)))
 
 
 def score(logits: Tensor, labels: Tensor) -> dict[str, float]:

@@ -5,18 +5,20 @@ So a snapshot needs no scheduler and no random state: the step stands for both.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from phylon.interfaces.jobs import Failure
 from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.hardware import Hardware
-from phylon_trainers.cnn.lanes import Lanes
+from phylon_trainers.cnn.lanes import in_lanes
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
@@ -27,14 +29,13 @@ NORM_MOMENTUM = 0.1
 SMALLEST_SHARD = 16
 
 
-class Diverged(Exception):
-    """The loss is no longer a finite number."""
+@dataclass
+class StoppedError(Exception):
+    """The training has diverged, or is hopeless."""
 
-
-class Hopeless(Exception):
-    def __init__(self, early_loss: float, bar: float) -> None:
-        super().__init__(f"stopped early: its early_loss of {early_loss:.4g} was over {bar:.4g}")
-        self.early_loss = early_loss
+    failure: Failure
+    reason: str
+    metrics: Mapping[str, float]
 
 
 class Examples(NamedTuple):
@@ -55,14 +56,13 @@ class Training:
     ) -> None:
         self.network, self.train, self.valid = network, train, valid
         self.recipe, self.seed = recipe, seed
-        self._hardware, self._lanes = hardware, Lanes(hardware.lanes)
+        self._hardware, self._lanes = hardware, hardware.lanes
         self.optimiser = Optimiser(network, recipe, hardware)
         # Batches are always full: batch norm cannot take a last one of a single image.
         self.batch_size = min(recipe.batch_size, len(train.labels))
         self.epoch_steps = len(train.labels) // self.batch_size
-        self._schedule = (recipe.schedule or Schedule.lasting(recipe.epochs)).in_steps(
-            self.epoch_steps
-        )
+        schedule = recipe.schedule or Schedule.lasting(recipe.epochs)
+        self._schedule = schedule.in_steps(self.epoch_steps)
         self.total_steps = int(self._schedule.end)
         self.step = 0
         self.curve: list[dict[str, float]] = []
@@ -91,19 +91,18 @@ class Training:
                 yield
 
     def snapshot(self) -> bytes:
-        tensors = {f"network.{name}": t for name, t in self.network.state_dict().items()}
-        tensors |= {f"optimiser.{name}": t for name, t in self.optimiser.state().items()}
-        tensors["losses"] = self._losses
-        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self._state().items()}
         return saving.save_snapshot(arrays, [self.step, self.curve, self.metrics])
 
     def restore(self, snapshot: bytes) -> None:
         arrays, (self.step, self.curve, self.metrics) = saving.load_snapshot(snapshot)
-        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
-        self._losses.copy_(tensors["losses"])
-        self.network.load_state_dict(_under("network.", tensors))
-        for name, tensor in self.optimiser.state().items():
-            tensor.copy_(tensors[f"optimiser.{name}"])
+        for name, tensor in self._state().items():
+            tensor.copy_(torch.tensor(arrays[name]))
+
+    def _state(self) -> dict[str, Tensor]:
+        tensors = {f"network.{name}": t for name, t in self.network.state_dict().items()}
+        tensors |= {f"optimiser.{name}": t for name, t in self.optimiser.state().items()}
+        return tensors | {"losses": self._losses}
 
     def _learn(self, batch: Tensor) -> None:
         device = self.network.mean.device
@@ -111,7 +110,8 @@ class Training:
         parts = min(self.recipe.shards, math.ceil(len(batch) / SMALLEST_SHARD))
         shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()
-        losses, gradients = zip(*self._lanes.map(self._gradients, enumerate(shards)), strict=True)
+        results = in_lanes(self._lanes, self._gradients, enumerate(shards))
+        losses, gradients = zip(*results, strict=True)
         share = rate_share(self.recipe, float(self._schedule.progress(self.step + 0.5)))
         self.optimiser.step(gradients, share)
         loss = sum(losses)
@@ -121,7 +121,8 @@ class Training:
         self.step += 1
         bar = self.recipe.give_up_above
         if bar is not None and self.step == self._early_steps.stop and self.early_loss > bar:
-            raise Hopeless(self.early_loss, bar)
+            reason = f"stopped early: its early_loss of {self.early_loss:.4g} was over {bar:.4g}"
+            raise StoppedError(Failure.PRUNED, reason, {"early_loss": self.early_loss})
 
     def _gradients(
         self, shard: tuple[int, tuple[Tensor, Tensor]]
@@ -153,7 +154,8 @@ class Training:
             train_loss = self._score(self.train)["loss"]
         self.metrics = self._score(self.valid)
         if not all(map(math.isfinite, [train_loss, *self.metrics.values()])):
-            raise Diverged(f"the loss was not finite in epoch {len(self.curve) + 1}")
+            reason = f"the loss was not finite in epoch {len(self.curve) + 1}"
+            raise StoppedError(Failure.DIVERGED, reason, {})
         self.curve.append(
             {
                 "epoch": len(self.curve) + 1,
@@ -176,7 +178,3 @@ def rate_share(recipe: Recipe, progress: float) -> float:
     if not recipe.one_cycle:
         return 1.0
     return min(progress / recipe.warm_up, (1 - progress) / (1 - recipe.warm_up))
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
