@@ -101,9 +101,7 @@ class GraphFamily(Family):
         scorer, data = FitnessScorer.of(settings, schema.classes), {}
         for split, (features, wanted) in table.splits.items():
             data[split] = Examples(features, wanted, READINGS[output])
-            if (
-                shares := scorer.weights(labels_of(wanted)) if schema.classes else None
-            ) is not None:
+            if schema.classes and (shares := scorer.weights(labels_of(wanted))) is not None:
                 data[split] = data[split]._replace(shares=shares)
         self.basis = source.basis | {"activation": settings.activation}
         self.objectives = scorer.objectives

@@ -1,6 +1,7 @@
 """The jobs on node graphs: what all share, the final training, and the test."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -59,6 +60,14 @@ class GraphRunner(Runner):
             },
         }
 
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for task in tasks:
+            began = working_seconds()
+            yield replace(self._perform(task, report), seconds=working_seconds() - began)
+
+    @abstractmethod
+    def _perform(self, task: Task, report: Report) -> Outcome: ...
+
     def _wiring(self, task: Task) -> Wiring:
         if task.job.weights is not None:
             return self.space.wiring(task.job.weights)
@@ -89,12 +98,7 @@ class FinalRunner(GraphRunner):
     def cost(self, job: Job) -> float:
         return genome_of(job).connections
 
-    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        for task in tasks:
-            began = working_seconds()
-            yield replace(self._train(task, report), seconds=working_seconds() - began)
-
-    def _train(self, task: Task, report: Report) -> Outcome:
+    def _perform(self, task: Task, report: Report) -> Outcome:
         wiring, train, batch = self._wiring(task), self.data["train"], self.recipe.batch_size
         fitting, count = Fitting(pack([wiring]), self.recipe), len(train.features)
         schedule = Schedule.of(task.job).in_steps(epoch_steps := math.ceil(count / batch))
@@ -135,40 +139,34 @@ class FinalRunner(GraphRunner):
 
         model = self._model(wiring.with_weights(best))
         metrics = self._metrics(model.wiring, self.data["valid"])
-        return Outcome(
-            task.key,
-            fitness=self.scorer.rank(metrics),
-            params=len(wiring.active),
-            metrics=metrics,
-            curve=curve,
-            weights=model.wiring.to_bytes(),
-            artifact=model.to_bytes(),
-        )
+        outcome = outcome_of(task, model.wiring, self.scorer.rank(metrics), metrics)
+        return replace(outcome, curve=curve, artifact=model.to_bytes())
 
     def _standing(self, wiring: Wiring, fitting: Fitting) -> tuple[float, float]:
         """The validation loss, and the fitness by which the best epoch is chosen."""
         loss = self._loss(fitting, "valid")
         if self.scorer.fitness == "loss":
             return loss, -loss
-        fitness = self.scorer.rank(
-            self._valid_metrics(wiring.with_weights(fitting.networks.weights))
-        )
+        trained = wiring.with_weights(fitting.networks.weights)
+        fitness = self.scorer.rank(self._valid_metrics(trained))
         return loss, fitness if math.isfinite(fitness) else -math.inf
 
 
 class TestRunner(GraphRunner):
     """Its one split is the test's or, for a run that has none, the validation's."""
 
-    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        [(split, data)] = self.data.items()
-        for task in tasks:
-            assert task.job.weights
-            began, model = working_seconds(), GraphModel.from_bytes(task.job.weights.read())
-            test = (
-                self.scorer.reported(self._metrics(model.wiring, data)) if split == "test" else {}
-            )
-            answers = model.answers(data).digest(split)
-            yield Outcome(task.key, working_seconds() - began, test=test, answers=answers)
+    def _perform(self, task: Task, report: Report) -> Outcome:
+        assert task.job.weights
+        [(split, data)], model = self.data.items(), GraphModel.from_bytes(task.job.weights.read())
+        test = self.scorer.reported(self._metrics(model.wiring, data)) if split == "test" else {}
+        return Outcome(task.key, test=test, answers=model.answers(data).digest(split))
+
+
+def outcome_of(
+    task: Task, wiring: Wiring, fitness: float, metrics: Mapping[str, float], seconds: float = 0.0
+) -> Outcome:
+    params = len(wiring.active)
+    return Outcome(task.key, seconds, fitness, params, metrics, weights=wiring.to_bytes())
 
 
 def genome_of(job: Job) -> NodeGraph:

@@ -21,28 +21,27 @@ from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.graph import full_batch
 from phylon_trainers.graph.fitting import Fitting, pack, spread
 from phylon_trainers.graph.freezing import PartlyFrozen
-from phylon_trainers.graph.runners import GraphRunner, genome_of
+from phylon_trainers.graph.runners import GraphRunner, genome_of, outcome_of
 
 
 class SearchRunner(GraphRunner):
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
-        alone: dict[str, Callable[[Task, PartlyFrozen], Outcome]] = {
+        for (kind, seed, _), group in groupby(tasks, _stage):
+            if kind == "trial":
+                yield from self._trial(list(group), seed, report)
+            else:
+                yield from super().run(list(group), report)
+
+    def _perform(self, task: Task, report: Report) -> Outcome:
+        if excess := self.space.excess(genome_of(task.job)):
+            return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
+        kinds: dict[str, Callable[[Task, PartlyFrozen], Outcome]] = {
             "learn": partial(self._learn, report=report),
             "settle": self._settle,
             "correlate": self._correlate,
             "score": self._score,
         }
-        for (kind, seed, _), group in groupby(tasks, _stage):
-            if kind == "trial":
-                yield from self._trial(list(group), seed, report)
-                continue
-            for task in group:
-                began = working_seconds()
-                if excess := self.space.excess(genome_of(task.job)):
-                    yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
-                else:
-                    outcome = alone[kind](task, self._partly_frozen(task))
-                    yield replace(outcome, seconds=working_seconds() - began)
+        return kinds[task.job.options.get("do", "learn")](task, self._partly_frozen(task))
 
     def _trial(self, tasks: Sequence[Task], seed: int, report: Report) -> Iterator[Outcome]:
         """Those with one seed are siblings, and so have the same frozen nodes."""
@@ -60,8 +59,7 @@ class SearchRunner(GraphRunner):
                 split = self.data[self.recipe.fitness_data]
                 metrics = self._metrics(whole, split, part.rows_of(split)[rows])
                 fitness = self.scorer.rank(metrics)
-            params = len(whole.active)
-            yield Outcome(task.key, seconds, fitness, params, metrics, weights=whole.to_bytes())
+            yield outcome_of(task, whole, fitness, metrics, seconds)
 
     def _learn(self, task: Task, part: PartlyFrozen, report: Report) -> Outcome:
         top, train = part.top, part.top_examples(self.data["train"])
@@ -85,9 +83,7 @@ class SearchRunner(GraphRunner):
     def _correlate(self, task: Task, part: PartlyFrozen) -> Outcome:
         train, penalty = part.top_examples(self.data["train"]), task.job.options["penalty"]
         weights, covariance = full_batch.fit_candidate(part.top, train, penalty)
-        whole, metrics = part.with_top(weights), {"covariance": covariance}
-        params = len(whole.active)
-        return Outcome(task.key, 0.0, covariance, params, metrics, weights=whole.to_bytes())
+        return outcome_of(task, part.with_top(weights), covariance, {"covariance": covariance})
 
     def _score(self, task: Task, part: PartlyFrozen) -> Outcome:
         """With `train_fitness`, by which to select where selection is the only learning."""
@@ -105,13 +101,7 @@ class SearchRunner(GraphRunner):
 
     def _validated(self, task: Task, wiring: Wiring, **more: float) -> Outcome:
         metrics = self._valid_metrics(wiring)
-        return Outcome(
-            task.key,
-            fitness=self.scorer.rank(metrics),
-            params=len(wiring.active),
-            metrics=metrics | more,
-            weights=wiring.to_bytes(),
-        )
+        return outcome_of(task, wiring, self.scorer.rank(metrics), metrics | more)
 
     def _resumed(self, tasks: Sequence[Task], wirings: Sequence[Wiring]) -> Fitting:
         fitting = Fitting(pack(wirings), self.recipe)
