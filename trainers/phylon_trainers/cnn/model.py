@@ -21,7 +21,6 @@ from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of, score
 from phylon_trainers.common import saving
-from phylon_trainers.common.model import ExportableModel
 from phylon_trainers.data.images import depth, files, lists, memory, pixels, portable, sources
 from phylon_trainers.data.images.depth import STEPS_A_LEVEL
 from phylon_trainers.data.images.files import Sides
@@ -30,6 +29,7 @@ from phylon_trainers.data.images.loading import fitted
 from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
 from phylon_trainers.data.images.pixels import with_channels
 from phylon_trainers.export.bundle import Bundle
+from phylon_trainers.export.model import ExportableModel
 from phylon_trainers.export.portable import answer_rows
 
 

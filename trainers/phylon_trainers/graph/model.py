@@ -12,11 +12,11 @@ from phylon.interfaces.family import Row
 from phylon.utils.logs import log
 from phylon_trainers.common import saving
 from phylon_trainers.common.metrics import Answers, of_amounts, of_classes
-from phylon_trainers.common.model import ExportableModel
 from phylon_trainers.data.tables import dates, numerals, parsing, portable
 from phylon_trainers.data.tables import values as cell_values
 from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.export.bundle import Bundle
+from phylon_trainers.export.model import ExportableModel
 from phylon_trainers.export.portable import answer_rows
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph import source as network_source
