@@ -15,6 +15,7 @@ from phylon.interfaces.data_source import UNUSED, Dataset, DataSource, Seen, Sou
 from phylon.utils.logs import log
 from phylon_trainers.data.images import (
     first_version,
+    lists,
     loading,
     memory,
     sampling,
@@ -78,7 +79,12 @@ class ImageSource(DataSource):
 
     @classmethod
     def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
-        return not ImageSettings.rule_out(source, given) and sources.is_labelled_source(source)
+        """A list whose paths are dropped is a table, and so is a workbook with a chosen sheet."""
+        if given.get("sheet") is not None and lists.is_table_file(source):
+            return False
+        if given.get("drop") and lists.is_table_file(source):
+            return lists.is_list(source, ImageSettings.pick({"drop": given["drop"]}).drop)
+        return sources.is_labelled_source(source)
 
     @classmethod
     def to_file(cls, data: Any) -> tuple[bytes, str] | None:

@@ -1,12 +1,8 @@
 """The settings for reading and splitting images."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from pydantic import ConfigDict, Field
 
 from phylon.interfaces.settings import Settings
-from phylon_trainers.data.images import lists
 
 
 class ImageSettings(Settings):
@@ -37,12 +33,3 @@ class ImageSettings(Settings):
     split_seed: int = Field(
         0, ge=0, description="Seed of the split, so that runs with another `seed` can be compared."
     )
-
-    @classmethod
-    def rule_out(cls, source: str, given: Mapping[str, Any]) -> bool:
-        """A list whose paths are dropped is a table, and so is a workbook with a chosen sheet."""
-        if given.get("sheet") is not None:
-            return lists.is_table_file(source)
-        if not given.get("drop") or not lists.is_table_file(source):
-            return False
-        return not lists.is_list(source, cls.pick({"drop": given["drop"]}).drop)

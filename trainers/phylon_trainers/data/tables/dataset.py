@@ -108,10 +108,8 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     overlap = found.partition.overlap + len(unused_test)
     prints = {split: fingerprint(*pair) for split, pair in encoded.items()}
     outputs = [str(name) for name in schema.classes or schema.target_names]
-    terminals, seen = (
-        {"inputs": schema.feature_names, "outputs": outputs},
-        copies.as_seen(hashes, valid),
-    )
+    terminals = {"inputs": schema.feature_names, "outputs": outputs}
+    seen = copies.as_seen(hashes, valid)
     return TableData(schema, encoded, Dataset(text, prints, held_out, terminals, seen, overlap))
 
 
@@ -135,8 +133,8 @@ def _from_scratch(table: Table, given: Sources, settings: TableSettings) -> Read
     wanted, columns = targets.read(kinds)
     found = inputs.read(kinds, columns)
     parsed = with_targets(pd.DataFrame(columns | found.parsed), wanted, table.where)
-    usable = parsed.drop(targets.extreme_rows(parsed, wanted, table, settings))
-    is_class = targets.is_classification(usable, wanted, table, settings)
+    usable = parsed.drop(targets.extreme_rows(parsed, wanted, kinds))
+    is_class = targets.is_classification(usable, wanted, kinds)
     lines = partition.drawn(usable, list(columns), is_class, given, kinds)
 
     train = partition.placed(parsed, lines, kinds)["train"]
@@ -166,7 +164,7 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
     schema, parsed = basis.adopt(given.history.basis, table, settings)
     kinds = Kinds(table, settings, schema.decimal)
     numbers = () if schema.classes else schema.targets
-    usable = parsed.drop(targets.extreme_rows(parsed, numbers, table, settings))
+    usable = parsed.drop(targets.extreme_rows(parsed, numbers, kinds))
     lines = partition.drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
     train = partition.placed(parsed, lines, kinds)["train"]
     schema = level_means.fitted(schema.extended(train), train)

@@ -14,7 +14,6 @@ from phylon.utils.logs import log
 from phylon_trainers.data.tables import numerals, outliers, parsing, values
 from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.kinds import Kinds
-from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.data.tables.table import Table
 
 MAX_CLASSES, CODED_CLASSES = 100, 20
@@ -34,12 +33,10 @@ def read(kinds: Kinds) -> tuple[tuple[Column, ...], dict[str, pd.Series]]:
     return targets, parsed
 
 
-def extreme_rows(
-    parsed: pd.DataFrame, targets: Sequence[Column], table: Table, settings: TableSettings
-) -> pd.Index:
+def extreme_rows(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Kinds) -> pd.Index:
     """A few rows whose target would outweigh all others. If there are more, it raises an error."""
-    rows, kept = parsed.index[:0], table.columns(settings.keep)
-    if settings.task == "classification":
+    rows, kept = parsed.index[:0], kinds.table.columns(kinds.settings.keep)
+    if kinds.settings.task == "classification":
         return rows
     for name in (t.name for t in targets if t.kind == "number" and t.name not in kept):
         own = parsed[name]
@@ -67,17 +64,15 @@ def extreme_rows(
     return rows
 
 
-def is_classification(
-    parsed: pd.DataFrame, targets: Sequence[Column], table: Table, settings: TableSettings
-) -> bool:
+def is_classification(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Kinds) -> bool:
     name, distinct = targets[0].name, parsed[targets[0].name].unique()
     if len(distinct) < 2:
         raise InputError(f"The target {name!r} has only one value, so there is nothing to learn.")
     not_numbers = [target for target in targets if target.kind != "number"]
-    task = settings.task
+    task = kinds.settings.task
     if task is None and len(targets) == 1:
         is_few = not not_numbers and len(distinct) <= CODED_CLASSES
-        are_codes = (name in table.declared and len(distinct) <= MAX_CLASSES) or (
+        are_codes = (name in kinds.table.declared and len(distinct) <= MAX_CLASSES) or (
             is_few and any(set(distinct) == set(range(a, a + len(distinct))) for a in (0, 1))
         )
         task = "classification" if not_numbers or are_codes or len(distinct) == 2 else "regression"
