@@ -52,27 +52,24 @@ def collect(store: Store, dry_run: bool) -> dict[str, int]:
     So are MLflow's files, to which a registered version may point.
     """
     with store.database.in_use():
-        return _collect(store, dry_run)
-
-
-def _collect(store: Store, dry_run: bool) -> dict[str, int]:
-    store.mark_killed_runs()
-    freed = Counter(dict.fromkeys(KINDS, 0))
-    freed["free_pages"] = store.database.free_bytes()
-    # No run can start or resume during a write, so what is unneeded stays so until it is gone.
-    with store.database.write() as session:
-        for run in session.scalars(select(RunRow).where(RunRow.status != "running")).all():
-            kept = garbage.needed_weights(session, run)
-            freed["weights"] += weights.trim(session, run.id, kept, 0)[0]
-        for kind, files, path in garbage.unneeded_files(session, store.files, store.local_copies):
-            freed[kind] += files.size(path)
-            session.execute(select(1))  # a server ends a write that is silent for long
-            if not dry_run:
-                files.remove(path)
-        if dry_run:
-            session.rollback()
-    if not dry_run:
-        store.database.compact()
+        store.mark_killed_runs()
+        freed = Counter(dict.fromkeys(KINDS, 0))
+        freed["free_pages"] = store.database.free_bytes()
+        # No run starts or resumes during a write, so what is unneeded stays so until it is gone.
+        with store.database.write() as session:
+            for run in session.scalars(select(RunRow).where(RunRow.status != "running")).all():
+                kept = garbage.needed_weights(session, run)
+                freed["weights"] += weights.trim(session, run.id, kept, 0)[0]
+            unneeded = garbage.unneeded_files(session, store.files, store.local_copies)
+            for kind, files, path in unneeded:
+                freed[kind] += files.size(path)
+                session.execute(select(1))  # a server ends a write that is silent for long
+                if not dry_run:
+                    files.remove(path)
+            if dry_run:
+                session.rollback()
+        if not dry_run:
+            store.database.compact()
     return dict(freed)
 
 

@@ -57,7 +57,7 @@ def revise(
     so that five generations and five more stay equal to ten.
     """
     limits = asked.model_dump(exclude_none=True)
-    if stop_reason is None:
+    if stop_reason in (None, CALLBACK):  # no limit was reached, so naming one is enough
         return old.model_copy(update=limits) if limits else None
     if stop_reason in (CONVERGENCE, PRUNING):
         return None
@@ -65,8 +65,6 @@ def revise(
     raised = {name: new for name, new in limits.items() if new > (getattr(old, name) or used[name])}
     if stop_reason == "patience":
         return old.model_copy(update=limits) if "patience" in raised else None
-    if stop_reason == CALLBACK:  # no limit was reached, so naming one is enough
-        return old.model_copy(update=limits) if limits else None
     if stop_reason in raised or (stop_reason not in limits and raised.keys() - {"patience"}):
         return old.model_copy(update={stop_reason: None} | limits)
     return None

@@ -30,9 +30,6 @@ class Point:
     def key(self) -> str:
         return digest(self.params)
 
-    def __str__(self) -> str:
-        return str(label(self.params))
-
 
 class Space:
     def __init__(self, definition: Definition, family: str) -> None:

@@ -58,7 +58,12 @@ def delete_mirrored(store: Store, mirrored: Sequence[Mirrored], studies: Sequenc
         with suppress(OSError):  # unless it contains other models
             (store.folder / "mlflow" / "models").rmdir()
         if mirrored:
-            _mark_deleted(store, mirrored)
+            with mlflow_defaults():
+                client = open_client(store)
+                for each in mirrored:
+                    for model_id in each.model_ids:
+                        client.delete_logged_model(model_id)
+                    client.delete_run(each.run_id)
         if studies:
             from phylon.tracking import study_mirror  # late, since it imports Optuna
 
@@ -84,12 +89,3 @@ def _look_up(
         models = logged_models.of_run(client, run)
         found.append(Mirrored(name, run_id, [model.model_id for model in models]))
     return found, list(registry.versions(client))
-
-
-def _mark_deleted(store: Store, mirrored: Sequence[Mirrored]) -> None:
-    with mlflow_defaults():
-        client = open_client(store)
-        for each in mirrored:
-            for model_id in each.model_ids:
-                client.delete_logged_model(model_id)
-            client.delete_run(each.run_id)

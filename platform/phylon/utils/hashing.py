@@ -4,14 +4,10 @@ import hashlib
 import json
 from typing import Any
 
-_CANONICAL = json.JSONEncoder(
+# Equal values give equal text, whatever the order of their keys.
+canonical_json = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
-)
-
-
-def canonical_json(value: Any) -> str:
-    """Equal values give equal text, whatever the order of their keys."""
-    return _CANONICAL.encode(value)
+).encode
 
 
 def digest(value: Any) -> str:

@@ -26,14 +26,11 @@ class _WorkingClock(event.Listener):
                 self._skipped += monotonic() - self._since
 
     def seconds(self) -> float:
+        """It stands still while a kernel is compiled or loaded, or the first job would pay."""
         with self._lock:
             return (self._since if self._compiling else monotonic()) - self._skipped
 
 
 _clock = _WorkingClock()
 event.register("numba:compiler_lock", _clock)
-
-
-def working_seconds() -> float:
-    """It stands still while a kernel is compiled or loaded, which the first job would pay for."""
-    return _clock.seconds()
+working_seconds = _clock.seconds

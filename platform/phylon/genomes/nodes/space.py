@@ -95,12 +95,9 @@ class NodeSpace:
 
     def can_grow(self, wiring: Wiring) -> bool:
         """Whether one more node is sure to fit."""
-        cost = self.choices.node_inputs + 1 + self.outputs
-        needed = 1 if self.choices.node_mutation == "split" else cost
-        return (
-            len(wiring.hidden) < self.choices.max_nodes
-            and self._spare_connections(wiring) >= needed
-        )
+        if self.choices.node_mutation == "silent":
+            return self.nodes_that_fit(wiring, self.choices.node_inputs) > 0
+        return len(wiring.hidden) < self.choices.max_nodes and self._spare_connections(wiring) > 0
 
     def grow(self, wiring: Wiring, rng: Random) -> operators.Mutant:
         """Wirings of one size grow by the same amount, so that selection is on pattern alone."""
