@@ -8,6 +8,7 @@ import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -39,31 +40,29 @@ from phylon.utils.names import stem_of
 Pruner = Callable[[RunRow], bool]
 
 
+@dataclass
 class Driver:
     """Its runs share the workers. `command` continues them, if `resume` does not."""
 
-    def __init__(
-        self,
-        store: Store,
-        executor: Executor,
-        watch: Watcher | None,
-        command: Sequence[str] = (),
-        callbacks: Sequence[Callback] = (),
-    ) -> None:
-        self.executor, self._store, self._watch = executor, store, watch
-        self._command, self._callbacks = command, callbacks
+    store: Store
+    executor: Executor
+    watch: Watcher | None
+    command: Sequence[str] = ()
+    callbacks: Sequence[Callback] = ()
+
+    def __post_init__(self) -> None:
         self._resuming: Sequence[str] = ()
         self._watching = threading.Lock()  # a sweep's runs may be in several threads
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
-        self._open.enter_context(self._store.database.in_use())
+        self._open.enter_context(self.store.database.in_use())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
         self._open.close()
-        if kind and (command := self._command or self._resuming):
-            line = shlex.join(["phylon", *command, *self.executor.option, *self._store.option])
+        if kind and (command := self.command or self._resuming):
+            line = shlex.join(["phylon", *command, *self.executor.option, *self.store.option])
             if kind in (KeyboardInterrupt, BrokenPipeError):
                 log.warning("Interrupted. To continue: %s", line)
             elif issubclass(kind, InfrastructureError):
@@ -98,33 +97,32 @@ class Driver:
             trial_id=trial_id,
         )
         stem = stem or stem_of(Path(plan.data).stem)
-        with self._store.lock(row.uid):
-            self._store.add_run(row, plan.dataset, stem[:90], ancestors)
+        with self.store.lock(row.uid):
+            self.store.add_run(row, plan.dataset, stem[:90], ancestors)
             log.info("Run %s: %s", row.name, plan.dataset.description)
-            self._drive(
-                row, self._store.take(row), plan, Clock(0.0, began, self.executor.now), pruner
-            )
+            self._drive(row, self.store.take(row), plan, began, pruner)
         return row
 
     def resume(
         self, row: RunRow, began: float, budget: Budget | None = None, pruner: Pruner | None = None
     ) -> None:
         """Continue a run whose lock is held, with a new budget if there is one."""
-        if row.status == "finished" and budget is None and not self._store.lost_model(row):
-            Mirror(self._store, row, row.settings["mlflow"], restores=True).sync()
+        if row.status == "finished" and budget is None and not self.store.lost_model(row):
+            Mirror(self.store, row, row.settings["mlflow"], restores=True).sync()
             return
         limits = budget.model_dump() if budget else {}
         plan = self._plan_again(row, limits)
-        run_store = self._store.take(row)
+        run_store = self.store.take(row)
         if budget:
             run_store.reopen(row.settings | limits)
-        self._drive(row, run_store, plan, Clock(row.seconds, began, self.executor.now), pruner)
+        self._drive(row, run_store, plan, began, pruner)
 
     def _drive(
-        self, row: RunRow, run_store: RunStore, plan: Plan, clock: Clock, pruner: Pruner | None
+        self, row: RunRow, run_store: RunStore, plan: Plan, began: float, pruner: Pruner | None
     ) -> None:
         """Take a run to its end, and record how it ended."""
-        store, settings = self._store, plan.settings
+        store, settings = self.store, plan.settings
+        clock = Clock(row.seconds, began, self.executor.now)
         mirror = Mirror(store, row, settings.mlflow, restores=row.owner is not None)
         limits = Limits(settings.snapshot_seconds, settings.hang_seconds)
         self.executor.begin_run(plan.family.default_workers)
@@ -137,9 +135,9 @@ class Driver:
         def on_progress(progress: Progress) -> None:
             concurrent_runs.check_in(has_sent_jobs=not stays_here)
             mirror.keep_up(progress.generation)
-            if self._watch:
+            if self.watch:
                 with self._watching:
-                    self._watch(progress)
+                    self.watch(progress)
 
         def from_what_is_committed() -> None:
             run_store.record("running", clock.seconds)
@@ -173,18 +171,18 @@ class Driver:
     def _run_phases(self, context: Context, should_prune: Callable[[], bool]) -> None:
         final, method = FinalTraining(context), context.plan.method
         if context.run_store.row().stop_reason is None:
-            search = method and SearchLoop(context, method, should_prune, self._callbacks)
+            search = method and SearchLoop(context, method, should_prune, self.callbacks)
             final.plan(search.run() if search else final.train_ancestors())
         classes = context.plan.dataset.terminals.get("outputs", ())
         if (done := final.run()) and (text := never_predicted(done.answers, classes)):
             log.warning("%s", text)
-        if lost := self._store.lost_model(context.run_store.row()):
+        if lost := self.store.lost_model(context.run_store.row()):
             log.warning("The model's file is missing or damaged, so it is trained again.")
             final.replace_model(schedule_of(lost[0]), lost[1].artifact)
 
     def _plan_again(self, row: RunRow, limits: Mapping[str, Any]) -> Plan:
         try:
-            plan = stored_plan(self._store, row, self.executor.ask, **limits)
+            plan = stored_plan(self.store, row, self.executor.ask, **limits)
         except InputError as error:
             raise InputError(
                 f"Run {row.name!r} needs the data, code and device with which it started. {error}"
@@ -205,10 +203,10 @@ class Driver:
         return plan
 
     def _refuse_changed_data(self, row: RunRow, plan: Plan) -> None:
-        then, now = self._store.dataset(row), plan.dataset
+        then, now = self.store.dataset(row), plan.dataset
         changed = [s for s, found in now.fingerprints.items() if then.fingerprints.get(s) != found]
         if changed:
-            inputs = self._store.inputs_of(row)
+            inputs = self.store.inputs_of(row)
             places = dict.fromkeys(inputs.get(split) or inputs["data"] for split in changed)
             raise InputError(
                 f"The data of run {row.name!r} has changed: the {', '.join(changed)} split of "

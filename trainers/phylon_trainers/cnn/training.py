@@ -44,24 +44,21 @@ class Examples(NamedTuple):
     weights: Tensor | None = None  # of each example in the loss
 
 
+@dataclass(eq=False)
 class Training:
-    def __init__(
-        self,
-        network: Network,
-        train: Examples,
-        valid: Examples,
-        recipe: Recipe,
-        seed: int,
-        hardware: Hardware,
-    ) -> None:
-        self.network, self.train, self.valid = network, train, valid
-        self.recipe, self.seed = recipe, seed
-        self._hardware, self._lanes = hardware, hardware.lanes
-        self.optimiser = Optimiser(network, recipe, hardware)
+    network: Network
+    train: Examples
+    valid: Examples
+    recipe: Recipe
+    seed: int
+    hardware: Hardware
+
+    def __post_init__(self) -> None:
+        self.optimiser = Optimiser(self.network, self.recipe, self.hardware)
         # Batches are always full: batch norm cannot take a last one of a single image.
-        self.batch_size = min(recipe.batch_size, len(train.labels))
-        self.epoch_steps = len(train.labels) // self.batch_size
-        schedule = recipe.schedule or Schedule.lasting(recipe.epochs)
+        self.batch_size = min(self.recipe.batch_size, len(self.train.labels))
+        self.epoch_steps = len(self.train.labels) // self.batch_size
+        schedule = self.recipe.schedule or Schedule.lasting(self.recipe.epochs)
         self._schedule = schedule.in_steps(self.epoch_steps)
         self.total_steps = int(self._schedule.end)
         self.step = 0
@@ -70,7 +67,7 @@ class Training:
         third = math.ceil(self.total_steps / 3)
         self._early_steps = range(third // 2, third)
         # This epoch's total and the early mean. They stay on the device, so no step waits for it.
-        self._losses = torch.zeros(2, device=network.mean.device)
+        self._losses = torch.zeros(2, device=self.network.mean.device)
 
     @property
     def early_loss(self) -> float:
@@ -110,7 +107,7 @@ class Training:
         parts = min(self.recipe.shards, math.ceil(len(batch) / SMALLEST_SHARD))
         shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()
-        results = in_lanes(self._lanes, self._gradients, enumerate(shards))
+        results = in_lanes(self.hardware.lanes, self._gradients, enumerate(shards))
         losses, gradients = zip(*results, strict=True)
         share = rate_share(self.recipe, float(self._schedule.progress(self.step + 0.5)))
         self.optimiser.step(gradients, share)
@@ -131,7 +128,7 @@ class Training:
         number, (images, rows) = shard
         # One shard keeps the running statistics. They begin as a plain mean, to suit short jobs.
         momentum = 0.0 if number else max(NORM_MOMENTUM, 1 / (self.step + 1))
-        with self._hardware.autocast():
+        with self.hardware.autocast():
             logits = self.network(images, momentum)
         losses = functional.cross_entropy(
             logits.float(),
@@ -145,7 +142,7 @@ class Training:
         return loss.detach(), torch.autograd.grad(loss, self.optimiser.parameters)
 
     def _score(self, examples: Examples) -> dict[str, float]:
-        return score(logits_of(self.network, examples.images, self._lanes), examples.labels)
+        return score(logits_of(self.network, examples.images, self.hardware.lanes), examples.labels)
 
     def _end_epoch(self, steps: int) -> None:
         train_loss = self._losses[0].item() / steps
