@@ -93,12 +93,8 @@ def plan_sweep(
 
 def _checked(planner: Planner) -> SweepRow:
     """A sweep that starts over reads its data anew, and not as its earlier runs did."""
-    new = checked(planner)
-    if (
-        planner.sweep_store
-        and planner.sweep_store.runs()
-        and not _continues(planner.sweep_store, new)
-    ):
+    new, earlier = checked(planner), planner.sweep_store
+    if earlier and earlier.runs() and not _continues(earlier, new):
         return checked(replace(planner, sweep_store=None))
     return new
 
@@ -142,6 +138,5 @@ def _space(file: Source, workspace: PathLike | None) -> tuple[Space, SweepStore 
         family = sweep_store.sweep().family
         if plugins.family_named(family).data_source.accepts(definition.data, {}):
             return Space(definition, family), sweep_store
-    return Space(
-        definition, family_for(definition.data, definition.settings, definition.space)
-    ), sweep_store
+    family = family_for(definition.data, definition.settings, definition.space)
+    return Space(definition, family), sweep_store

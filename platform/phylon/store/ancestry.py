@@ -94,9 +94,8 @@ def _records(session: Session, chosen: Any) -> Records:
         (run_id, number): IndividualRecord(runs[run_id].name, number, born, operator, genome, kind)
         for run_id, number, genome, born, operator, kind in rows
     }
-    for link in execute(
-        _restricted(select(ParentRow), chosen, ParentRow, "child").order_by("role")
-    ):
+    links = _restricted(select(ParentRow), chosen, ParentRow, "child")
+    for link in execute(links.order_by("role")):
         found[link.run_id, link.child].parents[link.role] = link.parent_run_id, link.parent
 
     scores = select(
@@ -105,10 +104,8 @@ def _records(session: Session, chosen: Any) -> Records:
     )
     scores = scores.select_from(MemberRow).join(GenerationRow)
     scores = scores.join(EvaluationRow, EvaluationRow.id == MemberRow.evaluation_id)
-    scores = _restricted(scores, chosen, MemberRow, "individual").order_by(
-        MemberRow.generation.desc()
-    )
-    for run_id, number, phase, *result in execute(scores):
+    scores = _restricted(scores, chosen, MemberRow, "individual")
+    for run_id, number, phase, *result in execute(scores.order_by(MemberRow.generation.desc())):
         record = found[run_id, number]
         record.fitness, record.params, record.metrics, record.error = result
         record.scale = runs[run_id].environment["jobs"], phase

@@ -50,12 +50,10 @@ def delete_runs(session: Session, runs: Sequence[RunRow]) -> set[str]:
         for table in OWN_ROWS:
             execute(delete(table).filter_by(run_id=run.id))
         is_own = EvaluationRow.run_id == run.id
-        descendants = select(
-            EvaluationRow.id.label("passed"), func.min(USES.c.run_id).label("user")
-        )
-        descendants = descendants.join(USES, USES.c.evaluation_id == EvaluationRow.id).where(is_own)
+        users = select(EvaluationRow.id.label("passed"), func.min(USES.c.run_id).label("user"))
+        users = users.join(USES, USES.c.evaluation_id == EvaluationRow.id).where(is_own)
         # Not by UPDATE FROM, which SQLite has only from 3.33.
-        if passed := execute(descendants.group_by(EvaluationRow.id)).mappings().all():
+        if passed := execute(users.group_by(EvaluationRow.id)).mappings().all():
             one = update(EvaluationRow).where(EvaluationRow.id == bindparam("passed"))
             execute(one.values(run_id=bindparam("user")), [*map(dict, passed)])
         artifacts |= set(session.scalars(select(EvaluationRow.artifact).where(is_own).distinct()))

@@ -49,13 +49,8 @@ class Message(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return (
-            value
-            and hide_passwords(value)
-            .replace("\0", "\\0")
-            .encode(errors="backslashreplace")
-            .decode()
-        )
+        text = value and hide_passwords(value).replace("\0", "\\0")
+        return text and text.encode(errors="backslashreplace").decode()
 
 
 class Base(DeclarativeBase):

@@ -55,9 +55,8 @@ class Nasbot(FromScratch[None]):
                 parents, merits = list(pool.values()), process.improvements([*map(profile, pool)])
         if not pool:
             return Generation(search.population, None, is_last=True)
-        return Generation(
-            scored(search, self._best(pool, process, scores, search), self.early_stop), None
-        )
+        children = self._best(pool, process, scores, search)
+        return Generation(scored(search, children, self.early_stop), None)
 
     def _mutants(
         self,

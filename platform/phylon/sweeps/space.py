@@ -67,8 +67,9 @@ class Space:
 
     def contains(self, choices: Choices, key: str) -> bool:
         """Whether a trial from an earlier version of the file is still wanted."""
-        if self.size <= MOST_POINTS:
-            return key in self.grid
+        return key in self.grid if self.size <= MOST_POINTS else self.has_choices(choices)
+
+    def has_choices(self, choices: Choices) -> bool:
         return all(self.axes[name].contains(choice) for name, choice in choices.items())
 
     @cached_property

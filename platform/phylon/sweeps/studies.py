@@ -55,11 +55,7 @@ def next_point(space: Space, direction: str, trials: Sequence[TrialRow]) -> Poin
         for sampler in samplers:
             study = create(direction, sampler=sampler(seed=rng.getrandbits(32)))
             if sampler is not RandomSampler:
-                inside = [
-                    t
-                    for t in trials
-                    if all(space.axes[a].contains(c) for a, c in t.choices.items())
-                ]
+                inside = [trial for trial in trials if space.has_choices(trial.choices)]
                 study.add_trials(frozen(t, distributions(space)) for t in inside)
             for _ in range(DRAWS):
                 with suppress(InputError):  # valid corners can have an invalid point between them

@@ -70,14 +70,12 @@ class Cell(Genome):
                 if target == node and op != NONE:
                     kind = {"conv": "conv", "pool": "avg_pool", "skip": "sum"}[KINDS[op]]
                     label = op.removeprefix("nor_").replace("_", " ")
-                    boxes.append(
-                        Node(kind, [positions[source]], (label,), (op, f"{source}-{node}"))
-                    )
+                    traits = (op, f"{source}-{node}")
+                    boxes.append(Node(kind, [positions[source]], (label,), traits))
             entering = range(positions[-1] + 1, len(boxes))
             positions.append(len(boxes))
-            boxes.append(
-                Node("output" if node == LAST_NODE else "sum", entering, (f"node {node}",))
-            )
+            kind = "output" if node == LAST_NODE else "sum"
+            boxes.append(Node(kind, entering, (f"node {node}",)))
         return boxes
 
     @classmethod
