@@ -30,6 +30,10 @@ QUIET_SECONDS = 30
 BATCH_ROWS, BATCH_CHARACTERS, BATCH_SECONDS = 1000, 2**22, 0.25
 
 
+def echo(result: str) -> None:
+    click.echo(plain(result))
+
+
 def say(message: str) -> None:
     print(plain(hide_passwords(message)), file=sys.stderr, flush=True)
 

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import click
-
 import phylon
 from phylon.config.genome_types import genome_type
 from phylon.interfaces.progress import clock_time
-from phylon.utils.escaping import plain
-from phylon_cli.output import Row, print_rows
+from phylon_cli.output import Row, echo, print_rows
 
 
 def print_run(run: "phylon.Run") -> None:
@@ -51,13 +48,13 @@ def print_run(run: "phylon.Run") -> None:
             lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):
             lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
-    _echo("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text))
+    echo("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text))
 
 
 def print_sweep(summary: Row) -> None:
     metric, better = summary["metric"], "higher" if summary["direction"] == "maximize" else "lower"
     seeds = _count(len(summary["seeds"]), "seed")
-    _echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
+    echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
     compares_strategies = any("strategy" in trial["settings"] for trial in summary["trials"])
     costs = ("evaluations", "compute") if compares_strategies else ("seconds",)
     rows = []
@@ -71,17 +68,17 @@ def print_sweep(summary: Row) -> None:
             row[name] = trial[name] and round(trial[name], 1 if name == "compute" else None)
         rows.append(row)
     print_rows(with_setting_columns(rows), as_json=False)
-    _echo("")
+    echo("")
     if len(summary["seeds"]) == 1:
-        _echo("With one seed, the order may be luck. For error bars, add seeds = [0, 1, 2].")
+        echo("With one seed, the order may be luck. For error bars, add seeds = [0, 1, 2].")
     if shares := summary["importance"]:
-        _echo("Importance: " + ", ".join(f"{axis} {share:.0%}" for axis, share in shares.items()))
+        echo("Importance: " + ", ".join(f"{axis} {share:.0%}" for axis, share in shares.items()))
     if best := summary["best"]:
         test = "" if best["test"] is None else f" Its mean test {metric} is {best['test']:#.4g}."
-        _echo(f"Best: trial {best['trial']}, whose best run is {best['run']}.{test}")
+        echo(f"Best: trial {best['trial']}, whose best run is {best['run']}.{test}")
     for trial in summary["trials"]:
         if trial["error"]:
-            _echo(f"Trial {trial['trial']} failed at {trial['error']}")
+            echo(f"Trial {trial['trial']} failed at {trial['error']}")
 
 
 def with_setting_columns(rows: Sequence[Row]) -> list[Row]:
@@ -100,7 +97,7 @@ def _print_tendency(summary: Row, found: Row) -> None:
     def figure(value: float | None) -> str:
         return "" if value is None else f"{value:.2f}"
 
-    _echo(f"Tendency study {summary['name']} ({summary['status']}) on {summary['data']}\n")
+    echo(f"Tendency study {summary['name']} ({summary['status']}) on {summary['data']}\n")
     rows = [
         {key: row[key] for key in ("length", "networks", "failed", "m")}
         | {
@@ -114,25 +111,21 @@ def _print_tendency(summary: Row, found: Row) -> None:
         for row in found["lengths"]
     ]
     print_rows(rows, as_json=False)
-    _echo(
+    echo(
         "\nt_n and v_n are the training and validation losses after n epochs, and m is the epoch\n"
         "with the lowest mean validation loss."
     )
     if epochs := found["suggested_epochs"]:
         level = summary["settings"]["enough_correlation"]
-        _echo(
+        echo(
             f"Suggested: --set candidate_epochs={epochs}. From there up to m, "
             f"rho(v_n, v_m) >= {level}."
         )
     if any(row["low"] is not None and row["high"] - row["low"] > 0.5 for row in found["lengths"]):
-        _echo("An interval is wide, so this is a rough guide. For a better one, raise --networks.")
+        echo("An interval is wide, so this is a rough guide. For a better one, raise --networks.")
     if any(row["m"] == summary["settings"]["epochs"] for row in found["lengths"]):
-        _echo("The loss was still falling at the last epoch. For the true m, raise --epochs.")
-    _echo(f"Plots: {found['plot']}")
-
-
-def _echo(text: str) -> None:
-    click.echo(plain(text))
+        echo("The loss was still falling at the last epoch. For the true m, raise --epochs.")
+    echo(f"Plots: {found['plot']}")
 
 
 def _count(number: float, noun: str) -> str:

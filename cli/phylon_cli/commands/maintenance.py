@@ -10,7 +10,7 @@ from phylon.utils.escaping import plain
 from phylon.utils.names import first_few
 from phylon_cli import options
 from phylon_cli.commands import cli
-from phylon_cli.output import print_json, print_rows, say
+from phylon_cli.output import echo, print_json, print_rows, say
 
 
 @cli.command()
@@ -23,7 +23,7 @@ def report(names: tuple[str, ...], workspace: str | None, **given: Any) -> None:
 
     Example: phylon report photos-1 --output photos.html
     """
-    click.echo(plain(str(phylon.Workspace(workspace).report(*names, **given))))
+    echo(str(phylon.Workspace(workspace).report(*names, **given)))
 
 
 @cli.command()
@@ -39,7 +39,7 @@ def export(run: str, workspace: str | None, **given: Any) -> None:
     Example: phylon export houses-1 --format onnx --output houses.onnx
     """
     for path in phylon.Workspace(workspace).run(run).export(**given):
-        click.echo(plain(str(path)))
+        echo(str(path))
 
 
 @cli.command()

@@ -42,7 +42,7 @@ class Worker:
         self.slot = slot
         self.task: Task | None = None
         self.started, self.silent_seconds = False, 0.0
-        self._runners: list[Runner] = []
+        self.runners: list[Runner] = []
         self._process = subprocess.Popen(
             # -P and PYTHONPATH: the worker finds the modules that this process finds, and no more.
             [sys.executable, "-P", "-c", ENTRY],
@@ -66,16 +66,13 @@ class Worker:
     def give(self, runner: Runner, task: Task, snapshot_seconds: float) -> None:
         """A runner and its data travel once. After that, both ends know it by its place."""
         self.task, self.started, self.silent_seconds = task, False, 0.0
-        kept = [place for place, known in enumerate(self._runners) if known != runner]
+        kept = [place for place, known in enumerate(self.runners) if known != runner]
         kept = kept[1 - KEPT_RUNNERS :]
-        wanted = self._runners.index(runner) if runner in self._runners else runner
-        self._runners = [*(self._runners[place] for place in kept), runner]
+        wanted = self.runners.index(runner) if runner in self.runners else runner
+        self.runners = [*(self.runners[place] for place in kept), runner]
         order = pickle.dumps((kept, wanted, task, snapshot_seconds), pickle.HIGHEST_PROTOCOL)
         with contextlib.suppress(OSError):  # it has died, and the listener will say so
             write(self._process.stdin, order)
-
-    def forget_runners(self) -> None:
-        self._runners.clear()
 
     def stop(self) -> int:
         self._process.kill()
@@ -117,7 +114,7 @@ class Pool(Executor):
         for worker in self._workers[self._size :]:
             self._drop(worker)
         for worker in self._workers:
-            worker.forget_runners()
+            worker.runners.clear()
 
     def run(self, runner: Runner, tasks: Sequence[Task], limits: Limits) -> Generator[list[Event]]:
         waiting = deque(tasks)

@@ -189,8 +189,10 @@ class Checkpoints:
     def ancestors(self) -> list[Member]:
         chosen = self._scored(AncestorRow).order_by(IndividualRow.run_id, IndividualRow.number)
         with self.database.read() as session:
-            rows = session.execute(chosen).all()
-            return [self._member(session, *row, run_id=row[0].run_id) for row in rows]
+            return [
+                self._member(session, row, spec, result, run_id=row.run_id)
+                for row, spec, result in session.execute(chosen).all()
+            ]
 
     def _slots(self) -> Any:
         slots = self._scored(MemberRow).add_columns(MemberRow.niche)

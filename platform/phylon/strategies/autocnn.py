@@ -27,17 +27,11 @@ class AutoCnn(FromScratch[None]):
     def step(self, state: None, search: Search) -> Generation[None]:
         if not search.population:
             return Generation(scored(search, founders(search, self.population)), None)
-        parents, rng = self.survivors(search.population, search.rng), search.rng
-        children = [
-            offspring(
-                search,
-                tournament(parents, rng).individual,
-                tournament(parents, rng).individual,
-                self.crossover_probability,
-                self.mutation_probability,
-            )
-            for _ in range(self.population)
-        ]
+        parents = self.survivors(search.population, search.rng)
+        odds, children = (self.crossover_probability, self.mutation_probability), []
+        for _ in range(self.population):
+            outer, inner = tournament(parents, search.rng), tournament(parents, search.rng)
+            children.append(offspring(search, outer.individual, inner.individual, *odds))
         return Generation([*parents, *scored(search, children, self.early_stop)], None)
 
     def survivors(self, members: Sequence[Member], rng: Random) -> list[Member]:

@@ -72,6 +72,7 @@ class ImageData:
 
 class ImageSource(DataSource):
     reads = sources.READS
+    to_file = staticmethod(memory.to_npz)
 
     def __init__(self, given: Sources, settings: ImageSettings) -> None:
         self.images = read(given, settings)
@@ -85,10 +86,6 @@ class ImageSource(DataSource):
         if given.get("drop") and lists.is_table_file(source):
             return lists.is_list(source, ImageSettings.pick({"drop": given["drop"]}).drop)
         return sources.is_labelled_source(source)
-
-    @classmethod
-    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
-        return memory.to_npz(data)
 
 
 def read(given: Sources, settings: ImageSettings) -> ImageData:

@@ -54,6 +54,7 @@ class Reading:
 
 class TableSource(DataSource):
     reads = sources.READS
+    to_file = staticmethod(sources.to_parquet)
 
     def __init__(self, given: Sources, settings: TableSettings) -> None:
         self.table = read(given, settings)
@@ -62,10 +63,6 @@ class TableSource(DataSource):
     @classmethod
     def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
         return sources.is_table(source)
-
-    @classmethod
-    def to_file(cls, data: Any) -> tuple[bytes, str] | None:
-        return sources.to_parquet(data)
 
 
 def read(given: Sources, settings: TableSettings) -> TableData:
