@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point. Importing a file of commands adds them to `cli`."""
 
 import atexit
 import gc
