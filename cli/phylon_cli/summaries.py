@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import phylon
-from phylon.config.genome_types import genome_type
 from phylon.interfaces.progress import clock_time
 from phylon_cli.output import Row, echo, print_rows
 
 
 def print_run(run: "phylon.Run") -> None:
+    from phylon.config.genome_types import genome_type  # too slow for --help
+
     summary = run.summary()
     if summary["strategy"] == "tendency":
         _print_tendency(summary, run.tendency())
