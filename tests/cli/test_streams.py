@@ -15,6 +15,7 @@ import pytest
 import phylon
 from helpers import PATIENCE_SECONDS, environment, query, start
 from phylon.executors import worker
+from phylon.interfaces.jobs import Task
 
 TOY = {"population": 5, "generations": 3, "mlflow": False}
 NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n{}) SELECT i FROM n"
@@ -66,7 +67,7 @@ def test_a_worker_waits_off_standard_input_and_may_print_to_a_closed_pipe(monkey
     """On Windows, a thread that waits on standard input hangs the import of NumPy."""
     Path("noisy.py").write_text(NOISY)
     monkeypatch.syspath_prepend(Path.cwd())
-    order = pickle.dumps(([], import_module("noisy").Runner(), None, 0))
+    order = pickle.dumps(([], import_module("noisy").Runner(), Task("0", None), 0))
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", worker.ENTRY], **pipes) as process:
         if is_closed:

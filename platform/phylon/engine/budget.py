@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from phylon.config.plan import Plan
 from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, MOST_FINAL_EPOCHS
 from phylon.engine.evaluator import Evaluator
-from phylon.interfaces.jobs import Job, Pause, PausedError
+from phylon.interfaces.jobs import Job, Pause, PausedError, Task
 from phylon.interfaces.schedule import Schedule
 from phylon.store.checkpoints import Checkpoints
 
@@ -167,7 +167,7 @@ class TimeBudget:
         cost = final.cost(champion) or 1.0
         if not self._timed_cost / 2 < cost < self._timed_cost * 2 or began >= self._due["epoch"]:
             job = replace(champion, options=Schedule.lasting(MOST_FINAL_EPOCHS).options())
-            outcome = self.evaluator.measure(final, job, Pause(PROBE_SECONDS))
+            outcome = self.evaluator.measure(final, Task("0", job, pause=Pause(PROBE_SECONDS)))
             seconds = outcome.paused.whole_seconds if outcome.paused else outcome.seconds
             self._epoch_seconds, self._timed_cost = max(seconds / MOST_FINAL_EPOCHS, 1e-9), cost
             self._put_off("epoch", self.clock.seconds - began)

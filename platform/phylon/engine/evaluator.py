@@ -80,15 +80,19 @@ class Evaluator:
         found = self.log.cached(list(set(keys)))
         return {key: found.get(key) for key in keys}
 
-    def measure(self, runner: Runner, job: Job, pause: Pause) -> Outcome:
-        """Run a job whose result is a measurement of this machine, and so is never stored."""
-        for _ in range(ATTEMPTS):
-            events: list[Event] = []
-            self._run(runner, [Task("0", job, pause=pause)], events.extend)
-            outcome = next(event for event in events if isinstance(event, Outcome))
-            if outcome.failure is None:
-                break
-        return outcome
+    def measure(
+        self, runner: Runner, task: Task, on_tick: Callable[[], None] = lambda: None
+    ) -> Outcome:
+        """Run a job that is not stored or cached: a timing, or the test of a model."""
+        outcomes: list[Outcome] = []
+
+        def collect(events: list[Event]) -> None:
+            outcomes.extend(event for event in events if isinstance(event, Outcome))
+            on_tick()
+
+        while not outcomes or (outcomes[-1].failure and len(outcomes) < ATTEMPTS):
+            self._run(runner, [task], collect)
+        return _checked(outcomes[-1], needs_fitness=False)
 
     def keys(self, runner: Runner, jobs: Sequence[Job], identity: str | None = None) -> list[str]:
         identity = identity or digest(runner.identity())

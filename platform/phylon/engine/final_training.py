@@ -11,7 +11,7 @@ from phylon.engine.meter import Meter
 from phylon.engine.step import Step
 from phylon.engine.stopping import CONVERGENCE, PRUNING
 from phylon.errors import PhylonError
-from phylon.interfaces.jobs import Evaluation, Job, PausedError
+from phylon.interfaces.jobs import Evaluation, Job, PausedError, Task
 from phylon.interfaces.progress import clock_time
 from phylon.interfaces.schedule import Schedule
 from phylon.interfaces.strategy import Generation, Member
@@ -101,10 +101,9 @@ class FinalTraining:
         return result
 
     def _test(self, trained: Evaluation) -> FinalRow:
-        context, job = self.context, Job(None, 0, weights=trained.model)
-        [tested] = context.evaluator.evaluate(
-            context.plan.family.test, [job], lambda _: context.tick("final", 1.0, 0.0)
-        )
+        context, task = self.context, Task("test", Job(None, 0, weights=trained.model))
+        runner = context.plan.family.test
+        tested = context.evaluator.measure(runner, task, lambda: context.tick("final", 1.0, 0.0))
         if tested.error:
             raise PhylonError(f"The model could not be tested: {tested.error}.")
         return context.run_store.finish_final(trained, tested, context.seconds)

@@ -259,8 +259,9 @@ class EvaluationRow(Base):
     accuracy: Mapped[float | None]
     params: Mapped[int | None] = mapped_column(BigInteger)
     metrics: Mapped[Any] = mapped_column(Json, nullable=False)
-    test: Mapped[Any] = mapped_column(Json, nullable=False)
     curve: Mapped[Any] = mapped_column(Json, nullable=False)
+    # These two are now in `FinalRow`. SQLite before 3.35 cannot drop a column.
+    test: Mapped[Any] = mapped_column(Json, nullable=False)
     answers: Mapped[Any] = mapped_column(Json, nullable=False)
     has_weights: Mapped[bool]  # it gave some, though they may have been dropped since
     weights: Mapped[str | None]  # their hash, unless they were dropped under schema 0001

@@ -13,12 +13,12 @@ from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
 from phylon.errors import LockLostError
-from phylon.interfaces.jobs import Evaluation
+from phylon.interfaces.jobs import Evaluation, Outcome
 from phylon.interfaces.schedule import Schedule
 from phylon.store import queries
 from phylon.store.artifacts import ModelFiles
 from phylon.store.database import Database
-from phylon.store.models import EvaluationRow, FinalRow, GenerationRow, ResultRow, RunRow, now
+from phylon.store.models import FinalRow, GenerationRow, ResultRow, RunRow, now
 from phylon.store.weights import WeightStore
 
 Status = Literal["running", "interrupted", "finished", "failed"]
@@ -96,19 +96,18 @@ class RunStore:
             assert final
             final.epochs, final.schedule = schedule.end, schedule.decisions
 
-    def finish_final(self, trained: Evaluation, tested: Evaluation, seconds: float) -> FinalRow:
+    def finish_final(self, trained: Evaluation, tested: Outcome, seconds: float) -> FinalRow:
         """If none is pending, this is a lost model that came out otherwise when trained again."""
         with self.write() as session:
             if (final := self._pending_final(session)) is None:
                 lost, _ = queries.finished_finals(session, self.run_id)[-1]
                 final = self._plan_final(session, lost.individual, schedule_of(lost))
-            test = session.get_one(EvaluationRow, tested.id)
-            final.evaluation_id, final.test, final.answers = trained.id, test.test, test.answers
+            final.evaluation_id, final.test, final.answers = trained.id, tested.test, tested.answers
             final.seconds, final.finished_at = seconds, now()
             self.weights.hold(session, self.run_id, [trained.weights])
             session.add_all(
                 ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
-                for split, metrics in (("valid", trained.metrics), ("test", test.test))
+                for split, metrics in (("valid", trained.metrics), ("test", tested.test))
                 for m, v in metrics.items()
             )
             return final

@@ -15,7 +15,7 @@ from phylon.extending import Generation, Strategy, founders, scored
 
 def evolve(workspace, **settings):
     options = {"name": "run", "strategy": "random", "population": 10, "job_seconds": 1}
-    options |= {"mlflow": False} | settings
+    options |= {"epoch_steps": 10, "mlflow": False} | settings
     return phylon.evolve("toy", workspace=workspace, **options).summary()
 
 

@@ -137,7 +137,7 @@ def test_a_full_disk_stops_the_run_with_a_message_and_fails_no_candidate(workspa
     process.rlimit(resource.RLIMIT_FSIZE, (1, 1))
     status, errors = ended(process)
     assert (status, f"Cannot use the database {workspace}" in errors) == (1, True)
-    assert "Once the cause is mended: phylon resume run" in errors
+    assert "Fix the error, then run: phylon resume run" in errors
 
     complete(workspace, "resume")
     assert_whole(workspace, unbroken)

@@ -238,7 +238,7 @@ def test_a_run_waits_for_a_worker_off_the_clock_and_stops_if_the_scheduler_is_lo
         wait_until(lambda: count(workspace, "evaluations"), process)
         doomed.scheduler.kill()
         errors = process.communicate(timeout=PATIENCE_SECONDS)[1]
-    assert (process.returncode, "Once the cause is mended: phylon resume" in errors) == (1, True)
+    assert (process.returncode, "Fix the error, then run: phylon resume" in errors) == (1, True)
     assert query(workspace, "SELECT DISTINCT status FROM evaluations") == [("ok",)]
 
 

@@ -48,7 +48,7 @@ BAD = {
     "does not work on this kind of data": axis('strategy = ["greedy"]')
     .replace("= 6", "= 7")
     .replace("mutation_probability = [0.1, 0.3, 0.6]", ""),
-    "is no search": axis('strategy = ["sdag", "tendency"]'),
+    "Unknown strategy 'tendency'": axis('strategy = ["sdag", "tendency"]'),
     "name": changed('"grid"', '"../up"'),
 }
 

@@ -94,7 +94,7 @@ def test_a_few_different_images_are_split_one_by_one(caplog):
     assert "300 images are only 6 different ones" in caplog.text
 
     backwards = family_of((images[::-1], kinds[::-1] % 2))
-    assert backwards.dataset.fingerprints == family.dataset.fingerprints
+    assert backwards.data.dataset.fingerprints == family.data.dataset.fingerprints
 
 
 def test_images_that_exhaust_their_possible_values_are_split_one_by_one(caplog):

@@ -137,7 +137,7 @@ def test_held_out_images_have_no_part_in_the_scaling():
     own = DEEP["narrow"][splits["train"].names], LABELS[splits["train"].names]
     np.savez("far.npz", images=DEEP["dim"], labels=LABELS)
     alone = family_of(own, valid=str(Path("far.npz").resolve()), test_fraction=0)
-    assert alone.dataset.fingerprints["train"] == family.dataset.fingerprints["train"]
+    assert alone.data.dataset.fingerprints["train"] == family.data.dataset.fingerprints["train"]
 
 
 def test_a_deep_model_reads_alike_in_predict_score_and_every_export(caplog):

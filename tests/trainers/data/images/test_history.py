@@ -151,5 +151,5 @@ def test_plain_images_have_the_inputs_that_are_in_released_job_keys():
     from phylon.config.plan import Plan
 
     plan = Plan.make("cnn", "digits", {}, {})
-    inputs = plan.family.runner_for(plan.strategy).identity()["inputs"]
+    inputs = plan.runner.identity()["inputs"]
     assert set(inputs) == {"channels", "height", "width", "classes", "mean", "std", "brightest"}

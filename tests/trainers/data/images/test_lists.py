@@ -44,8 +44,8 @@ def csv(rows, name="data/labels.csv", **options):
     ],
 )
 def test_a_list_gives_what_its_images_give_in_folders(rows, change, caplog):
-    listed = family_of(csv(rows.assign(image=rows.image.map(change))), target="label").dataset
-    assert listed.fingerprints == family_of("data/images").dataset.fingerprints
+    listed = family_of(csv(rows.assign(image=rows.image.map(change))), target="label").data.dataset
+    assert listed.fingerprints == family_of("data/images").data.dataset.fingerprints
     assert listed.terminals["outputs"] == LABELS
     assert "are unused: 'age'" in caplog.text
 
@@ -56,9 +56,9 @@ def test_other_tables_list_images_too(rows):
     pairs.to_parquet("data/labels.parquet")
     csv(pairs, "data/labels.tsv", sep="\t")
     csv(pairs, "data/labels.txt", sep=";", header=False)
-    wanted = family_of("data/images").dataset.fingerprints
+    wanted = family_of("data/images").data.dataset.fingerprints
     for path in Path("data").glob("labels.*"):
-        assert family_of(path).dataset.fingerprints == wanted, path
+        assert family_of(path).data.dataset.fingerprints == wanted, path
 
 
 def test_a_first_row_with_a_label_of_its_own_is_not_a_header(rows):
