@@ -17,7 +17,7 @@ from common import on_every_core, show, spread
 
 import phylon
 from phylon.genomes.cells.space import CellSpace
-from phylon_trainers.lookup import table
+from phylon_trainers.lookup import nasbench
 
 SEEDS, BUDGETS = range(100), (100, 200)
 METHODS = {
@@ -55,8 +55,8 @@ def search(folder: Path, method: str, seed: int) -> Searched:
 
 
 def main(folder: Path, methods: list[str]) -> None:
-    valid = table.read(folder / table.SHORT, "cifar10-val")
-    test = table.read(folder / table.FULL, "cifar10-test")
+    valid = nasbench.read(folder / nasbench.SHORT, "cifar10-val")
+    test = nasbench.read(folder / nasbench.FULL, "cifar10-test")
     top, rows = max(valid.values()), []
     for method in methods:
         runs = on_every_core(search, [(folder, method, seed) for seed in SEEDS])

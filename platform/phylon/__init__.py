@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from phylon.api.train import train as train
     from phylon.api.workspace import Sweep as Sweep
     from phylon.api.workspace import Workspace as Workspace
-    from phylon.config.reference import describe_settings as describe_settings
+    from phylon.config.settings_reference import describe_settings as describe_settings
     from phylon.estimators import PhylonClassifier as PhylonClassifier
     from phylon.estimators import PhylonRegressor as PhylonRegressor
     from phylon.interfaces.progress import Progress as Progress
@@ -30,7 +30,7 @@ _MODULES = {
     "api.sweep": ("plan_sweep", "sweep"),
     "api.train": ("train",),
     "api.workspace": ("Sweep", "Workspace"),
-    "config.reference": ("describe_settings",),
+    "config.settings_reference": ("describe_settings",),
     "estimators": ("PhylonClassifier", "PhylonRegressor"),
     "interfaces.progress": ("Progress",),
 }

@@ -21,7 +21,7 @@ from phylon.genomes.cells.genome import OPS, Cell
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.jobs import Job, Task
 from phylon.utils.hashing import digest
-from phylon_trainers.lookup import table
+from phylon_trainers.lookup import nasbench
 
 # Small numbers come first, so that a cap is reached.
 VALUES = [True, False, 0, 0.5, 1, 2, 3, 5, 8, 13, 100, 200_000]
@@ -47,7 +47,7 @@ def data(tmp_path_factory):
     images, labels = stripes(60)
     np.savez(folder / "images.npz", images=images[:-4], labels=labels[:-4] % 2)
     names = [Cell(ops).name for ops in product(OPS, repeat=6)]
-    for file, split in ((table.SHORT, "val"), (table.FULL, "test")):
+    for file, split in ((nasbench.SHORT, "val"), (nasbench.FULL, "test")):
         columns = [f"{name}-{split}" for name in ("cifar10", "cifar100", "imagenet")]
         scores = pd.DataFrame(rng.uniform(1, 99, (len(names), 3)).round(1), names, columns)
         scores.to_csv(folder / file, index_label="cellstr")

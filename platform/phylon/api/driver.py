@@ -16,16 +16,16 @@ from uuid import uuid4
 from phylon.config.plan import Plan, stored_plan
 from phylon.config.run_settings import Budget
 from phylon.engine.budget import Clock, TimeBudget
+from phylon.engine.changed_keys import has_other_versions
 from phylon.engine.context import Context
 from phylon.engine.evaluator import Evaluator
 from phylon.engine.final_training import FinalTraining
 from phylon.engine.search import SearchLoop
-from phylon.engine.upgrades import has_other_versions
 from phylon.errors import InfrastructureError, InputError, LockLostError
 from phylon.executors import concurrent_runs
 from phylon.interfaces.executor import Executor, Limits
 from phylon.interfaces.progress import Callback, Progress, Watcher
-from phylon.reports.answers import never_predicted
+from phylon.reports.model_results import never_predicted
 from phylon.store.artifacts import Snapshots
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.evaluations import EvaluationLog

@@ -21,7 +21,7 @@ from phylon.store.models import RunRow, SweepRow, TrialRow
 from phylon.store.moved_paths import relocated
 from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
-from phylon.sweeps import studies
+from phylon.sweeps import sampling
 from phylon.sweeps.checking import checked, refuse_changes
 from phylon.sweeps.definition import Definition
 from phylon.sweeps.planning import Planner
@@ -69,8 +69,8 @@ def plan_sweep(
         sweep_store.store.mark_killed_runs()
         trials, params, runs = sweep_store.trials(), sweep_store.params(), sweep_store.runs()
     shown = [trial for trial in trials if space.contains(trial.choices, trial.key)]
-    while point := studies.next_point(space, new.direction, trials):
-        if space.definition.sampler == "tpe" and len(trials) >= studies.RANDOM_TRIALS:
+    while point := sampling.next_point(space, new.direction, trials):
+        if space.definition.sampler == "tpe" and len(trials) >= sampling.RANDOM_TRIALS:
             log.info("TPE chooses the rest from the scores, up to %s.", space.definition.trials)
             break
         trial = TrialRow(number=len(trials), key=point.key, choices=point.choices, status="running")

@@ -22,7 +22,7 @@ from phylon.interfaces.family import Row
 from phylon.store import queries
 from phylon.store.models import RunRow, TrialRow
 from phylon.store.sweep_store import SweepStore
-from phylon.sweeps import studies
+from phylon.sweeps import sampling
 from phylon.sweeps.axes import label
 from phylon.sweeps.checking import check_data
 from phylon.sweeps.definition import Definition
@@ -87,7 +87,7 @@ class SweepWorker:
                         continue
                     if held.enter_context(sweep_store.claim(trial.number, seed)):
                         return sweep_store.trial(trial.id), seed
-            if point := studies.next_point(self._space, self._sweep.direction, trials):
+            if point := sampling.next_point(self._space, self._sweep.direction, trials):
                 seed = definition.seeds[0]
                 held.enter_context(sweep_store.claim(len(trials), seed))
                 trial = sweep_store.add_trial(len(trials), point.key, point.choices, point.params)
@@ -151,7 +151,7 @@ class SweepWorker:
         keys = [(t.number, seed) for t in self._sweep_store.trials() if t.status == "complete"]
         complete = [curve(runs[key]) for key in keys if key in runs]
         direction = self._sweep.direction
-        return lambda run: studies.should_prune(self._space, direction, curve(run), complete)
+        return lambda run: sampling.should_prune(self._space, direction, curve(run), complete)
 
     def _score(self, run: RunRow) -> Row:
         with self._sweep_store.store.database.read() as session:

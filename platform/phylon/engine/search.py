@@ -12,10 +12,10 @@ import numpy as np
 
 from phylon.config.run_settings import Budget
 from phylon.engine import stopping
+from phylon.engine.changed_keys import EarlierResults
 from phylon.engine.context import Context
 from phylon.engine.meter import Meter
 from phylon.engine.step import Step
-from phylon.engine.upgrades import EarlierResults
 from phylon.interfaces.jobs import Evaluation, Job
 from phylon.interfaces.progress import Callback, best_in_words, clock_time
 from phylon.interfaces.strategy import Method, Strategy

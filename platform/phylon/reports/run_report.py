@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from phylon.interfaces.family import Row
 from phylon.interfaces.genome import Key
 from phylon.interfaces.progress import clock_time
-from phylon.reports import answers, figures, lineage, tree
+from phylon.reports import figures, lineage, model_results, tree
 from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, series, text
 from phylon.reports.lineage import Gains
 from phylon.reports.page import Page, Panel, shown
@@ -56,7 +56,7 @@ def _of_model(
     final: FinalRow, result: EvaluationRow, run: RunRow, earlier: str | None
 ) -> list[Panel | None]:
     names = run.terminals.get("outputs", ())
-    panels = [*answers.panels(final.answers, names), _training(result)]
+    panels = [*model_results.panels(final.answers, names), _training(result)]
     if earlier:
         return [each and replace(each, title=f"{each.title}, of {earlier}") for each in panels]
     return panels
@@ -78,7 +78,9 @@ def _facts(summary: Row, is_over: bool) -> dict[str, str]:
     split = "test" if summary["test"] else "valid"
     scores = [each for each in (summary[split] or {}).items() if each[0] not in HIDDEN_METRICS]
     facts = {
-        f"{answers.SPLITS[split]} {name}": f"{value:.1%}" if "accuracy" in name else shown(value)
+        f"{model_results.SPLITS[split]} {name}": f"{value:.1%}"
+        if "accuracy" in name
+        else shown(value)
         for name, value in scores[:5]
         if name != "loss" and not summary["model_is_outdated"]
     }

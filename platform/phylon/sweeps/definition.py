@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from phylon.config.plan import PathLike, on_disk, read_toml
-from phylon.config.reference import describe_settings
+from phylon.config.settings_reference import describe_settings
 from phylon.errors import InputError, unknown
 from phylon.interfaces.settings import Settings
 from phylon.utils import user_code

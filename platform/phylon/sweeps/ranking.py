@@ -3,7 +3,7 @@
 from phylon.interfaces.family import Row
 from phylon.store.models import TrialRow
 from phylon.store.sweep_store import SweepStore
-from phylon.sweeps import studies
+from phylon.sweeps import sampling
 from phylon.sweeps.definition import Definition
 from phylon.sweeps.space import Space
 
@@ -59,6 +59,6 @@ def summary(sweep_store: SweepStore) -> Row:
         "direction": sweep.direction,
         "trials": rows,
         "best": best,
-        "importance": studies.importance(space, sweep.direction, trials),
+        "importance": sampling.importance(space, sweep.direction, trials),
         "mlflow_run_id": sweep.mlflow_run_id,
     }

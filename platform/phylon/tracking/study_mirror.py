@@ -16,7 +16,7 @@ from phylon.errors import first_line
 from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
-from phylon.sweeps import studies
+from phylon.sweeps import sampling
 from phylon.sweeps.space import Space
 from phylon.utils.logs import log
 
@@ -46,7 +46,7 @@ class StudyMirror:
 
         def open_study() -> optuna.Study:
             named = {"storage": storage, "study_name": sweep.name}
-            return studies.create(sweep.direction, load_if_exists=True, **named)
+            return sampling.create(sweep.direction, load_if_exists=True, **named)
 
         study = open_study()
         found = study.get_trials(deepcopy=False)
@@ -74,12 +74,12 @@ class StudyMirror:
     def _wanted(self, space: Space) -> list[FrozenTrial]:
         sweep_store, metric = self._sweep_store, self._sweep_store.sweep().metric
         trials, runs = sweep_store.trials(), sweep_store.runs()
-        axes, wanted = studies.distributions(space, trials), []
+        axes, wanted = sampling.distributions(space, trials), []
         for trial in trials:
             own = [run for (number, _), run in runs.items() if number == trial.number]
             names = [run.name for run in own]
             notes = {"runs": names, "spread": trial.spread, "error": trial.error}
-            each = studies.frozen(trial, axes)
+            each = sampling.frozen(trial, axes)
             each.datetime_start = _local(trial.started_at)
             if trial.finished_at:
                 each.datetime_complete, each.user_attrs = _local(trial.finished_at), notes

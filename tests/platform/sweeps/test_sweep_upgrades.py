@@ -6,7 +6,7 @@ import pytest
 import phylon
 from helpers import count, orders, query
 from phylon.config.plan import Plan
-from phylon.engine.upgrades import has_other_versions
+from phylon.engine.changed_keys import has_other_versions
 from phylon_trainers.data.tables import splits
 
 SETTINGS = {"target": "cost", "generations": 1, "final_epochs": 1, "mlflow": False}

@@ -11,7 +11,7 @@ import phylon
 from helpers import query
 from phylon.genomes.cells.genome import OPS, Cell
 from phylon.genomes.cells.space import CellSpace
-from phylon_trainers.lookup import table
+from phylon_trainers.lookup import nasbench
 
 CELLS = [Cell(ops) for ops in product(OPS, repeat=6)]
 
@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
     """The test scores run against the validation scores, so a search that saw them would show."""
     made = tmp_path_factory.mktemp("bench")
     scores = {cell.name: validation(cell) for cell in CELLS}
-    for name, column, sign in ((table.SHORT, "val", 1), (table.FULL, "test", -1)):
+    for name, column, sign in ((nasbench.SHORT, "val", 1), (nasbench.FULL, "test", -1)):
         rows = [f"{cell},{sign * score % 100:.3f}" for cell, score in scores.items()]
         (made / name).write_text("\n".join([f"cellstr,cifar10-{column}", *rows]) + "\n")
     return made
@@ -84,15 +84,17 @@ def test_strategies_are_compared_at_an_equal_budget(folder, workspace, caplog):
     ],
 )
 def test_a_bad_table_names_its_fault(folder, spoil, message):
-    path = Path(shutil.copytree(folder, "bench"), table.SHORT)
+    path = Path(shutil.copytree(folder, "bench"), nasbench.SHORT)
     path.write_text(spoil(path.read_text()))
     with pytest.raises(phylon.InputError, match=message):
         phylon.evolve("bench")
 
 
 def test_a_table_that_a_spreadsheet_saved_reads_the_same(folder):
-    header, *rows = (folder / table.SHORT).read_text().splitlines()
+    header, *rows = (folder / nasbench.SHORT).read_text().splitlines()
     saved = "\r\n".join([header, *(f'"{row}"'.replace(",", '"," ') for row in rows[::-1]), ","])
     Path("saved.csv").write_text(saved, "utf-8-sig")
-    found, clean = (table.read(p, "cifar10-val") for p in (Path("saved.csv"), folder / table.SHORT))
+    found, clean = (
+        nasbench.read(p, "cifar10-val") for p in (Path("saved.csv"), folder / nasbench.SHORT)
+    )
     assert list(found.items()) == list(clean.items())

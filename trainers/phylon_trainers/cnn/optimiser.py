@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from phylon_trainers.cnn.hardware import Hardware
-from phylon_trainers.cnn.lanes import in_lanes
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
+from phylon_trainers.cnn.threads import in_lanes
 
 MOMENTUM = 0.8
 # Each round of this Newton-Schulz polynomial pushes the singular values towards 1.

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from phylon_trainers.cnn.lanes import in_lanes
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.cnn.threads import in_lanes
 from phylon_trainers.common.metrics import of_classes
 
 CPU_BATCH, GPU_BATCH = 50, 500

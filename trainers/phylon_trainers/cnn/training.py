@@ -18,11 +18,11 @@ from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.hardware import Hardware
-from phylon_trainers.cnn.lanes import in_lanes
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of, score
+from phylon_trainers.cnn.threads import in_lanes
 from phylon_trainers.common import saving
 
 NORM_MOMENTUM = 0.1

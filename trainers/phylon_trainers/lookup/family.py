@@ -16,7 +16,7 @@ from phylon.interfaces.data_source import Dataset, DataSource, Sources
 from phylon.interfaces.family import Family
 from phylon.interfaces.jobs import Failure, Outcome, Report, Runner, Task
 from phylon.interfaces.settings import Settings
-from phylon_trainers.lookup import table
+from phylon_trainers.lookup import nasbench
 
 FULL_EPOCHS = 200
 
@@ -83,20 +83,20 @@ class CellName:
 
 
 class BenchmarkSource(DataSource):
-    reads = f"a folder with {table.SHORT} and {table.FULL}"
+    reads = f"a folder with {nasbench.SHORT} and {nasbench.FULL}"
 
     def __init__(self, given: Sources, settings: LookupSettings) -> None:
         if given.valid or given.test:
             raise InputError("NAS-Bench-201 has its own splits. Leave out `valid` and `test`.")
         folder, name = Path(given.data), settings.benchmark
-        self.valid = table.read(folder / table.SHORT, f"{name}-val")
-        self.test = table.read(folder / table.FULL, f"{name}-test")
+        self.valid = nasbench.read(folder / nasbench.SHORT, f"{name}-val")
+        self.test = nasbench.read(folder / nasbench.FULL, f"{name}-test")
         prints = {"valid": _fingerprint(self.valid), "test": _fingerprint(self.test)}
         self.dataset = Dataset(f"NAS-Bench-201 on {name}, {len(self.valid):,} cells", prints, {})
 
     @classmethod
     def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
-        return any(Path(source, name).is_file() for name in (table.SHORT, table.FULL))
+        return any(Path(source, name).is_file() for name in (nasbench.SHORT, nasbench.FULL))
 
 
 class LookupFamily(Family):

@@ -14,7 +14,7 @@ from phylon.genomes.blocks.size import Shape
 from phylon.interfaces.data_source import UNUSED, Dataset, DataSource, Seen, Sources, Stored
 from phylon.utils.logs import log
 from phylon_trainers.data.images import (
-    first_version,
+    legacy_reading,
     lists,
     loading,
     memory,
@@ -133,7 +133,7 @@ def _as_parent_read(
     if splitting.parents_rows(loaded, seen):
         return None
     is_read_alike = np.isin(parents["pixels"], own["pixels"]).all()
-    if is_read_alike and not first_version.skips_a_large_file(found["train"]):
+    if is_read_alike and not legacy_reading.skips_a_large_file(found["train"]):
         return None
     earlier = loading.load_as_first_version(found, loaded.settings)
     if not earlier or not splitting.parents_rows(earlier, seen):
@@ -189,6 +189,6 @@ def _possible_rows(loaded: Loaded, stored: Stored, where: str) -> Iterator[Rows]
             )
             for split in ("train", *drawn)
         }
-    yield given | first_version.split(pool, loaded.fractions, seed)
+    yield given | legacy_reading.split(pool, loaded.fractions, seed)
     with suppress(InputError):
         yield splitting.choose(loaded, (), where).rows

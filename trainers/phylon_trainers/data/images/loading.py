@@ -9,7 +9,7 @@ import numpy as np
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Sources
 from phylon.utils.logs import log
-from phylon_trainers.data.images import copies, first_version, pixels, scaling, sources
+from phylon_trainers.data.images import copies, legacy_reading, pixels, scaling, sources
 from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.images.lists import Columns
@@ -71,8 +71,8 @@ def load(found: Mapping[str, Pictures], settings: ImageSettings) -> Loaded:
 
 def load_as_first_version(found: Mapping[str, Pictures], settings: ImageSettings) -> Loaded | None:
     """None if that version could not read these images."""
-    found = {split: first_version.pictures(each) for split, each in found.items()}
-    sides = first_version.working_sides(found["train"].typical_sides(), settings.image_size)
+    found = {split: legacy_reading.pictures(each) for split, each in found.items()}
+    sides = legacy_reading.working_sides(found["train"].typical_sides(), settings.image_size)
     try:
         return Loaded(_sets(found, sides, False), settings)
     except InputError:
@@ -108,7 +108,7 @@ def _working_sides(typical: Sides, limit: int) -> Sides:
     """A thin image keeps half the limit on its short side, and up to twice a square's area."""
     short, long = sorted(typical)
     if long <= max(2 * short, limit):
-        return first_version.working_sides(typical, limit)
+        return legacy_reading.working_sides(typical, limit)
     new_short = min(short, max(1, limit // 2))
     new_long = min(round(long * new_short / short), 2 * limit**2 // new_short)
     return (new_short, new_long) if typical[0] == short else (new_long, new_short)

@@ -8,7 +8,7 @@ import numpy as np
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Seen
 from phylon.utils.logs import log
-from phylon_trainers.data.images import copies, first_version, sampling
+from phylon_trainers.data.images import copies, legacy_reading, sampling
 from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.loading import Loaded
 from phylon_trainers.data.images.pictures import some
@@ -51,7 +51,7 @@ def parents_rows(loaded: Loaded, seen: Sequence[Seen]) -> Rows | None:
     """Phylon 0.1.0's split, if it gives the images that the parent run trained on."""
     if not seen:
         return None
-    rows = first_version.split(loaded.pool, loaded.fractions, loaded.settings.split_seed)
+    rows = legacy_reading.split(loaded.pool, loaded.fractions, loaded.settings.split_seed)
     own = loaded.signatures["train"]["pixels"][rows["train"]]
     is_same = np.array_equal(np.sort(own), np.sort(stored_signatures(seen[0].train)["pixels"]))
     return rows if is_same and all(rows.values()) else None

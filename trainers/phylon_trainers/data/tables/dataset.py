@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from phylon.errors import InputError
 from phylon.interfaces.data_source import UNUSED, Dataset, DataSource, Sources, Stored
 from phylon_trainers.data.tables import (
-    basis,
     copies,
     description,
     inputs,
@@ -23,6 +22,7 @@ from phylon_trainers.data.tables import (
     screening,
     sources,
     targets,
+    warm_start,
 )
 from phylon_trainers.data.tables.formats.frames import CURVES
 from phylon_trainers.data.tables.kinds import Kinds
@@ -58,7 +58,7 @@ class TableSource(DataSource):
 
     def __init__(self, given: Sources, settings: TableSettings) -> None:
         self.table = read(given, settings)
-        self.dataset, self.basis = self.table.dataset, basis.of(self.table.schema, settings)
+        self.dataset, self.basis = self.table.dataset, warm_start.of(self.table.schema, settings)
 
     @classmethod
     def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
@@ -158,7 +158,7 @@ def _from_scratch(table: Table, given: Sources, settings: TableSettings) -> Read
 
 def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> Reading:
     assert given.history.basis
-    schema, parsed = basis.adopt(given.history.basis, table, settings)
+    schema, parsed = warm_start.adopt(given.history.basis, table, settings)
     kinds = Kinds(table, settings, schema.decimal)
     numbers = () if schema.classes else schema.targets
     usable = parsed.drop(targets.extreme_rows(parsed, numbers, kinds))
