@@ -52,7 +52,8 @@ class TimeBudget:
     clock: Clock
     evaluator: Evaluator
     checkpoints: Checkpoints
-    measure_closing: Callable[[], float]  # the seconds that MLflow's copy and the report take
+    # Seconds for MLflow's report: the part that holds until the next generation, and the rest.
+    measure_closing: Callable[[], tuple[float, float]]
     opened: float
     earlier_epochs: float
 
@@ -61,7 +62,7 @@ class TimeBudget:
         self._epoch_seconds = self._timed_cost = 0.0  # and the cost of the network that was timed
         self._closing_each = 0.0  # seconds for each individual, since the report reads them all
         self._due: dict[str, float] = {}  # when each of those is measured again
-        self._search_ends = self._time
+        self._phase_ends, self._is_searching = self._time, False
         self._first_report: tuple[float, float] | None = None
         self._step_seconds: list[float] = []  # of the last two generations
         self._step_cost = self._cost = 0.0  # of the last generation's jobs, and of this one's
@@ -90,13 +91,14 @@ class TimeBudget:
         """There is none until there is a champion, however long that takes."""
         if champion is None or self._time == math.inf:
             return math.inf
+        self._is_searching = True
         epochs: float | None = self.plan.settings.final_epochs
         pace = 0.0 if epochs == 0 else self._pace(champion)
         if epochs is None:
             share = self.plan.settings.final_share * (self._time - self.opened)
             epochs = self._bounded(share / pace, MOST_FINAL_EPOCHS)
-        self._search_ends = self._training_ends(pace) - epochs * pace
-        return self._search_ends
+        self._phase_ends = self._training_ends(pace) - epochs * pace
+        return self._phase_ends
 
     def final_epochs(self, champion: Job, stop_reason: str) -> float:
         """The first decision on the length of the final training."""
@@ -104,6 +106,9 @@ class TimeBudget:
             return self.plan.settings.final_epochs
         if self._time == math.inf:
             return max(DEFAULT_FINAL_EPOCHS, self.earlier_epochs)
+        self._phase_ends, self._is_searching = self._time, False
+        if "closing" in self._due:  # its slow part is done now, so that only the rest is left
+            self._due["closing"] = 0
         return self._fitting(0, self._pace(champion), stop_reason)
 
     def overrun(self, champion: Job, epochs: float) -> float | None:
@@ -129,7 +134,7 @@ class TimeBudget:
 
     def rescheduled(self, schedule: Schedule, paused: PausedError, stop_reason: str) -> Schedule:
         """With one more decision, by the speed that the training has just had."""
-        done, self._search_ends = paused.fraction * schedule.end, self._time
+        done = paused.fraction * schedule.end
         self._epoch_seconds = paused.whole_seconds / schedule.end
         cool_down = max(COOL_DOWN_SHARE * done * (1 - schedule.progress(done)), 0.01)
         end = max(self._fitting(done, self._epoch_seconds, stop_reason), round(done + cool_down, 2))
@@ -148,13 +153,16 @@ class TimeBudget:
         return self._bounded(done + (self._training_ends(pace) - self.clock.seconds) / pace, most)
 
     def _bounded(self, epochs: float, most: float) -> float:
-        return float(max(min(round(epochs, 2), most), self.earlier_epochs, 1))
+        best = self.checkpoints.last.champion
+        fewest = 0.1 if best and best.evaluation.weights else 1  # with weights, it has learned
+        return float(max(min(round(epochs, 2), most), self.earlier_epochs, fewest))
 
     def _training_ends(self, pace: float) -> float:
         now, individuals = self.clock.seconds, self.checkpoints.last.individuals
         # A run that ends long before its time has no need to know.
-        if now >= self._due.get("closing", self.opened + (self._search_ends - self.opened) / 3):
-            seconds = self.measure_closing()
+        if now >= self._due.get("closing", self.opened + (self._phase_ends - self.opened) / 3):
+            drawing, seconds = self.measure_closing()
+            seconds += drawing * self._is_searching
             self._closing_each = seconds / individuals
             self._put_off("closing", seconds)
         closing = self._closing_each * individuals + self.plan.family.test_epochs * pace
@@ -174,7 +182,7 @@ class TimeBudget:
         return self._epoch_seconds * cost / self._timed_cost
 
     def _put_off(self, measurement: str, took: float) -> None:
-        """It is due again half-way to the end of this phase, if that is not too often."""
+        """It is due again half-way to the end of this phase, unless that would cost too much."""
         now = self.clock.seconds
-        wait = max((self._search_ends - now) / 2, took / MEASURING_SHARE, 1.0)
-        self._due[measurement] = now + wait
+        due = now + max((self._phase_ends - now) / 2, took / MEASURING_SHARE, 1.0)
+        self._due[measurement] = due if due + 5 * took < self._phase_ends else math.inf

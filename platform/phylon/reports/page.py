@@ -33,7 +33,7 @@ class Page:
     facts: Mapping[str, str]
     panels: Sequence[Panel | None]  # None for one that has nothing to show
     settings: Mapping[str, Any] = field(default_factory=dict)
-    tree: Mapping[str, Any] | None = None
+    tree: dict[str, Any] | None = None
 
     def to_bytes(self) -> bytes:
         import jinja2

@@ -22,14 +22,15 @@ HIDDEN_METRICS = ("loss_std", "train_loss")
 MOST_BARS = 20
 
 
-def page(session: Session, run: RunRow) -> Page:
+def page(session: Session, run: RunRow, drawn: Row | None = None) -> Page:
+    """`drawn` is the `tree` of an earlier page, if no generation has come since. It is slow."""
     summary, finals = queries.summary(session, run), queries.finished_finals(session, run.id)
     if not summary["generations"]:
         return Page(run.name, _about(summary), {"status": run.status}, [], run.settings)
     records = ancestry.individuals(session, run.id)
     champion = summary["champion"] and (run.id, summary["champion"]["individual"])
     steps, gained = queries.generation_statistics(session, run.id, 0), lineage.gains(records)
-    drawn = tree.data(session, run, records, gained, champion)
+    drawn = drawn or tree.data(session, run, records, gained, champion)
     panels = [
         _fitness(steps, "generation", "Fitness by generation"),
         _fitness(steps, "seconds", "Fitness over time"),

@@ -6,7 +6,6 @@ The MLflow run is found by a tag, and more tags say how much of it is there.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from time import monotonic
 from typing import Any
@@ -54,6 +53,7 @@ class Mirror:
         self._behind: threading.Thread | None = None
         self._not_before = self._retry_at = 0.0
         self._warned = False
+        self._trees: dict[int, Any] = {}  # the last one that was drawn, by its generation
 
     def keep_up(self, generations: int) -> None:
         """Copy new generations in the background, where a slow server holds no job up."""
@@ -80,20 +80,22 @@ class Mirror:
                 self._copy_status,
             )
 
-    def measure_closing(self) -> float:
-        """The seconds of the last `sync`, if it came now. It copies the report so far, timed."""
+    def measure_closing(self) -> tuple[float, float]:
+        """Copies the report so far. Returns the seconds for drawing its tree, and for the rest."""
+        marks: list[float] = []
 
-        def load_the_rest(*_: object) -> None:
-            import_module("mlflow.pyfunc")
-            Page("", "", {}, [], {}).to_bytes()
+        def draw(mirrored: MlflowRun, run: RunRow) -> None:
+            import_module("mlflow.pyfunc")  # what is loaded only once is not timed
+            Page("", "", {}, []).to_bytes()
+            marks.append(clock.now())
+            self._page(run)
+            marks.append(clock.now())
 
-        if not self._is_on or not self._has_ended(CLOSE_SECONDS) or monotonic() < self._retry_at:
-            return 0.0
-        if not self._attempt(self._copy_settings, self._copy_generations, load_the_rest):
-            return 0.0
-        began = clock.now()
-        self._attempt(partial(self._copy_report, while_running=True))
-        return clock.now() - began
+        copies = (self._copy_settings, self._copy_generations, draw, self._copy_page)
+        is_ready = self._is_on and self._has_ended(CLOSE_SECONDS) and monotonic() >= self._retry_at
+        if is_ready and self._attempt(*copies) and marks:
+            return marks[1] - marks[0], clock.now() - marks[1]
+        return 0.0, 0.0
 
     def close(self) -> None:
         """For the way out of a run, where it is not worth starting MLflow or waiting long."""
@@ -182,20 +184,28 @@ class Mirror:
         LoggedModels(mirrored).add(final.number, model.save_for_mlflow)
         mirrored.set_tag(FINALS, len(finals))
 
-    def _copy_report(self, mirrored: MlflowRun, run: RunRow, while_running: bool = False) -> None:
-        """Usually only of a run that has ended or was stopped, since a large one takes seconds."""
+    def _copy_report(self, mirrored: MlflowRun, run: RunRow) -> None:
+        """Only of a run that has ended or was stopped, since a large one takes seconds."""
         with self._store.database.read() as session:
             is_over, last = queries.is_over(session, run), last_generation(session, run.id)
-            if last is None or (run.status == "running" and not is_over and not while_running):
-                return
             finals = len(queries.finished_finals(session, run.id))
+        if last and (is_over or run.status != "running"):
             stage = f"{last.number + 1} {finals} {'finished' if is_over else run.status}"
-            is_there = mirrored.run.data.tags.get(REPORT) == stage and not while_running
-            if is_there or last.individuals > MOST_REPORTED:
-                return
-            page = run_report.page(session, run)
-        mirrored.log_files({"report.html": page.to_bytes()})
-        mirrored.set_tag(REPORT, stage)
+            if mirrored.run.data.tags.get(REPORT) != stage:
+                self._copy_page(mirrored, run)
+                mirrored.set_tag(REPORT, stage)
+
+    def _copy_page(self, mirrored: MlflowRun, run: RunRow) -> None:
+        if page := self._page(run):
+            mirrored.log_files({"report.html": page.to_bytes()})
+
+    def _page(self, run: RunRow) -> Page | None:
+        last = self._store.read(last_generation, run.id)
+        if last is None or last.individuals > MOST_REPORTED:
+            return None
+        page = self._store.read(run_report.page, run, self._trees.get(last.number))
+        self._trees = {last.number: page.tree}
+        return page
 
     def _copy_status(self, mirrored: MlflowRun, run: RunRow) -> None:
         status = STATUS[run.status]

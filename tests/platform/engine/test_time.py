@@ -12,6 +12,7 @@ import phylon
 import toy
 from helpers import count, query
 from phylon.interfaces.schedule import Schedule
+from phylon.reports import tree
 from phylon.tracking.mirror import Mirror
 
 SETTINGS = {"name": "run", "strategy": "random", "population": 4, "mlflow": False}
@@ -47,7 +48,8 @@ def test_reading_the_data_and_closing_the_run_are_within_the_time(workspace, clo
         return lambda *given, **more: (toy.time.sleep(seconds), function(*given, **more))[1]
 
     monkeypatch.setattr(toy.ToySource, "__init__", slow(toy.ToySource.__init__, 50))
-    monkeypatch.setattr(Mirror, "_copy_report", slow(Mirror._copy_report, 20))
+    monkeypatch.setattr(Mirror, "_copy_page", slow(Mirror._copy_page, 20))
+    monkeypatch.setattr(tree, "data", slow(tree.data, 30))
     evolve(workspace, time=600, mlflow=True)
     assert clock[0] == pytest.approx(600, rel=0.01)
 
