@@ -8,8 +8,9 @@ demo: $(READY)
 	$(BIN)/phylon evolve digits
 	@echo "First put phylon on your path:  . $(BIN)/activate" >&2
 
+# Three at a time keep two cores busy, since many tests wait for other processes.
 test: $(READY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
