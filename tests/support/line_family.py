@@ -1,4 +1,4 @@
-"""A whole family in one file: straight lines through points that are given as `line:SLOPE`."""
+"""A family in one file: straight lines through points that are given as `line:SLOPE`."""
 
 import json
 from dataclasses import dataclass
@@ -93,6 +93,9 @@ class LineModel:
 
     def predict(self, inputs):
         return [{"prediction": json.loads(self.content)["slope"] * x} for x in inputs]
+
+    def export(self, format, stem):
+        return {f"{stem}.json": self.content}
 
     def save_for_mlflow(self, folder):
         folder.mkdir()

@@ -20,7 +20,7 @@ from phylon_cli.summaries import print_run
     "--task", metavar="classification|regression", help="Default: detected from the target."
 )
 @click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out.")
-@click.option("--family", metavar="graph|cnn", help="The kind of network. Default: by the data.")
+@click.option("--family", metavar="NAME", help="graph, cnn, cell or your own. Default: by data.")
 @click.option(
     "--strategy",
     metavar="NAME",

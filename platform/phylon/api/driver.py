@@ -91,7 +91,7 @@ class Driver:
             settings=plan.values(),
             given=plan.given,
             environment=plan.environment(),
-            basis=plan.family.basis,
+            basis=plan.family.basis or plan.family.data.basis,
             overlap=overlap,
             status="running",
             trial_id=trial_id,

@@ -67,16 +67,16 @@ def family_named(name: str) -> type[Family]:
 
 
 def families_for(source: str, given: Mapping[str, Any]) -> list[str]:
-    """Those of the first data source that accepts this data. Users' own are asked before ours."""
+    """Those of the first data source that accepts this data. Users' sources are asked first."""
     points = _points(FAMILIES)
-    own = [name for name in points if not points[name].module.startswith(BUILT_IN)]
-    names = [*own, *(name for name in points if name not in own)]
-    for name in names:
+    ours = [name for name in points if points[name].module.startswith(BUILT_IN)]
+    added = {name: family_named(name).data_source for name in points if name not in ours}
+    own = [name for name in added if not added[name].__module__.startswith(BUILT_IN)]
+    for name in own + ours:
         if (data_source := family_named(name).data_source).accepts(source, given):
-            # Ours are slow to import, and cannot have a user's data source.
-            others = names if data_source.__module__.startswith(BUILT_IN) else own
+            others = own if name in own else points  # ours are slow to import
             return [each for each in others if family_named(each).data_source is data_source]
-    reads = dict.fromkeys(family_named(name).data_source.reads for name in names)
+    reads = dict.fromkeys(family_named(name).data_source.reads for name in own + ours)
     found = "a file of another kind" if Path(source).exists() else "no such file, folder or name"
     raise InputError(f"{source}: expected {'; or '.join(reads)}. Found {found}.")
 

@@ -71,6 +71,7 @@ class DataSource(ABC):
 
     reads: ClassVar[str]  # for the message to a user whose data no source accepts
     dataset: Dataset
+    basis: Mapping[str, Any] | None = None  # how it read the data, as JSON, for a resume to repeat
 
     @abstractmethod
     def __init__(self, sources: Sources, settings: Any) -> None:

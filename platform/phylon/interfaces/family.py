@@ -55,7 +55,7 @@ class Family(ABC):
     space: Loader
     default_workers: int = 1
     hardware: Mapping[str, str] = {}  # recorded with the run
-    # If weights carry over to other runs: how it read the data, as JSON, for those to read alike.
+    # If weights carry over to other data: its source's basis, and the settings that they hold for.
     basis: Mapping[str, Any] | None = None
     # Validation metrics that can be compared across settings, and whether higher is better.
     objectives: Mapping[str, bool] = {"accuracy": True, "balanced_accuracy": True, "loss": False}

@@ -3,12 +3,14 @@
 from importlib.metadata import EntryPoint
 
 import pytest
+from PIL import Image
 
 import phylon
 from helpers import history, mlflow_of, query
 from line_family import LineFamily, LineSettings
 from phylon.config import plugins
 from phylon.config.checking import family_for
+from phylon.interfaces.data_source import Sources
 from phylon_trainers.data.tables.dataset import TableSource
 from phylon_trainers.data.tables.settings import TableSettings
 
@@ -35,6 +37,7 @@ def test_a_family_in_one_file_evolves_resumes_shows_reports_and_is_in_mlflow(
     shown = command("show", "run", "--workspace", broken).stdout
     assert str(summary["champion"]["spec"]["slope"]) in shown
     assert "tilt" in command("lineage", "run", "--workspace", broken).stdout
+    assert [path.suffix for path in run.export(tmp_path / "exported")] == [".json"]
     assert b"Family tree" in run.report(tmp_path / "run.html").read_bytes()
 
     client, experiment = mlflow_of(broken)
@@ -56,6 +59,10 @@ class Rival(LineFamily):
     data_source = TableSource
     settings_type = RivalSettings
     priority = 2
+
+    def __init__(self, sources, settings):
+        super().__init__(Sources("line:1"), settings)
+        self.data = TableSource(sources, settings)
 
 
 @pytest.fixture
@@ -80,6 +87,18 @@ def rival(monkeypatch):
 )
 def test_the_best_family_that_has_the_strategy_and_the_settings_is_taken(rival, given, expected):
     assert family_for("iris", given) == expected
+
+
+def test_a_family_for_tables_does_not_take_a_list_of_images(rival, tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    (tmp_path / "list.csv").write_text("file,label\n" + "a.png,x\na.png,y\n" * 10)
+    assert family_for(str(tmp_path / "list.csv"), {}) == "cnn"
+
+
+def test_a_second_family_for_tables_resumes_with_the_stored_reading(rival, tmp_path):
+    run = phylon.evolve("iris", generations=1, mlflow=False, workspace=tmp_path)
+    assert phylon.resume(run, generations=2).summary()["generations"] == 2
+    assert query(tmp_path, "SELECT DISTINCT kind FROM genomes") == [("line",)]
 
 
 def test_a_sweeps_axes_count_as_settings(rival):

@@ -55,6 +55,7 @@ class Reading:
 class TableSource(DataSource):
     reads = sources.READS
     to_file = staticmethod(sources.to_parquet)
+    basis: dict[str, Any]
 
     def __init__(self, given: Sources, settings: TableSettings) -> None:
         self.table = read(given, settings)
