@@ -48,7 +48,7 @@ def train(
     if limits := [key for key in (*Budget.model_fields, "strategy") if key in given]:
         raise InputError(f"A training has no search, so {limits[0]!r} does not apply. Give epochs.")
     usual = plugins.family_named(origin.run.family).fixed_epochs or DEFAULT_FINAL_EPOCHS
-    before = round((origin.summary["model"] or {}).get("epochs", usual))
+    before = round((origin.summary["model"] or {}).get("epochs", usual)) or 1
     given = {"final_epochs": before} | given | {"strategy": NO_SEARCH}
     if epochs is not None:
         given["final_epochs"] = epochs

@@ -123,15 +123,9 @@ class WarmStart:
     def _check_weights(self, plan: Plan) -> None:
         with self.store.database.read() as session:
             rows = [session.get_one(EvaluationRow, each) for each in self.evaluations.values()]
-            had = [row.weights for row in rows if row.has_weights]
-            held = self.store.weights(self.run).find(session, had)
-        if lost := sum(name not in held for name in had):
-            log.warning(
-                "The weights of %d individual(s) were not kept: they start from new ones.", lost
-            )
         trained_on = self.store.dataset(self.run).fingerprints.get("train")
         is_other = plan.dataset.fingerprints.get("train") != trained_on
-        if had and is_other and plan.family.basis is None:
+        if is_other and plan.family.basis is None and any(row.has_weights for row in rows):
             log.warning(
                 "The training split is not that of %s, so its networks start from new weights.",
                 self.run.name,

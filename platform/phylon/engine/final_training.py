@@ -82,6 +82,8 @@ class FinalTraining:
         assert job
         assert champion
         number, reason = champion.individual.number, str(context.run_store.row().stop_reason)
+        if context.plan.method is None:  # its champion's weights are those after this training
+            job = replace(job, weights=context.checkpoints.ancestors()[number].evaluation.weights)
         log.info("Final training of individual %d; epochs: %g.", number, schedule.end)
         while True:
             pause = context.budget.next_pause(schedule) if may_reschedule else None

@@ -270,7 +270,9 @@ class Checkpoints:
         niche: str | None = None,
         run_id: int | None = None,
     ) -> Member:
-        held = self.run_store.weights.find(session, [result.weights]).get(str(result.weights))
+        # An ancestor's were copied at the run's start, unless they were lost or damaged.
+        found = self.run_store.weights.find(session, [result.weights], own_only=bool(run_id))
+        held = found.get(str(result.weights))
         evaluation = evaluation_from(result, held, self.run_store.models.get(result.artifact))
         individual = Individual(row.number, self.space.load(spec), row.born, run_id)
         return Member(individual, evaluation, niche)

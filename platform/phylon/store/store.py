@@ -154,6 +154,8 @@ class Store:
             results = [session.get_one(EvaluationRow, each.evaluation_id) for each in ancestors]
             held = weights.find(session, (each.weights for each in results))
         inherited = weights.copies(held.values())
+        if lost := sum(each.has_weights and each.weights not in inherited for each in results):
+            log.warning("The weights of %d individual(s) were not kept: they get new ones.", lost)
         with self.database.write() as session:
             names = _names(session)
             twins = select(RunRow.name).filter_by(trial_id=run.trial_id, seed=run.seed)

@@ -34,23 +34,27 @@ class WeightStore:
     uses_files: bool
     added_bytes: int = 0
 
-    def find(self, session: Session, hashes: Iterable[str | None]) -> dict[str, Artifact]:
+    def find(
+        self, session: Session, hashes: Iterable[str | None], own_only: bool = False
+    ) -> dict[str, Artifact]:
         """Those that some run still holds, and where this run does, its own copy."""
         found: dict[str, Artifact] = {}
         for chunk in chunks(list({*hashes} - {None})):
             for name, content, uid in session.connection().execute(ANY_RUNS, {"hashes": chunk}):
-                if name not in found or uid == self.run_uid:
+                if uid == self.run_uid or not (own_only or name in found):
                     source = self._file(name, uid) if content is None else content
                     found[name] = Artifact(name, source)
         return found
 
     def copies(self, found: Iterable[Artifact]) -> dict[str, Artifact]:
         """This run's copies of those whose files, if they have any, are whole."""
-        return {
-            each.hash: self.save(each)
-            for each in found
-            if not isinstance(each.source, StoredFile) or each.source.whole() is not None
-        }
+        copies = {}
+        for each in found:  # each is read once, since another run may drop its file meanwhile
+            content = each.source.whole() if isinstance(each.source, StoredFile) else each.read()
+            if content is not None:
+                is_own = each.source == self._file(each.hash, self.run_uid)
+                copies[each.hash] = each if is_own else self.save(Artifact(each.hash, content))
+        return copies
 
     def save(self, artifact: Artifact) -> Artifact:
         """Write a large one to this run's folder. That comes before `hold`, and its transaction."""
@@ -89,16 +93,16 @@ class WeightStore:
 
 def needed(session: Session, run_id: int) -> set[str | None]:
     """Those of a run's champion, its model and its next generation."""
-    if (last := last_generation(session, run_id)) is None:
-        ancestors = (
-            select(EvaluationRow.weights).join(AncestorRow).where(AncestorRow.run_id == run_id)
-        )
-        return set(session.scalars(ancestors))
     of = select(EvaluationRow.weights)
+    ancestors = of.join(AncestorRow).where(AncestorRow.run_id == run_id)
+    if (last := last_generation(session, run_id)) is None:
+        return set(session.scalars(ancestors))
     members = of.join(MemberRow).where(
         MemberRow.run_id == run_id, MemberRow.generation == last.number
     )
-    living = union(members, of.filter_by(id=last.champion_evaluation_id))
+    # A run that only trains has one generation, and makes a lost model from its ancestors.
+    others = [] if last.number else [ancestors]
+    living = union(members, of.filter_by(id=last.champion_evaluation_id), *others)
     model = of.join(FinalRow).where(FinalRow.run_id == run_id).order_by(FinalRow.number.desc())
     return {*session.scalars(living), session.scalar(model), *HASH.findall(last.state)}
 

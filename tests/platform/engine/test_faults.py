@@ -211,6 +211,16 @@ def test_a_lost_model_is_named_and_a_resume_makes_it_again(workspace, command, d
     assert (run.predict("iris"), history(workspace)) == before
 
 
+def test_the_lost_model_of_a_training_is_made_again_from_the_ancestors_weights(workspace):
+    first = phylon.evolve("iris", workspace=workspace, population=3, generations=3, mlflow=False)
+    run = phylon.train(first, last_generation=True, epochs=2)
+    before = run.predict("iris"), count(workspace, "results")
+    phylon.Workspace(workspace).gc()
+    shutil.rmtree(workspace / "artifacts")
+    phylon.resume(run)
+    assert (run.predict("iris"), count(workspace, "results")) == before
+
+
 def test_a_lost_model_that_comes_out_otherwise_gets_its_own_results(workspace, monkeypatch):
     run = phylon.evolve("toy", workspace=workspace, generations=1, mlflow=False)
     shutil.rmtree(workspace / "artifacts")

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 from hypothesis import given
@@ -32,8 +32,7 @@ def model_of(workspace):
     return (workspace / "artifacts" / name).read_bytes()
 
 
-@pytest.mark.parametrize("factor", [0.5, 1, 2, 3])
-@pytest.mark.parametrize("moment", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize(("moment", "factor"), [(0, 1), *product([0.1, 0.5, 0.9], [0.5, 2, 3])])
 @pytest.mark.parametrize("time", [100, 600])
 def test_a_run_ends_on_time_though_the_speed_changes(
     tmp_path, clock, monkeypatch, time, moment, factor
@@ -58,6 +57,12 @@ def test_on_the_command_line_the_time_counts_from_the_start(tmp_path, clock, mon
     monkeypatch.setattr("phylon.utils.clock._command_start", -40.0)
     evolve(tmp_path, time=100)
     assert clock[0] == pytest.approx(60, abs=1)
+
+
+def test_a_model_of_a_fraction_of_an_epoch_is_trained_again_for_one(tmp_path):
+    run = phylon.evolve("iris", workspace=tmp_path, time=0.001, mlflow=False)
+    assert run.summary()["model"]["epochs"] < 0.5
+    assert phylon.train(run).summary()["model"]["epochs"] == 1
 
 
 def test_a_training_whose_time_is_up_still_lowers_its_rate(tmp_path, clock):

@@ -11,7 +11,9 @@ from helpers import SERVED, count, history
 from phylon.extending import Generation, Strategy, founders, scored
 from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.jobs import Job
-from phylon.store.weights import LARGE_BYTES
+from phylon.store.artifacts import StoredFile
+from phylon.store.store import Store
+from phylon.store.weights import LARGE_BYTES, WeightStore
 
 
 class Shared(BaseModel):
@@ -113,3 +115,26 @@ def test_damaged_weights_stop_a_resume_until_they_are_back(tmp_path, data):
         phylon.resume(run, generations=3)
     path.write_bytes(content)
     assert phylon.resume(run).summary()["generations"] == 3
+
+
+def test_a_new_run_goes_on_from_one_whose_weights_are_damaged(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("phylon.store.weights.LARGE_BYTES", 0)
+    run = phylon.evolve("iris", workspace=tmp_path, population=3, generations=2, mlflow=False)
+    for path in files(tmp_path):
+        path.write_bytes(b"damaged")
+    assert phylon.evolve(from_run=run, generations=2).summary()["status"] == "finished"
+    assert "The weights of 1 individual(s) were not kept" in caplog.text
+
+
+def test_a_file_that_another_run_drops_while_it_is_copied_is_copied_whole(tmp_path, monkeypatch):
+    source = WeightStore(Store(tmp_path, create=True).files, "other", uses_files=True)
+    saved, whole = source.save(Artifact.of(b"1" * LARGE_BYTES)), StoredFile.whole
+
+    def then_drop(file):
+        content = whole(file)
+        source.remove_files([saved.hash])
+        return content
+
+    monkeypatch.setattr(StoredFile, "whole", then_drop)
+    copies = WeightStore(source.files, "mine", uses_files=True).copies([saved])
+    assert copies[saved.hash].read() == b"1" * LARGE_BYTES
