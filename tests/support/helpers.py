@@ -5,7 +5,8 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,10 +32,33 @@ TINY |= {"candidate_images": 200, "device": "cpu", "precision": "float32"}
 TINY_GREEDY = {"start_depth": 32, "population": 3, "trial_images": 1000, "device": "cpu"}
 
 
+_polling = ContextVar("the connections of a `wait_until`, by URL", default=None)
+
+
+def _connected(url):
+    """PostgreSQL starts a process for each connection, so polling with new ones takes a core."""
+    if (kept := _polling.get()) is None:
+        return psycopg.connect(url)
+    if url not in kept or kept[url].closed:
+        kept[url] = psycopg.connect(url, prepare_threshold=None)
+    return nullcontext(kept[url])
+
+
+@contextmanager
+def _keeping_connections():
+    token = _polling.set(kept := {})
+    try:
+        yield
+    finally:
+        _polling.reset(token)
+        for db in kept.values():
+            db.close()
+
+
 def query(workspace, sql, *parameters, tool="phylon"):
     """From the workspace's own database, or from that of `mlflow` or `optuna`."""
     if url := SERVED.get(Path(workspace)):
-        with psycopg.connect(url) as db:
+        with _connected(url) as db, db.transaction():
             db.execute(f"SET search_path = {'public' if tool == 'phylon' else tool}")
             return db.execute(sql.replace("%", "%%").replace("?", "%s"), parameters).fetchall()
     uri = f"file:{workspace}/{tool}.db?mode=ro"
@@ -135,6 +159,7 @@ def complete(workspace, *arguments, **extra):
     return output
 
 
+@_keeping_connections()
 def wait_until(condition, process=None):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (result := condition()):
