@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, OutageError
 from phylon.utils.forking import at_fork
+from phylon.utils.interrupts import deferred
 from phylon.utils.logs import log
 
 CHUNK = 500
@@ -74,9 +75,15 @@ class Database(ABC):
     def write(self, *, exclusive: bool = True) -> Iterator[Session]:
         """One transaction, committed when the block ends.
 
-        With `is_alone` it excludes other writers, which a run that adds its own rows does not need.
+        If `exclusive`, it excludes other writers, which a run that adds its own rows does not need.
+        An interrupt waits for the commit, or the cut-off connection could keep the write lock.
         """
-        with self.in_use(), self._translate_errors(), self._writing(exclusive) as session:
+        with (
+            deferred(),
+            self.in_use(),
+            self._translate_errors(),
+            self._writing(exclusive) as session,
+        ):
             yield session
 
     @abstractmethod
