@@ -90,7 +90,7 @@ def workspace(new_workspace):
 def server():
     if not postgres.programs():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
-    with postgres.Server(fsync="off") as started:
+    with postgres.Server(fsync="off", jit="off") as started:
         yield started
 
 

@@ -15,6 +15,7 @@ import socket
 import sys
 import threading
 import traceback
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -44,6 +45,10 @@ def preload():
         phylon.evolve("toy", generations=2, mlflow=False, workspace=folder)
     sys.modules["sqlalchemy.orm"].configure_mappers()
     assert threading.active_count() == 1, "a fork would inherit the locks that a thread holds"
+    for (
+        finalizer
+    ) in weakref.finalize._registry:  # torch's would take each child a tenth of a second
+        finalizer.atexit = False
     gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
     gc.enable()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from phylon.config.plan import Plan
@@ -11,7 +12,6 @@ from phylon.interfaces.jobs import Job
 from phylon.interfaces.progress import Phase, Progress, Watcher
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.run_store import RunStore
-from phylon.utils import clock
 
 HEARTBEAT_SECONDS = 1.0
 
@@ -26,7 +26,7 @@ class Context:
     watch: Watcher
 
     def __post_init__(self) -> None:
-        self._beat = clock.now()
+        self._beat = monotonic()
 
     @property
     def seconds(self) -> float:
@@ -40,9 +40,9 @@ class Context:
         return Job(best.individual.genome, seed, options or {}, best.evaluation.weights)
 
     def tick(self, phase: Phase, fraction: float, left: float | None) -> None:
-        if clock.now() - self._beat >= HEARTBEAT_SECONDS:  # also while the run's clock stands
+        if monotonic() - self._beat >= HEARTBEAT_SECONDS:
             self.run_store.record("running", self.seconds)
-            self._beat = clock.now()
+            self._beat = monotonic()
         self.watch(self.progress(phase, fraction, left))
 
     def progress(self, phase: Phase, fraction: float, left: float | None) -> Progress:

@@ -24,14 +24,15 @@ from phylon.utils.logs import log
 class StudyMirror:
     def __init__(self, sweep_store: SweepStore) -> None:
         self._sweep_store, self._warned = sweep_store, False
+        self._storage: RDBStorage | None = None  # making one takes longer than a whole copy
 
     def sync(self, space: Space) -> None:
         store = self._sweep_store.store
         try:
             with store.lock("optuna", -1):
                 url = str(store.database.mirror("optuna", _create_tables))
-                with _opened(url) as storage:
-                    self._copy(storage, space)
+                with _opened(url, self._storage) as self._storage:
+                    self._copy(self._storage, space)
         except Exception as error:
             if not self._warned:
                 log.warning(
@@ -107,9 +108,9 @@ def _can_update(found: Sequence[FrozenTrial], wanted: Sequence[FrozenTrial]) -> 
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[RDBStorage]:
+def _opened(url: str, earlier: RDBStorage | None = None) -> Iterator[RDBStorage]:
     with alembic_lock:
-        storage = RDBStorage(url)
+        storage = earlier or RDBStorage(url)
     try:
         yield storage
     finally:

@@ -36,18 +36,20 @@ def browse():
 
     @contextmanager
     def opened(path):
-        page, errors = browser.new_context(offline=True).new_page(), []
-        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
-        page.on("pageerror", errors.append)
-        page.on("request", lambda sent: sent.url.startswith("http") and errors.append(sent.url))
+        errors.clear()
         page.goto(Path(path).resolve().as_uri())
         page.wait_for_selector("body[data-ready]")
         yield page
-        page.context.close()
+        page.goto("about:blank")
         assert errors == []
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        # One tab serves every test, since a new one takes two seconds more to draw a report.
+        page, errors = browser.new_context(offline=True).new_page(), []
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        page.on("pageerror", errors.append)
+        page.on("request", lambda sent: sent.url.startswith("http") and errors.append(sent.url))
         yield opened
         browser.close()
 
