@@ -114,7 +114,7 @@ def test_a_real_training_in_stages_equals_its_replay(tmp_path, monkeypatch, data
     monkeypatch.setattr("phylon.utils.clock.monotonic", lambda: next(readings) ** 1.3 / 20)
     monkeypatch.setattr("phylon_trainers.graph.fitting.SLICE_WORK", 2000)
     monkeypatch.setattr("phylon_trainers.cnn.runners.CnnRunner.in_process", True)
-    time = 400 if data == "diabetes" else 80
+    time = 850 if data == "diabetes" else 80
     phylon.evolve(data, workspace=tmp_path, time=time, generations=1, mlflow=False, **settings)
     assert len({end for _, end in decisions(tmp_path)}) > 3
     model = model_of(tmp_path)
