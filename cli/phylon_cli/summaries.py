@@ -45,6 +45,11 @@ def print_run(run: "phylon.Run") -> None:
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
         lines["model"] = f"individual {model['individual']}, trained for {epochs}"
+        members = summary["model_members"]
+        if [each["individual"] for each in members] != [model["individual"]]:
+            shares = ", ".join(f"{each['individual']} ({each['weight']:.0%})" for each in members)
+            params = f"{summary['model_params']:,} params"
+            lines["model"] = f"an ensemble with {params}, of the individuals {shares}"
         if summary["model_is_outdated"]:
             lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):

@@ -1,4 +1,4 @@
-"""The examples that a run learned from, weights by hash, charges, and training schedules."""
+"""The examples that a run learned from, weights by hash, charges, schedules and ensembles."""
 
 import hashlib
 
@@ -24,6 +24,7 @@ FINAL_COLUMNS = ("schedule", "test", "answers")
 
 def upgrade() -> None:
     _move_weights()
+    _add_ensembles()
     op.create_table(
         "core_charges",
         sa.Column("run_id", sa.Integer(), _key("core_charges", "run_id"), nullable=False),
@@ -53,6 +54,33 @@ def upgrade() -> None:
 
 def _key(table: str, column: str) -> sa.ForeignKey:
     return sa.ForeignKey(f"core_{column.removesuffix('_id')}s.id", name=f"fk_{table}_{column}")
+
+
+def _add_ensembles() -> None:
+    """Each earlier model is one individual."""
+    op.add_column("core_runs", sa.Column("pool", sa.Integer()))
+    op.create_table(
+        "core_model_members",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("final", sa.Integer(), nullable=False),
+        sa.Column("individual", sa.Integer(), nullable=False),
+        sa.Column("weight", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id", "final"],
+            ["core_finals.run_id", "core_finals.number"],
+            name="fk_core_model_members_run_id_final",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "final", "individual", name="pk_core_model_members"),
+    )
+    op.execute(
+        """INSERT INTO core_model_members SELECT run_id, number, individual, 1 FROM core_finals
+           WHERE evaluation_id IS NOT NULL"""
+    )
+    op.execute(
+        """CREATE VIEW model_members AS
+           SELECT r.name AS run, m.final AS final_number, m.individual, m.weight
+           FROM core_model_members m JOIN core_runs r ON r.id = m.run_id"""
+    )
 
 
 def _move_weights() -> None:
@@ -101,11 +129,14 @@ def downgrade() -> None:
     )
     op.drop_table("core_run_weights")
     op.drop_table("core_charges")
+    op.execute("DROP VIEW model_members")
+    op.drop_table("core_model_members")
     op.drop_column("core_evaluations", "weights")
     for name in FINAL_COLUMNS:
         op.drop_column("core_finals", name)
     op.execute("DROP VIEW runs")
     op.execute(f"CREATE VIEW runs AS {RUNS.format(more='')}")
     op.drop_column("core_runs", "overlap")
+    op.drop_column("core_runs", "pool")
     op.drop_column("core_datasets", "seen_in_valid")
     op.drop_column("core_datasets", "seen_in_train")

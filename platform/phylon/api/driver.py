@@ -93,6 +93,7 @@ class Driver:
             environment=plan.environment(),
             basis=plan.family.basis or plan.family.data.basis,
             overlap=overlap,
+            pool=plan.family.pool,
             status="running",
             trial_id=trial_id,
         )
@@ -128,7 +129,7 @@ class Driver:
         self.executor.begin_run(plan.family.default_workers)
         scope = digest([row.uid, plan.code()])  # fixed code must not get its old failures
         self._resuming = ["resume", row.name]
-        stays_here = plan.runner.in_process
+        stays_here = not self.executor.takes(plan.runner)
         if stays_here and self.executor.is_cluster and plan.method:
             log.warning("This search's jobs are too short to send, so it runs on this machine.")
 

@@ -54,7 +54,7 @@ class Run:
         return self._model().predict(_source(inputs))
 
     def score(self, data: Any) -> dict[str, float]:
-        """The trained champion's metrics on labelled data: on its test split, if it has one."""
+        """The model's metrics on labelled data: on its test split, if it has one."""
         source, own = _source(data), self._store.inputs_of(self._row())["data"]
         metrics = self._model().score(source)
         if isinstance(source, str) and source == own:
@@ -81,7 +81,7 @@ class Run:
         individual: int | None = None,
         force: bool = False,
     ) -> list[Path]:
-        """Write the trained champion, or another individual, as `pt2`, `onnx` or `python`.
+        """Write the model, or one individual, as `pt2`, `onnx` or `python`.
 
         `output` is a file, whose ending can stand for the format, or a folder. Returns the files.
         Without `force`, it replaces only unedited exports of this very model.
@@ -136,7 +136,8 @@ class Run:
                 raise InputError(f"Individual {number} of {self.name!r} failed, or has no score.")
             result = session.get_one(EvaluationRow, found[number])
             weights = [*self._store.weights(row).find(session, [result.weights]).values()]
-        if result.artifact and (content := self._store.models.file(result.artifact).whole()):
+        own = None if row.pool else result.artifact  # the champion's would be the whole ensemble
+        if own and (content := self._store.models.file(own).whole()):
             return plugins.family_named(row.family).load_model(content)
         if weights and summary["model"]:  # which knows how to read the data
             return self._model().with_weights(weights[0].read())

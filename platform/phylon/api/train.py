@@ -32,7 +32,7 @@ def train(
     progress: Watcher | None = None,
     **settings: Any,
 ) -> Run:
-    """Give a run's champion, one individual or all its last generation a new final training.
+    """Give a run's model, one individual or all its last generation a new final training.
 
     The data, the epochs and the family's settings are the run's, except for those that are given.
     """
@@ -43,6 +43,8 @@ def train(
     origin = WarmStart.choose(
         store, str(origin_name), individual, "last" if last_generation else None
     )
+    if individual is None and not last_generation:
+        origin = origin.with_whole_model()
 
     given = given_settings(config, settings, store.folder)
     if limits := [key for key in (*Budget.model_fields, "strategy") if key in given]:

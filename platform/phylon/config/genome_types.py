@@ -10,11 +10,12 @@ from phylon.config import plugins
 from phylon.errors import InputError
 from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.cells.genome import Cell
+from phylon.genomes.layers.genome import LayerStack
 from phylon.genomes.nodes.genome import NodeGraph
 from phylon.interfaces.genome import GENOME_TYPES, Genome
 
 # These are found without loading their families, which takes seconds.
-BUILT_IN = {each.kind: each for each in (BlockDag, Cell, NodeGraph)}
+BUILT_IN = {each.kind: each for each in (BlockDag, Cell, LayerStack, NodeGraph)}
 
 
 @dataclass(frozen=True)

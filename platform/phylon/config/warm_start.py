@@ -1,7 +1,7 @@
 """What a run takes from the run that it starts from: individuals, settings and data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -46,6 +46,15 @@ class WarmStart:
             who = f"Individual {individual}" if generation is None else "All of that generation"
             raise InputError(f"{who} failed in {run.name!r}. The `evaluations` view says why.")
         return cls(store, run, summary, found)
+
+    def with_whole_model(self) -> "WarmStart":
+        """With every individual of the run's model, if that is an ensemble."""
+        numbers = sorted(each["individual"] for each in self.summary["model_members"])
+        if self.summary["model_is_outdated"] or not numbers:
+            return self
+        with self.store.database.read() as session:
+            found = {n: queries.living(session, self.run.id, individual=n)[n] for n in numbers}
+        return replace(self, evaluations=found)
 
     def plan(self, data: Any, given: Mapping[str, Any], ask: Ask) -> tuple[Plan, int | None]:
         """With the first run's data and settings, but for those that are given.

@@ -99,7 +99,7 @@ class Evaluator:
         return [_key(identity + (self.scope if runner.is_private else ""), job) for job in jobs]
 
     def _run(self, runner: Runner, tasks: Sequence[Task], on_events: OnEvents) -> None:
-        if runner.in_process:
+        if not self.executor.takes(runner):
             run_in_process(runner, tasks, on_events, self.limits.snapshot_seconds)
             return
         with closing(self.executor.run(runner, tasks, self.limits)) as ticks:
@@ -109,7 +109,8 @@ class Evaluator:
 
 def _key(identity: str, job: Job) -> str:
     genome, weights = job.genome and job.genome.hash, job.weights and job.weights.hash
-    return digest([identity, genome, job.seed, dict(job.options), weights])
+    members = [each.hash for each in job.members]
+    return digest([identity, genome, job.seed, dict(job.options), weights, *members])
 
 
 def _checked(outcome: Outcome, needs_fitness: bool) -> Outcome:

@@ -1,4 +1,4 @@
-"""The final training: of one individual or several, the best on validation data is the model.
+"""The final training. The model is the best individual on validation data, or an ensemble.
 
 Only then is the test split looked at, by a job of its own.
 """
@@ -11,6 +11,7 @@ from phylon.engine.meter import Meter
 from phylon.engine.step import Step
 from phylon.engine.stopping import CONVERGENCE, PRUNING
 from phylon.errors import PhylonError
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.jobs import Evaluation, Job, PausedError, Task
 from phylon.interfaces.progress import clock_time
 from phylon.interfaces.schedule import Schedule
@@ -67,7 +68,7 @@ class FinalTraining:
         if champion is None or (schedule := self.context.run_store.pending_schedule()) is None:
             return None
         model = champion.evaluation.model  # it has one if the run has no search
-        is_trained = model and self.context.run_store.models.use(model.hash)
+        is_trained = model and self.context.run_store.models.use(model.hash) and not self._pool()
         return self._test(champion.evaluation if is_trained else self._train(schedule))
 
     def replace_model(self, schedule: Schedule, lost: str | None) -> None:
@@ -82,9 +83,14 @@ class FinalTraining:
         assert job
         assert champion
         number, reason = champion.individual.number, str(context.run_store.row().stop_reason)
-        if context.plan.method is None:  # its champion's weights are those after this training
+        job = replace(job, members=list(self._pool()))
+        # Without a search, the champion's weights are those after this training.
+        if context.plan.method is None and job.members:
+            job = replace(job, options=Schedule.lasting(0).options())
+        elif context.plan.method is None:
             job = replace(job, weights=context.checkpoints.ancestors()[number].evaluation.weights)
-        log.info("Final training of individual %d; epochs: %g.", number, schedule.end)
+        if job.options["epochs"]:
+            log.info("Final training of individual %d; epochs: %g.", number, schedule.end)
         while True:
             pause = context.budget.next_pause(schedule) if may_reschedule else None
             try:
@@ -108,7 +114,20 @@ class FinalTraining:
         tested = context.evaluator.measure(runner, task, lambda: context.tick("final", 1.0, 0.0))
         if tested.error:
             raise PhylonError(f"The model could not be tested: {tested.error}.")
-        return context.run_store.finish_final(trained, tested, context.seconds)
+        # The weights that are not in the pool are the champion's, from the final training.
+        numbers = {weights.hash: number for weights, number in self._pool().items()}
+        champion = context.checkpoints.last.champion
+        assert champion
+        members: dict[int, float] = {}
+        for name, share in (tested.shares or {"": 1.0}).items():
+            number = numbers.get(name, champion.individual.number)
+            members[number] = members.get(number, 0.0) + share
+        return context.run_store.finish_final(trained, tested, members, context.seconds)
+
+    def _pool(self) -> dict[Artifact, int]:
+        """The weights from which an ensemble is chosen, best first, each with its individual."""
+        pool = self.context.run_store.pool()
+        return pool if len(pool) > 1 else {}
 
     def _ticks(self, schedule: Schedule) -> OnTick:
         def on_tick(fraction: float) -> None:

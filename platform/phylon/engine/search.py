@@ -151,7 +151,9 @@ class SearchLoop:
     def _log_generation(self) -> None:
         self._logged, last = self._context.seconds, self._checkpoints.last
         failed = sum(member.evaluation.fitness is None for member in last.members)
-        how = "failed or stopped early" if getattr(self._method, "early_stop", 0) else "failed"
+        # Only a job that was stopped early has metrics without a fitness.
+        has_stops = any(m.evaluation.metrics and m.evaluation.error for m in last.members)
+        how = "failed or stopped early" if has_stops else "failed"
         log.info(
             "generation %d  %s  best so far %s%s",
             last.generations - 1,

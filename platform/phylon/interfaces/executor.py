@@ -39,6 +39,10 @@ class Executor(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def takes(self, runner: Runner) -> bool:
+        """If not, its jobs run in the coordinator's process."""
+        return not runner.in_process and (self.is_cluster or not runner.is_threaded)
+
     def begin_run(self, default_workers: int) -> None:
         return
 

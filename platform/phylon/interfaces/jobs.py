@@ -18,6 +18,7 @@ class Job:
     seed: int
     options: Mapping[str, Any] = field(default_factory=dict)
     weights: Artifact | None = None  # to start from, as an earlier evaluation gave them
+    members: Sequence[Artifact] = ()  # the weights from which a final job may choose an ensemble
 
 
 class Failure(StrEnum):
@@ -87,6 +88,7 @@ class Outcome:
     test: Mapping[str, float] = field(default_factory=dict)
     curve: Sequence[Mapping[str, float]] = ()
     answers: Mapping[str, Any] = field(default_factory=dict)  # a test's, for the report
+    shares: Mapping[str, float] = field(default_factory=dict)  # an ensemble's, by weights' hashes
     weights: bytes | None = None  # they are stored, and handed to the strategy
     artifact: bytes | None = None  # a final training's model
     failure: Failure | None = None
@@ -112,6 +114,8 @@ class Runner(ABC):
 
     # Jobs that take microseconds would spend longer in a pipe than at work. Long ones must report.
     in_process: bool = False
+    # In process, it keeps all cores busy with threads. A cluster still gets its jobs.
+    is_threaded: bool = False
     # It calls a user's code, whose meaning no key can cover. So only its own run reuses a result.
     is_private: bool = False
 

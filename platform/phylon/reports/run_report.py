@@ -31,6 +31,7 @@ def page(session: Session, run: RunRow, drawn: Row | None = None) -> Page:
     champion = summary["champion"] and (run.id, summary["champion"]["individual"])
     steps, gained = queries.generation_statistics(session, run.id, 0), lineage.gains(records)
     drawn = drawn or tree.data(session, run, records, gained, champion)
+    drawn |= {"members": {each["individual"]: each["weight"] for each in _ensemble(summary)}}
     panels = [
         _fitness(steps, "generation", "Fitness by generation"),
         _fitness(steps, "seconds", "Fitness over time"),
@@ -44,6 +45,13 @@ def page(session: Session, run: RunRow, drawn: Row | None = None) -> Page:
     ]
     facts = _facts(summary, is_over=queries.is_over(session, run))
     return Page(run.name, _about(summary), facts, panels, run.settings, drawn)
+
+
+def _ensemble(summary: Row) -> list[Row]:
+    """The model's members, unless it is just the individual that had the final training."""
+    members = summary["model_members"]
+    is_single = all(each["individual"] == summary["model"]["individual"] for each in members)
+    return [] if is_single else list(members)
 
 
 def _earlier_model(summary: Row) -> str | None:
@@ -87,6 +95,11 @@ def _facts(summary: Row, is_over: bool) -> dict[str, str]:
     }
     if champion := summary["champion"]:
         facts |= {"champion": f"#{champion['individual']}", "parameters": shown(champion["params"])}
+    if members := _ensemble(summary):
+        facts |= {
+            "in the ensemble": shown(len(members)),
+            "parameters": shown(summary["model_params"]),
+        }
     return facts | {
         "strategy": summary["strategy"].rpartition(":")[2],
         "generations": shown(summary["generations"]),

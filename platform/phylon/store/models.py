@@ -165,6 +165,7 @@ class RunRow(Base):
     status: Mapped[str]
     # How many of its examples an ancestor learned from. None without ancestors, or if not known.
     overlap: Mapped[int | None]
+    pool: Mapped[int | None]  # how many of its best keep their weights, for an ensemble
     owner: Mapped[str | None]  # the token of the one coordinator that may write its rows
     files: Mapped[str | None]  # where that one kept its files, if not in the workspace's folder
     stop_reason: Mapped[str | None]  # set by the decision to stop, and cleared by a reopening
@@ -359,3 +360,17 @@ class ResultRow(Base):
     split: Mapped[str] = mapped_column(primary_key=True)
     metric: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[float]
+
+
+class ModelMemberRow(Base):
+    """An individual in a model. The weights of one model add up to 1."""
+
+    __tablename__ = "core_model_members"
+    __table_args__ = (
+        ForeignKeyConstraint(["run_id", "final"], ["core_finals.run_id", "core_finals.number"]),
+    )
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    final: Mapped[int] = mapped_column(primary_key=True)
+    individual: Mapped[int] = mapped_column(primary_key=True)
+    weight: Mapped[float]

@@ -15,6 +15,7 @@ from phylon.store.models import (
     GenomeRow,
     IndividualRow,
     MemberRow,
+    ModelMemberRow,
     RunRow,
     SweepRow,
     TrialRow,
@@ -49,6 +50,8 @@ def summary(session: Session, run: RunRow) -> Row:
         "error": run.error,
         "champion": champion(session, last),
         "model": final and {"individual": final.individual, "epochs": final.epochs},
+        "model_members": model_members(session, final) if final else [],
+        "model_params": result and result.params,
         # A reopened search may have found a champion that has had no final training yet.
         "model_is_outdated": bool(final and last and final.individual != last.champion),
         "valid": result and result.metrics,
@@ -157,6 +160,25 @@ def living(
     found = {slot.individual: slot.evaluation_id for slot in session.execute(slots)}
     trained = {final.individual: result.id for final, result in finished_finals(session, run_id)}
     return {number: trained.get(number, result) for number, result in found.items()}
+
+
+def pool(session: Session, run_id: int) -> dict[str, int]:
+    """By the hashes of their weights, the individuals from which an ensemble is chosen."""
+    if not (size := session.scalar(select(RunRow.pool).filter_by(id=run_id))):
+        return {}
+    first, fitness = func.min(MemberRow.individual), func.max(EvaluationRow.fitness)
+    best = select(EvaluationRow.weights, first).join(MemberRow).where(MemberRow.run_id == run_id)
+    best = best.where(EvaluationRow.weights.is_not(None), EvaluationRow.fitness.is_not(None))
+    best = best.group_by(EvaluationRow.weights).order_by(fitness.desc(), first).limit(size)
+    return {str(name): number for name, number in session.execute(best)}
+
+
+def model_members(session: Session, final: FinalRow) -> list[Row]:
+    """The individuals in a model, the heaviest first."""
+    own = select(ModelMemberRow.individual, ModelMemberRow.weight)
+    own = own.filter_by(run_id=final.run_id, final=final.number)
+    heaviest = own.order_by(ModelMemberRow.weight.desc(), ModelMemberRow.individual)
+    return [dict(row) for row in session.execute(heaviest).mappings()]
 
 
 def champion(session: Session, generation: GenerationRow | None) -> Row | None:

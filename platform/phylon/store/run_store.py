@@ -13,12 +13,13 @@ from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
 from phylon.errors import LockLostError
+from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.jobs import Evaluation, Outcome
 from phylon.interfaces.schedule import Schedule
 from phylon.store import queries
 from phylon.store.artifacts import ModelFiles
 from phylon.store.database import Database
-from phylon.store.models import FinalRow, GenerationRow, ResultRow, RunRow, now
+from phylon.store.models import FinalRow, GenerationRow, ModelMemberRow, ResultRow, RunRow, now
 from phylon.store.weights import WeightStore
 
 Status = Literal["running", "interrupted", "finished", "failed"]
@@ -96,7 +97,16 @@ class RunStore:
             assert final
             final.epochs, final.schedule = schedule.end, schedule.decisions
 
-    def finish_final(self, trained: Evaluation, tested: Outcome, seconds: float) -> FinalRow:
+    def pool(self) -> dict[Artifact, int]:
+        """The weights of the run's best, each with its individual's number."""
+        with self.database.read() as session:
+            numbers = queries.pool(session, self.run_id)
+            held = self.weights.find(session, numbers)
+        return {held[name]: number for name, number in numbers.items() if name in held}
+
+    def finish_final(
+        self, trained: Evaluation, tested: Outcome, members: Mapping[int, float], seconds: float
+    ) -> FinalRow:
         """If none is pending, this is a lost model that came out otherwise when trained again."""
         with self.write() as session:
             if (final := self._pending_final(session)) is None:
@@ -109,6 +119,10 @@ class RunStore:
                 ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
                 for split, metrics in (("valid", trained.metrics), ("test", tested.test))
                 for m, v in metrics.items()
+            )
+            session.add_all(
+                ModelMemberRow(run_id=self.run_id, final=final.number, individual=n, weight=weight)
+                for n, weight in members.items()
             )
             return final
 

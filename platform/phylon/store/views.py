@@ -22,6 +22,7 @@ ROWS = {
     "predictions": "run = :run ORDER BY individual",
     "evaluations": "run = :run ORDER BY finished_at",
     "results": "run = :run ORDER BY final_number, split, metric",
+    "model_members": "run = :run ORDER BY final_number, weight DESC, individual",
     "genomes": f"hash IN {_OWN_GENOMES} ORDER BY hash",
     "genes": f"genome IN {_OWN_GENOMES} ORDER BY genome, position",
 }

@@ -15,7 +15,7 @@ from phylon.store.artifacts import StoredFile
 from phylon.store.database import chunks
 from phylon.store.files import Files
 from phylon.store.models import AncestorRow, EvaluationRow, FinalRow, MemberRow, RunRow, WeightsRow
-from phylon.store.queries import last_generation
+from phylon.store.queries import last_generation, pool
 
 LARGE_BYTES = 2**18
 HASH = re.compile("[0-9a-f]{64}")
@@ -92,7 +92,7 @@ class WeightStore:
 
 
 def needed(session: Session, run_id: int) -> set[str | None]:
-    """Those of a run's champion, its model and its next generation."""
+    """Those of a run's champion, its model, its next generation and its next ensemble."""
     of = select(EvaluationRow.weights)
     ancestors = of.join(AncestorRow).where(AncestorRow.run_id == run_id)
     if (last := last_generation(session, run_id)) is None:
@@ -104,7 +104,8 @@ def needed(session: Session, run_id: int) -> set[str | None]:
     others = [] if last.number else [ancestors]
     living = union(members, of.filter_by(id=last.champion_evaluation_id), *others)
     model = of.join(FinalRow).where(FinalRow.run_id == run_id).order_by(FinalRow.number.desc())
-    return {*session.scalars(living), session.scalar(model), *HASH.findall(last.state)}
+    named = [*HASH.findall(last.state), *pool(session, run_id)]
+    return {*session.scalars(living), session.scalar(model), *named}
 
 
 def trim(

@@ -62,6 +62,7 @@ class FitnessScorer:
     fitness: str
     classes: Sequence[Any]
     weighting: Literal["balanced"] | tuple[float, ...] | None
+    has_row_weights: bool = False  # then the runner gives `weighted_loss`
     shipped: bytes | None = None  # a script's or notebook's function, which no worker can import
     sent_code: str | None = None  # in a worker: the fingerprint of the function where it came from
 
@@ -80,7 +81,14 @@ class FitnessScorer:
         is_in_main = self.fitness.startswith(f"{user_code.MAIN}:")
         shipped = cloudpickle.dumps(self._function) if is_in_main else None
         code = (user_code.fingerprint(self.fitness) or "") if self.is_own else None
-        return FitnessScorer, (self.fitness, self.classes, self.weighting, shipped, code)
+        return FitnessScorer, (
+            self.fitness,
+            self.classes,
+            self.weighting,
+            self.has_row_weights,
+            shipped,
+            code,
+        )
 
     def check_travels(self) -> None:
         try:
@@ -97,7 +105,7 @@ class FitnessScorer:
 
     @property
     def metric(self) -> str:
-        if self.fitness == "loss" and self.weighting:
+        if self.fitness == "loss" and (self.weighting or self.has_row_weights):
             return WEIGHTED
         return OWN if self.is_own else self.fitness
 

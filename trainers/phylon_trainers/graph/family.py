@@ -9,11 +9,12 @@ from phylon.genomes.nodes.space import NodeChoices, NodeSpace
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family
 from phylon_trainers.common.objective import FitnessScorer, Objective
+from phylon_trainers.common.table_model import labels_of
 from phylon_trainers.data.tables.dataset import TableSource
 from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.graph.fitting import DECAY, DECAY_ROWS, Recipe
 from phylon_trainers.graph.kernel import Examples
-from phylon_trainers.graph.model import READINGS, GraphModel, labels_of
+from phylon_trainers.graph.model import READINGS, GraphModel
 from phylon_trainers.graph.runners import FinalRunner, TestRunner
 from phylon_trainers.graph.search_runner import SearchRunner
 

@@ -38,6 +38,7 @@ function treeFigure(tree, byNumber, height, chosen) {
     marks("others", others.filter((one) => one.fitness !== null), { color: "#8796ab" }),
     marks("no score", others.filter((one) => one.fitness === null), { color: "#c53030", symbol: "x" }),
     marks("the champion's ancestors", ancestors, { color: ORANGE }),
+    marks("in the ensemble", individuals.filter((one) => one.number in tree.members), { symbol: "diamond-open", size: size + 9, color: "#2b6cb0", line: { width: 2 } }),
     marks("champion", only(tree.champion), { symbol: "star", size: 17, color: "#9c4221" }),
     { ...marks("", only(chosen), ring), showlegend: false },
   ];
@@ -53,6 +54,7 @@ function describe(tree, byNumber, one, choose) {
   const score = one.fitness === null ? (one.error ? `Failed: ${one.error}` : "No score") : `Fitness ${formatted(one.fitness)}`;
   const gain = one.gain === null ? "" : `, a gain of ${formatted(one.gain, true)}`;
   const size = one.params === null ? "" : ` ${one.params.toLocaleString("en")} parameters.`;
+  const share = one.number in tree.members ? ` It makes up ${Math.round(100 * tree.members[one.number])}% of the ensemble.` : "";
   const parents = one.parents.flatMap(([role, number, run], count) => {
     const isDrawn = !run && byNumber.has(number);
     const name = element(isDrawn ? "button" : "span", `#${number}${run ? ` of ${run}` : ""}`);
@@ -61,7 +63,7 @@ function describe(tree, byNumber, one, choose) {
   });
   return [
     element("h3", `Individual ${one.number}${one.number === tree.champion ? ", the champion" : ""}`),
-    element("p", `${score}${gain}.${size}`),
+    element("p", `${score}${gain}.${size}${share}`),
     element("p", `Born in generation ${one.born}, by ${one.operator}`, ...parents, one.change ? `: ${one.change}.` : "."),
   ];
 }

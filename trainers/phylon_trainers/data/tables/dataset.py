@@ -30,6 +30,7 @@ from phylon_trainers.data.tables.limits import MAX_CELLS
 from phylon_trainers.data.tables.partition import Partition, Parts
 from phylon_trainers.data.tables.schema import Schema, layout_of, with_targets
 from phylon_trainers.data.tables.settings import TableSettings
+from phylon_trainers.data.tables.splits import Splitter
 from phylon_trainers.data.tables.table import Table
 
 MAX_FEATURES = 4000
@@ -40,6 +41,14 @@ class TableData:
     schema: Schema
     splits: Mapping[str, tuple[NDArray[np.float32], NDArray[np.float32]]]
     dataset: Dataset
+    rows: Parts  # as they were parsed. A split that is only the training rows again is left out
+    kinds: Kinds
+
+    def splitter(self) -> Splitter:
+        """For folds of the training rows, which keep together what the splits do."""
+        train, targets = self.rows["train"], self.schema.target_names
+        found = copies.Copies.among(train, targets)
+        return partition.splitter(train, targets, bool(self.schema.classes), self.kinds, found)
 
 
 @dataclass(frozen=True)
@@ -85,7 +94,8 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     schema, parsed = found.schema, found.parsed
     _check_size(schema, len(parsed), table.where)
 
-    parts = partition.placed(parsed, found.partition, Kinds(table, settings, schema.decimal))
+    kinds = Kinds(table, settings, schema.decimal)
+    parts = partition.placed(parsed, found.partition, kinds)
     unused = parsed.index.difference(np.concatenate([rows.index for rows in parts.values()]))
     if given.data in CURVES:
         parts = dict.fromkeys(("train", "valid", "test"), parsed)
@@ -108,7 +118,8 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     outputs = [str(name) for name in schema.classes or schema.target_names]
     terminals = {"inputs": schema.feature_names, "outputs": outputs}
     seen = copies.as_seen(hashes, valid)
-    return TableData(schema, encoded, Dataset(text, prints, held_out, terminals, seen, overlap))
+    dataset = Dataset(text, prints, held_out, terminals, seen, overlap)
+    return TableData(schema, encoded, dataset, parts, kinds)
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:

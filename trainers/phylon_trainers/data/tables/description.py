@@ -16,8 +16,8 @@ from phylon_trainers.data.tables.table import listed
 def sizes(
     parts: Mapping[str, pd.DataFrame], unlabelled: int, given: Sources, settings: TableSettings
 ) -> str:
-    text = "{:,} training, {:,} validation and {:,} test rows"
-    text = text.format(*(len(parts.get(split, ())) for split in ("train", "valid", "test")))
+    valid = f", {len(parts['valid']):,} validation" if "valid" in parts else ""
+    text = f"{len(parts['train']):,} training{valid} and {len(parts.get('test', ())):,} test rows"
     if given.data in CURVES:
         text = "100 points, all used for training, validation and test"
     elif by := settings.group_by or settings.time_by or (settings.split_by_order and "their order"):
@@ -50,7 +50,7 @@ def _shown(column: Column) -> str:
     notes = {
         "percentages, as fractions" if column.unit == "%" else f"in {column.unit}": column.unit,
         "a limit such as <5 is read as 5": column.has_limits,
-        f"{len(column.levels):,} categories, by their mean effect": column.level_means,
+        f"{len(column.levels):,} categories": column.level_means,
     }
     said = "; ".join(note for note, is_true in notes.items() if is_true)
     return f"{column.name} ({said})" if said else column.name

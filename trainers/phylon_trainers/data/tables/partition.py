@@ -49,27 +49,19 @@ def drawn(
     if given.data in CURVES:
         return Partition({"train": parsed.index})
     settings, seen = kinds.settings, given.history.seen
-    groups, found = _groups(parsed, kinds), Copies.among(parsed, targets)
-    order = splits.order(parsed, groups, settings.split_seed)
-    hashes = copies.hashes(parsed, targets) if seen else order
-    trained = found.known([each.train for each in seen], hashes, order)
-    learned = found.known([each.train + each.valid for each in seen], hashes, order)
-    time = _times(parsed, kinds)
-    splitter = splits.Splitter(
-        order,
-        found.units if groups is None else splits.joined(pd.factorize(groups)[0], found.units),
-        splits.strata(parsed[targets[0]], is_class) if groups is None else found.units * 0,
-        time,
-        found.units,
-        {"test": learned, "valid": trained},
-    )
+    found = Copies.among(parsed, targets)
+    whole = splitter(parsed, targets, is_class, kinds, found)
+    hashes = copies.hashes(parsed, targets) if seen else whole.order
+    trained = found.known([each.train for each in seen], hashes, whole.order)
+    learned = found.known([each.train + each.valid for each in seen], hashes, whole.order)
+    excluded = {"test": learned, "valid": trained}
     fractions = {"test": settings.test_fraction, "valid": settings.valid_fraction}
     fractions = {s: share for s, share in fractions.items() if share and not getattr(given, s)}
-    parts = splitter.split(fractions)
+    parts = whole.split(fractions, excluded)
     for split in fractions:
         if parts[split].any():
             continue
-        if not splitter.excluded[split].any():
+        if not excluded[split].any():
             by = settings.group_by or settings.time_by
             what = f"values of {by!r}" if by else "different rows for each class or in all"
             raise InputError(f"{kinds.table.where}: too few {what} to split off a {split} set.")
@@ -78,6 +70,19 @@ def drawn(
     lines = {split: parsed.index[rows] for split, rows in parts.items()}
     unused = len(parsed) - sum(map(len, lines.values()))
     return Partition(lines, int(learned.sum()), _note(found, unused))
+
+
+def splitter(
+    parsed: pd.DataFrame, targets: Sequence[str], is_class: bool, kinds: Kinds, found: Copies
+) -> splits.Splitter:
+    groups = _groups(parsed, kinds)
+    return splits.Splitter(
+        splits.order(parsed, groups, kinds.settings.split_seed),
+        found.units if groups is None else splits.joined(pd.factorize(groups)[0], found.units),
+        splits.strata(parsed[targets[0]], is_class) if groups is None else found.units * 0,
+        _times(parsed, kinds),
+        found.units,
+    )
 
 
 def placed(parsed: pd.DataFrame, partition: Partition, kinds: Kinds) -> Parts:
@@ -141,7 +146,7 @@ def _groups(parsed: pd.DataFrame, kinds: Kinds) -> pd.Series | None:
 
 def _times(parsed: pd.DataFrame, kinds: Kinds) -> np.ndarray | None:
     if not kinds.settings.time_by:
-        return np.arange(len(parsed), dtype=float) if kinds.settings.split_by_order else None
+        return np.asarray(parsed.index, float) if kinds.settings.split_by_order else None
     column = kinds.column(name := kinds.table.column(kinds.settings.time_by))
     if column.kind == "category":
         raise InputError(f"time_by: expected dates or numbers in {name!r}, found text.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,11 @@ def joined(groups: Codes, copies: Codes) -> Codes:
     return groups if is_too_few else found
 
 
+class Fold(NamedTuple):
+    train: Rows
+    held_out: Rows
+
+
 @dataclass(frozen=True)
 class Splitter:
     order: Hashes
@@ -54,20 +60,44 @@ class Splitter:
     strata: Codes
     time: NDArray[np.float64] | None
     copies: Codes
-    excluded: Mapping[str, Rows]  # from each split, because an ancestor has learned from them
 
-    def split(self, fractions: Mapping[str, float]) -> dict[str, Rows]:
-        """A row that its group or time holds out, but that the network has seen, is in no split."""
+    def split(
+        self, fractions: Mapping[str, float], excluded: Mapping[str, Rows]
+    ) -> dict[str, Rows]:
+        """Rows are `excluded` from a split because an ancestor has learned from them.
+
+        One that its group or time holds out, but that the network has seen, is in no split.
+        """
         rest, parts = np.ones(len(self.order), bool), {}
         for name, fraction in fractions.items():
             take = self._latest if self.time is not None else self._stratified
-            parts[name] = take(rest, fraction, self.excluded[name])
+            parts[name] = take(rest, fraction, excluded[name])
             rest = rest & ~parts[name]
         learned = rest
         for name in reversed(list(fractions)):
-            parts[name] &= ~self.excluded[name] & ~np.isin(self.copies, self.copies[learned])
+            parts[name] &= ~excluded[name] & ~np.isin(self.copies, self.copies[learned])
             learned = learned | parts[name]
         return {"train": rest, **parts}
+
+    def folds(self, parts: int, count: int) -> list[Fold]:
+        """Up to `count` folds that each hold out one of `parts` shares. None for a single unit."""
+        if self.time is not None:
+            return self._folds_in_time(parts, count)
+        rows = pd.DataFrame({"order": self.order, "unit": self.units, "stratum": self.strata})
+        units = rows.sort_values(["stratum", "order"], kind="stable").unit.unique()
+        part = (pd.Index(units).get_indexer(self.units) % parts) if len(units) > 1 else -1
+        held = (np.asarray(part == number) for number in range(count))
+        return [Fold(~own, own) for own in held if own.any()]
+
+    def _folds_in_time(self, parts: int, count: int) -> list[Fold]:
+        """The latest first. Each trains only on the rows before its own."""
+        rest, found = np.ones(len(self.order), bool), []
+        for number in range(count):
+            held = self._latest(rest, 1 / (parts - number), np.zeros_like(rest))
+            rest = rest & ~held
+            if (held := held & ~np.isin(self.copies, self.copies[rest])).any():
+                found.append(Fold(rest, held))
+        return found
 
     def _stratified(self, rest: Rows, fraction: float, excluded: Rows) -> Rows:
         """About this share of each stratum's units. Each keeps one, and holds one out if it can."""

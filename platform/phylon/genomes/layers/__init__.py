@@ -1,0 +1,1 @@
+"""Dense networks for tables: their genome, and the operators on it."""

@@ -1,0 +1,36 @@
+"""How much each row counts, from a column of the table."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phylon.errors import InputError
+from phylon.interfaces.data_source import Sources
+from phylon_trainers.data.tables import sources, values
+from phylon_trainers.data.tables.dataset import TableData
+
+
+def read(data: TableData, split: str, asked: str, given: Sources) -> NDArray[np.float64]:
+    """For the rows of one split. A file that was given for a split needs the column too."""
+    kinds, schema = data.kinds, data.schema
+    name = kinds.table.column(asked)
+    if values.key(name) in map(values.key, schema.target_names):
+        raise InputError(f"sample_weight: {name!r} is the target. Expected another column.")
+    if source := getattr(given, split, None):
+        file = schema.file.model_copy(update={"header": schema.has_header})
+        kinds = replace(kinds, table=schema.aligned(sources.read(source, file, is_later=True)))
+    table = kinds.table
+    column = kinds.column(table.column(name))
+    if column.kind not in ("number", "boolean"):
+        raise InputError(f"{table.where}: expected numbers in {name!r}, the sample_weight column.")
+    found = column.parse(
+        table.cells[column.name][data.rows[split].index], kinds.decimal, table.where
+    )
+    if len(bad := found.index[~found.between(0, np.inf, "left")]):
+        raise InputError(
+            f"{table.where}, row {bad.min()}: expected a weight of 0 or more in {name!r}."
+        )
+    if not found.any():
+        raise InputError(f"{table.where}: every {split} row has a weight of zero in {name!r}.")
+    return np.array(found, float)
