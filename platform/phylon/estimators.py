@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from phylon.api.evolve import evolve
@@ -21,8 +21,10 @@ from phylon.config.plan import PathLike
 from phylon.errors import InputError
 
 SETTINGS = ("strategy", "population", "generations", "time", "fitness", "max_params", "max_madds")
-MIN_ROWS_TO_SPLIT = 30  # a smaller table validates on its training rows
-TARGET = "phylon target"
+MIN_ROWS_TO_SPLIT = 30  # a smaller table has no validation split
+TARGET, WEIGHT = "phylon target", "phylon weight"
+# Weights that are whole numbers are counts. Their rows are repeated, if that gives at most so many.
+MOST_REPEATED = 1000
 
 
 # scikit-learn reads the parameters from the signature of `__init__`, and has its own `__repr__`.
@@ -47,7 +49,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.non_deterministic = self.time is not None
         return tags
 
-    def _fit(self, X: Any, targets: NDArray[Any], **fixed: Any) -> Self:
+    def _fit(self, X: Any, targets: NDArray[Any], weights: Any, **fixed: Any) -> Self:
         check_consistent_length(X, targets)
         seed = self.random_state
         if not isinstance(seed, Integral):
@@ -58,11 +60,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             "mlflow": self.workspace is not None,
         }
         if X.ndim > 2:
+            if weights is not None:
+                raise InputError("sample_weight is for tables, and these are images.")
             data = X, targets
         else:
             names = [f"{TARGET} {count}" for count in range(targets.size // len(X))]
             data = pd.concat([_frame(X), pd.DataFrame(targets, columns=names)], axis=1)
             values["target"] = names
+            if weights is not None:
+                data[WEIGHT], values["sample_weight"] = weights, WEIGHT
             # An array's columns are all features, even those that look like ids.
             if list(X.columns) == list(range(X.shape[1])) and _is_numeric(X):
                 values["keep"] = [str(position) for position in range(X.shape[1])]
@@ -111,9 +117,23 @@ class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     class_weight: str | Mapping[Any, float] | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
-        X, y = self._checked(X, reset=True), column_or_1d(_targets(self, y, None), warn=True)
+    _is_multi_label = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = self._checked(X, reset=True), _targets(self, y, None)
+        X, y, weights = _weighted(X, y, sample_weight)
         check_classification_targets(y)
+        self._is_multi_label = type_of_target(y) == "multilabel-indicator" and X.ndim == 2
+        if self._is_multi_label:
+            self.classes_ = np.arange(y.shape[1])
+            own = {"task": "classification", "class_weight": self.class_weight}
+            return self._fit(X, y.astype(int), weights, **own)
+        y = column_or_1d(y, warn=True)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"Expected at least two classes, and found one class: {y[0]!r}.")
@@ -126,14 +146,17 @@ class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             others = (self.settings or {}).get("categorical", ())
             others = [others] if isinstance(others, str) else others
             fixed["categorical"] = [*others, f"{TARGET} 0"]
-        return self._fit(X, labels[codes], task="classification", **fixed)
+        return self._fit(X, labels[codes], weights, task="classification", **fixed)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """For a `y` with several columns of 0 and 1, the probability of a 1 in each."""
         return self._outputs(X)[:, np.argsort(np.argsort(self._labels()))]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        best = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        probabilities = self.predict_proba(X)
+        if self._is_multi_label:
+            return (probabilities > 0.5).astype(int)
+        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
 
     def _labels(self) -> NDArray[Any]:
         """The labels that the run gets. Its reader strips spaces, which could merge two classes."""
@@ -152,10 +175,10 @@ class PhylonRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._checked(X, reset=True), _targets(self, y, np.float64)
         self._is_flat = y.ndim == 1
-        return self._fit(X, y, task="regression")
+        return self._fit(*_weighted(X, y, sample_weight), task="regression")
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         outputs = self._outputs(X)
@@ -167,6 +190,22 @@ def _targets(estimator: _Estimator, y: Any, dtype: Any) -> NDArray[Any]:
         name = type(estimator).__name__
         raise InputError(f"{name} requires y to be passed, but the target y is None.")
     return np.asarray(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"))
+
+
+def _weighted(X: Any, y: NDArray[Any], given: Any) -> tuple[Any, NDArray[Any], Any]:
+    """Without the rows that have no weight, and with the weights of the rest if they differ."""
+    if given is None:
+        return X, y, None
+    check_consistent_length(X, y)
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (len(y),) or weights.min() < 0 or not weights.any():
+        raise InputError(
+            f"Bad sample_weight: expected {len(y)} weights of 0 or more, which are not all zero."
+        )
+    are_counts = not (weights % 1).any() and weights.sum() <= MOST_REPEATED
+    rows = np.repeat(np.arange(len(y)), weights.astype(int) if are_counts else weights > 0)
+    is_plain = are_counts or np.ptp(weights[rows]) == 0
+    return X.take(rows, axis=0), y[rows], None if is_plain else weights[rows]
 
 
 def _is_numeric(X: pd.DataFrame) -> bool:

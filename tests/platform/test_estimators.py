@@ -20,9 +20,10 @@ from helpers import TINY, orders, stripes
 from phylon import PhylonClassifier, PhylonRegressor
 
 QUICK = {"generations": 5, "population": 3, "settings": {"final_epochs": 1, "sample_rows": 256}}
+DENSE = {"generations": 1, "settings": {"final_epochs": 1, "folds": 2}}
 
 
-@parametrize_with_checks([PhylonClassifier(**QUICK), PhylonRegressor(**QUICK)])
+@parametrize_with_checks([PhylonClassifier(**DENSE), PhylonRegressor(**DENSE)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

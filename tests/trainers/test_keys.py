@@ -27,10 +27,11 @@ from phylon_trainers.lookup import nasbench
 VALUES = [True, False, 0, 0.5, 1, 2, 3, 5, 8, 13, 100, 200_000]
 VALUES += ["balanced", "accuracy", "mae", "b", "kind", "utf-8", ","]
 # Those that have no other value on every machine and for this data.
-FIXED = {"cnn": {"task", "device"}, "graph": {"output"}, "cell": set()}
+FIXED = {"cnn": {"task", "device"}, "graph": {"output"}, "cell": set(), "dense": set()}
 USUAL = {
     "cell": {"strategy": "aging"},
     "cnn": TINY | {"final_threads": 1, "candidate_epochs": 1, "candidate_images": 40},
+    "dense": {"target": "label", "folds": 2},
     "graph": {"strategy": "sdag", "learning_rounds": 6, "sample_rows": 50, "target": "label"},
 }
 FAMILIES = [
@@ -51,7 +52,8 @@ def data(tmp_path_factory):
         columns = [f"{name}-{split}" for name in ("cifar10", "cifar100", "imagenet")]
         scores = pd.DataFrame(rng.uniform(1, 99, (len(names), 3)).round(1), names, columns)
         scores.to_csv(folder / file, index_label="cellstr")
-    return {"graph": folder / "table.csv", "cnn": folder / "images.npz", "cell": folder}
+    tables = dict.fromkeys(("graph", "dense"), folder / "table.csv")
+    return tables | {"cnn": folder / "images.npz", "cell": folder}
 
 
 def literals(annotation):

@@ -64,7 +64,7 @@ class Family(ABC):
     final: Runner  # follows `Schedule.of(job)`, and gives the model as its artifact
     test: Runner  # scores the model in a job's `weights`. No other runner gets the test split
     test_epochs: float = 0.0  # the work of that, in epochs of the final training
-    # The run keeps the weights of so many of its best, and gives them to the final job as `members`.
+    # A run keeps the weights of so many of its best, and gives them to its final job as `members`.
     pool: int = 0
 
     @abstractmethod

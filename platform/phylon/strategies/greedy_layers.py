@@ -6,6 +6,7 @@ whenever the time runs out, the networks have the size and the epochs that suit 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple, cast
 
 from pydantic import BaseModel, Field
@@ -18,10 +19,13 @@ from phylon.interfaces.strategy import Generation, Member, Search, Strategy
 
 PARENT_ODDS = (4, 2, 1)  # of the best, the second and the third, which survive
 MUTATION_COUNTS = {1: 0.35, 2: 0.35, 3: 0.2, 4: 0.1}
-CROSSOVER = 0.25
+CROSSOVER = 0.15
 FIRST_WORK, WORK_SHARE = 1.5, 0.08  # of a child at most: in first networks, or of all so far
 DROPPED_WORK = 0.25  # the share of its work that a dropped child counts for
-UNFINISHED = 0.9  # a network whose best check came this late in its training can learn more
+RIVALRY = 1.02  # the second and third become parents only if their loss is this near the best's
+# By the share of its training at which a parent's held-out loss was lowest: before the first it
+# overfits, and its children get half the epochs. After the second they may get more.
+OVERFITS, UNFINISHED, LONGER = 0.35, 0.9, 1.5
 
 
 class State(BaseModel, frozen=True):
@@ -37,10 +41,10 @@ class Draft(NamedTuple):
 
 class GreedyLayers(Strategy[State]):
     space_type = LayerSpace
-    default_generations = 12
+    default_generations = 20
     implies = {"final_share": 0.04}  # the search has trained the ensemble already
 
-    population: int = Field(4, ge=1, le=1000, description="Children in each generation.")
+    population: int = Field(2, ge=1, le=1000, description="Children in each generation.")
     drop_margin: float | None = Field(
         0.01,
         ge=0,
@@ -86,12 +90,17 @@ class GreedyLayers(Strategy[State]):
     def _children(self, elite: Sequence[Member], most: float, search: Search) -> list[Draft]:
         space, rng = cast(LayerSpace, search.space), search.rng
         most = max(most, space.work(_genome(elite[0])))  # an ancestor's may be more
-        if search.generation == 1 and not search.ancestors and (variants := space.variants()):
-            return [Draft(space.within(each, most), elite[:1]) for each in variants]
+        best = elite[0].evaluation.metrics["loss"]
+        elite = [each for each in elite if each.evaluation.metrics["loss"] <= RIVALRY * best]
         tried, drafts = {each.individual.genome for each in search.history}, list[Draft]()
+        variants = [] if search.ancestors else space.variants()
+        variants = variants[(search.generation - 1) * self.population :]
         for _ in range(SAMPLE_ATTEMPTS * self.population):
             parents = rng.choices(elite, PARENT_ODDS[: len(elite)])
-            if elite[1:] and rng.random() < CROSSOVER:
+            if variants:
+                parents = elite[:1]
+                genome = space.crossed(_genome(elite[0]), variants.pop(0), rng)
+            elif elite[1:] and rng.random() < CROSSOVER:
                 parents = [elite[0], rng.choice(elite[1:])]
                 genome = space.crossed(_genome(parents[0]), _genome(parents[1]), rng)
             else:
@@ -99,6 +108,11 @@ class GreedyLayers(Strategy[State]):
                 [count] = rng.choices(list(MUTATION_COUNTS), list(MUTATION_COUNTS.values()))
                 for _ in range(count):
                     genome = space.mutant(genome, rng)
+            if genome == _genome(parents[0]):
+                continue
+            best_at = parents[0].evaluation.metrics["best_at"]
+            factor = 0.5 if best_at < OVERFITS else LONGER if best_at >= UNFINISHED else 1
+            genome = replace(genome, epochs=genome.epochs * factor)
             if (genome := space.within(genome, most)) not in tried:
                 tried.add(genome)
                 drafts.append(Draft(genome, parents))

@@ -16,11 +16,12 @@ import phylon
 import toy
 from helpers import complete, count, history, kill, query, set_flags, start, stripes, wait_until
 from phylon.config import plugins
+from phylon.genomes.layers.space import LayerSpace
 from phylon.genomes.nodes.space import NodeSpace
 from phylon_trainers.export.programs import build
 
 SEARCHES = plugins.every_strategy()
-ON_TABLES = [name for name, each in SEARCHES.items() if each.space_type is NodeSpace]
+ON_TABLES = [name for name, each in SEARCHES.items() if each.space_type in (NodeSpace, LayerSpace)]
 # These hand weights on, and the toy has none.
 ON_IMAGES = [n for n, each in SEARCHES.items() if each.inherits_weights and n not in ON_TABLES]
 ON_TOY = [name for name in SEARCHES if name not in ON_TABLES + ON_IMAGES]
@@ -38,7 +39,8 @@ general = for_each(ON_TOY + ON_IMAGES)
 
 # So that each has something to choose from, and none ends by itself within ten generations.
 SMALL = {
-    "greedy": {"population": 5},
+    "greedy": {"population": 5, "family": "graph"},
+    "greedy.dense": {"folds": 2},
     "greedy.cnn": {"population": 3, "start_depth": 16, "growth": 0.2, "stale_phases": 10},
     "cascade": {"population": 3},
     "node-splitting": {},

@@ -61,6 +61,14 @@ def of_classes(
     }
 
 
+def of_labels(truth: NDArray[Any], logits: NDArray[Any]) -> dict[str, float]:
+    """For several yes/no targets. Each metric is the mean over them, and each has its own too."""
+    losses = np.logaddexp(0, logits) - logits * truth
+    each = [of_classes(*own) for own in zip(truth.T, logits.T > 0, losses.T, strict=True)]
+    means = {name: float(np.mean([own[name] for own in each])) for name in each[0]}
+    return means | {f"{name}_{at}": own[name] for at, own in enumerate(each) for name in own}
+
+
 def of_amounts(truth: NDArray[Any], predicted: NDArray[Any], loss: float) -> dict[str, float]:
     """With several targets, each metric is the mean over them, and each has its own too."""
     errors = predicted - truth

@@ -4,7 +4,7 @@ import math
 import pickle
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -63,15 +63,19 @@ class FitnessScorer:
     classes: Sequence[Any]
     weighting: Literal["balanced"] | tuple[float, ...] | None
     has_row_weights: bool = False  # then the runner gives `weighted_loss`
+    is_multi_label: bool = False
     shipped: bytes | None = None  # a script's or notebook's function, which no worker can import
     sent_code: str | None = None  # in a worker: the fingerprint of the function where it came from
 
     @classmethod
-    def of(cls, settings: Objective, classes: Sequence[Any]) -> "FitnessScorer":
-        scorer = cls(settings.fitness, classes, _weighting(settings.class_weight, classes))
-        known = (FOR_CLASSES | ON_REQUEST) if classes else {"loss": False, **FOR_AMOUNTS}
+    def of(cls, settings: Objective, classes: Sequence[Any], **traits: Any) -> "FitnessScorer":
+        scorer = cls(
+            settings.fitness, classes, _weighting(settings.class_weight, classes), **traits
+        )
+        known = {"loss": False, **scorer._usual, **(ON_REQUEST if classes else {})}
         if not scorer.is_own and scorer.fitness not in known:
             task = "classification" if classes else "regression"
+            task = "multi-label classification" if scorer.is_multi_label else task
             raise unknown(f"fitness for {task}:", scorer.fitness, known)
         if scorer.is_own and not callable(scorer._function):
             raise InputError(f"{scorer.fitness}: expected a function of a candidate.")
@@ -81,14 +85,7 @@ class FitnessScorer:
         is_in_main = self.fitness.startswith(f"{user_code.MAIN}:")
         shipped = cloudpickle.dumps(self._function) if is_in_main else None
         code = (user_code.fingerprint(self.fitness) or "") if self.is_own else None
-        return FitnessScorer, (
-            self.fitness,
-            self.classes,
-            self.weighting,
-            self.has_row_weights,
-            shipped,
-            code,
-        )
+        return FitnessScorer, astuple(replace(self, shipped=shipped, sent_code=code))
 
     def check_travels(self) -> None:
         try:
@@ -112,10 +109,13 @@ class FitnessScorer:
     @property
     def objectives(self) -> dict[str, bool]:
         """For a sweep, the chosen one first. A regression's loss changes with `scaling`."""
-        usual = FOR_CLASSES if self.classes else FOR_AMOUNTS
         if self.fitness == "loss":
-            return usual
-        return {self.metric: self._sign > 0} | usual
+            return self._usual
+        return {self.metric: self._sign > 0} | self._usual
+
+    @property
+    def _usual(self) -> dict[str, bool]:
+        return FOR_CLASSES if self.classes or self.is_multi_label else FOR_AMOUNTS
 
     def weights(self, labels: NDArray[Any]) -> NDArray[np.float32] | None:
         """One for each of these examples, with a mean of 1."""
@@ -177,7 +177,7 @@ class FitnessScorer:
 
 def _weighting(given: Any, classes: Sequence[Any]) -> Any:
     if given is not None and not classes:
-        raise InputError("class_weight is for classification, and this is a regression.")
+        raise InputError("class_weight is for classification of one target, and not for this task.")
     if not isinstance(given, Mapping):
         return given
     names, weights = [str(each) for each in classes], [1.0] * len(classes)

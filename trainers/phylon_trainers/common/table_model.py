@@ -1,6 +1,7 @@
 """What every model of a table does: it reads a user's rows, answers for them, and is scored.
 
-`answers` are log probabilities, or the targets on the scale on which they were trained.
+`answers` are the log probabilities of the classes, the logits of several yes/no targets, or the
+targets on the scale on which they were trained.
 """
 
 from abc import abstractmethod
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from phylon.interfaces.family import Row
 from phylon.utils.logs import log
-from phylon_trainers.common.metrics import Answers, of_amounts, of_classes
+from phylon_trainers.common.metrics import Answers, of_amounts, of_classes, of_labels
 from phylon_trainers.data.tables import dates, numerals, parsing, portable
 from phylon_trainers.data.tables import values as cell_values
 from phylon_trainers.data.tables.schema import Schema
@@ -62,6 +64,8 @@ def metrics_of(schema: Schema, answers: Doubles, wanted: NDArray[Any]) -> dict[s
     if schema.classes:
         labels = labels_of(wanted)
         return of_classes(labels, answers.argmax(1), -answers[np.arange(len(labels)), labels])
+    if schema.labels:
+        return of_labels(wanted.astype(int), answers)
     loss = float(((answers - wanted) ** 2).mean())
     return of_amounts(schema.in_units(wanted), schema.predictions(answers), loss)
 
@@ -72,6 +76,8 @@ def labelled(schema: Schema, answers: Doubles, wanted: NDArray[Any]) -> Answers:
 
 
 def outputs_of(schema: Schema, answers: Doubles) -> Doubles:
+    if schema.labels:
+        return np.asarray(expit(answers))
     return np.exp(answers) if schema.classes else schema.predictions(answers)
 
 

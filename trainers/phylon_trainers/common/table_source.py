@@ -43,6 +43,7 @@ ENCODINGS = {
 ANSWERS = {
     "softmax": "x.softmax(dim=1)",
     "binary": "torch.cat([-x, x], dim=1).sigmoid()",
+    "labels": "x.sigmoid()",
     "linear": "(x.double() * self.target_scale + self.target_centre).maximum(self.target_floor)",
     "relu": "x.relu().double() * self.target_scale + self.target_centre",
     "sigmoid": "x.sigmoid().double() * self.target_scale + self.target_centre",
@@ -58,7 +59,7 @@ def declared(buffers: Arrays) -> str:
 
 def target_buffers(schema: Schema, output: str) -> Arrays:
     """Those that this one of `ANSWERS` reads."""
-    if schema.classes:
+    if schema.output != "linear":
         return {}
     return {
         "target_centre": np.array([target.centre for target in schema.targets]),

@@ -39,7 +39,8 @@ class CrossValidation:
 
     @property
     def fraction(self) -> float:
-        return float(np.mean([each.step for each in self.trainings]) / self.recipe.schedule.end)
+        left = sum(each.work_left for each in self.trainings) / len(self.trainings)
+        return 1 - left / (self.recipe.schedule.end * self.recipe.step_cost)
 
     @property
     def seconds(self) -> float:
@@ -53,14 +54,20 @@ class CrossValidation:
             self.behind, self._race = self._lag(race), None
         return [each for each in self.trainings if each.work_left and self.behind is None]
 
+    def spare(self) -> list[Training]:
+        """Work for idle threads, which is wasted if the job loses its race."""
+        waiting = [each for each in self.trainings if each.work_left] if self._race else []
+        return [each for each in waiting if each not in self.unfinished()]
+
     def snapshot(self) -> bytes:
         states = [each.state() for each in self.trainings]
         arrays = {f"{n}.{name}": a for n, (own, _) in enumerate(states) for name, a in own.items()}
         return saving.save_snapshot(arrays, [progress for _, progress in states])
 
     def curve(self) -> list[dict[str, float]]:
-        """The means over the folds, at each check."""
-        recipe, points = self.recipe, np.mean([each.curve for each in self.trainings], axis=0)
+        """The means over the folds, at each check before any stopped."""
+        recipe, checks = self.recipe, min(len(each.curve) for each in self.trainings)
+        points = np.mean([each.curve[:checks] for each in self.trainings], axis=0)
         per_step = recipe.layout.genome.batch / len(recipe.data.folds[0].train)
         return [
             {"epoch": round(step * per_step, 3), "train_loss": train, "valid_loss": valid}

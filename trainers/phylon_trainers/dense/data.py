@@ -54,8 +54,8 @@ class TrainingData:
     @cached_property
     def loss(self) -> Loss:
         """Of outputs for the held-out rows."""
-        rows, is_class = self.held_out, bool(self.encoding.schema.classes)
-        return Loss(self.rows.wanted[rows], self.rows.shares[rows], is_class)
+        rows = self.held_out
+        return Loss(self.rows.wanted[rows], self.rows.shares[rows], self.encoding.schema.output)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -71,10 +71,10 @@ class TrainingData:
         """The outputs that give the best constant answer."""
         if genome.target == "log":
             return np.zeros(len(self._mean))
-        if not self.encoding.schema.classes:
+        if (output := self.encoding.schema.output) == "linear":
             return self._mean
         shares = self._mean.clip(1e-4, 1 - 1e-4)
-        return np.log(shares if len(shares) > 1 else shares / (1 - shares))
+        return np.log(shares if output == "softmax" else shares / (1 - shares))
 
     def level_shares(self, column: int) -> NDArray[np.float64]:
         return self._level_shares[column]
@@ -95,7 +95,7 @@ class TrainingData:
 
     @cached_property
     def _smoothed(self) -> Floats:
-        if not self.encoding.schema.classes:
+        if self.encoding.schema.output == "linear":
             return self.rows.wanted
         return np.asarray(self.rows.wanted * (1 - SMOOTHING) + SMOOTHING * self._mean, np.float32)
 

@@ -56,10 +56,10 @@ def _expansion(outputs: NDArray[np.float32], loss: Loss) -> tuple[Doubles, Doubl
     expected, weights = loss.expected(centre), loss.shares[:, None]
     moves = outputs - centre
     slopes = moves.reshape(len(moves), -1) @ ((expected - loss.wanted) * weights).ravel()
-    if loss.is_class and centre.shape[1] > 1:
+    if loss.output == "softmax":
         moves -= (moves * expected).sum(2, keepdims=True)
         weights = weights * expected
-    elif loss.is_class:
+    elif loss.output == "binary":
         weights = weights * expected * (1 - expected)
     moves = (moves * np.sqrt(weights)).reshape(len(moves), -1)
     return slopes, moves @ moves.T

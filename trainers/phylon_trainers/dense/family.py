@@ -1,4 +1,4 @@
-"""The family `dense`: it prepares a table's folds, the space of networks for it, and the runners."""
+"""The family `dense`: it prepares a table's folds, its space of networks, and the runners."""
 
 from dataclasses import replace
 
@@ -52,7 +52,12 @@ class DenseFamily(Family):
         names = {"columns": [each.name for each in schema.inputs]}
         source.dataset = replace(source.dataset, terminals={**source.dataset.terminals, **names})
         encoding = Encoding.fit(schema, table.rows["train"])
-        scorer = replace(FitnessScorer.of(settings, schema.classes), has_row_weights=bool(column))
+        scorer = FitnessScorer.of(
+            settings,
+            schema.classes,
+            has_row_weights=bool(column),
+            is_multi_label=bool(schema.labels),
+        )
 
         def labelled(*splits: str) -> Labelled:
             present = [split for split in splits if split in table.rows]
@@ -100,6 +105,8 @@ def _space(data: TrainingData, settings: DenseSettings) -> LayerSpace:
         else Column(each.name, 0, 0, len(levels))
         for at, (each, levels) in enumerate(zip(schema.inputs, encoding.levels, strict=True))
     )
-    may_be_log = not schema.classes and all(t.is_never_negative and t.fill for t in schema.targets)
+    may_be_log = schema.output == "linear" and all(
+        t.is_never_negative and t.fill for t in schema.targets
+    )
     rows, caps = len(data.folds[0].train), (settings.max_params, settings.max_madds)
     return LayerSpace(columns, schema.outputs, rows, may_be_log, *caps)

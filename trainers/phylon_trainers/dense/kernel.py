@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from phylon_trainers.common.compiling import compiler
@@ -29,9 +30,9 @@ ZERO, HALF, ONE = F(0), F(0.5), F(1)
 TINY = F(1e-15)  # keeps the optimiser's averages from turning subnormal, which is very slow
 
 # Sums may be reordered, but NaN must still be NaN.
-compiled = compiler(
-    nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
-)
+OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
+compiled = compiler(nogil=True, **OPTIONS)
+inner = register_jitable(**OPTIONS)  # Python never calls these, and so they compile faster
 
 
 class Shape(NamedTuple):
@@ -95,7 +96,7 @@ def train(
         _fill_table(shape, weights, table)
         _gather(shape, weights, table, data.values, data.codes, rows, signals[0])
         if dropouts[0]:
-            slopes[0][:] = 1
+            _fill(slopes[0].ravel(), ONE)
             _drop(signals[0], slopes[0], F(dropouts[0]), noise, (salt * 16 + 15) << 16)
         _forward(shape, weights, signals, slopes, F(dropouts[1]), noise, salt)
         total = _loss(shape.loss, signals[depth], data.targets, data.shares, rows, errors[depth])
@@ -106,9 +107,9 @@ def train(
             if layer < depth - 1:
                 before = slopes[layer + 1]
                 _multiply(error.ravel(), before.ravel())
-            np.dot(signals[layer].T, before, _matrix(gradient, start, inputs, outputs))
+            _product(signals[layer].T, before, _matrix(gradient, start, inputs, outputs))
             _sum_rows(before, gradient, start + inputs * outputs)
-            np.dot(before, _matrix(weights, start, inputs, outputs).T, errors[layer])
+            _product(before, _matrix(weights, start, inputs, outputs).T, errors[layer])
             if shape.skips[layer]:
                 _add(error.ravel(), errors[layer].ravel())
         if dropouts[0]:
@@ -157,45 +158,50 @@ def draw(rows: Indices, batch: int, first_step: int, steps: int, seed: int) -> I
     return batches
 
 
-@compiled
+@inner
 def _mixed(number: int) -> int:
     """A hash of 31 bits."""
     bits = U(number + 1) * U(0x9E3779B97F4A7C15)
     return np.int64(((bits ^ (bits >> U(31))) * U(0xBF58476D1CE4E5B9)) >> U(33))
 
 
-@compiled
+@inner
 def _buffers(widths: Indices, count: int) -> list[Floats]:
     return [np.empty((count, np.int64(width)), F) for width in widths]
 
 
-@compiled
+@inner
 def _matrix(flat: Floats, start: int, rows: int, columns: int) -> Floats:
     return flat[start : start + rows * columns].reshape((np.int64(rows), np.int64(columns)))
 
 
-@compiled
+@inner
+def _product(first: Floats, second: Floats, result: Floats) -> None:
+    np.dot(first, second, result)
+
+
+@inner
 def _coefficients(shape: Shape, flat: Floats) -> Floats:
     columns = U(len(shape.embedded) * shape.number_size)
     return _matrix(flat, U(len(shape.plain)), U(shape.basis.shape[1]), columns)
 
 
-@compiled
+@inner
 def _fill_table(shape: Shape, weights: Floats, table: Floats) -> None:
     if table.size:
-        np.dot(shape.basis, _coefficients(shape, weights), table)
+        _product(shape.basis, _coefficients(shape, weights), table)
     for k in range(table.shape[1]):
         centre = table[_nearest_edge(shape.medians[k // shape.number_size], table), k]
         for edge in range(len(table)):
             table[edge, k] -= centre
 
 
-@compiled
+@inner
 def _nearest_edge(median: float, table: Floats) -> int:
     return int(median * (len(table) - 1) + 0.5)
 
 
-@compiled
+@inner
 def _bin(rank: float, median: float, bins: int) -> tuple[int, float]:
     """The bin of a rank, and how far through it that is."""
     place = max((rank * F(1 / RANK_RANGE) + median) * F(bins), ZERO)
@@ -203,7 +209,7 @@ def _bin(rank: float, median: float, bins: int) -> tuple[int, float]:
     return U(low), place - F(low)
 
 
-@compiled
+@inner
 def _gather(
     shape: Shape,
     weights: Floats,
@@ -231,7 +237,7 @@ def _gather(
             end += coded[column, 1]
 
 
-@compiled
+@inner
 def _scatter(
     shape: Shape, values: Floats, rows: Indices, error: Floats, table: Floats, gradient: Floats
 ) -> None:
@@ -243,8 +249,8 @@ def _scatter(
         U(len(shape.plain)),
     )
     medians = shape.medians
-    gradient[: len(plain)] = 0
-    table[:] = 0
+    _fill(gradient[: len(plain)], ZERO)
+    _fill(table.ravel(), ZERO)
     for at in range(len(rows)):
         row = rows[at]
         for column in range(len(plain)):
@@ -260,10 +266,10 @@ def _scatter(
             total += table[edge, k]
         table[_nearest_edge(shape.medians[k // shape.number_size], table), k] -= total
     if table.size:
-        np.dot(shape.basis.T, table, _coefficients(shape, gradient))
+        _product(shape.basis.T, table, _coefficients(shape, gradient))
 
 
-@compiled
+@inner
 def _forward(
     shape: Shape,
     weights: Floats,
@@ -277,7 +283,7 @@ def _forward(
     for layer in range(depth):
         start, inputs, outputs = shape.starts[layer], shape.widths[layer], shape.widths[layer + 1]
         signal, bias = signals[layer + 1], start + inputs * outputs
-        np.dot(signals[layer], _matrix(weights, start, inputs, outputs), signal)
+        _product(signals[layer], _matrix(weights, start, inputs, outputs), signal)
         for row in range(len(signal)):
             for at in range(outputs):
                 signal[row, at] += weights[bias + at]
@@ -290,7 +296,7 @@ def _forward(
                 _add(signals[layer].ravel(), flat)
 
 
-@compiled
+@inner
 def _activate(activation: int, signal: Floats, slope: Floats) -> None:
     if activation:
         for at in range(len(signal)):
@@ -311,7 +317,7 @@ def _activate(activation: int, signal: Floats, slope: Floats) -> None:
         slope[at] = sigmoid + x * sigmoid * (ONE - sigmoid)
 
 
-@compiled
+@inner
 def _drop(signal: Floats, slope: Floats, dropout: float, noise: Floats, salt: int) -> None:
     scale = ONE / (ONE - dropout)
     for row in range(len(signal)):
@@ -322,7 +328,7 @@ def _drop(signal: Floats, slope: Floats, dropout: float, noise: Floats, salt: in
             slope[row, at] *= kept
 
 
-@compiled
+@inner
 def _loss(
     kind: int, outputs: Floats, targets: Floats, shares: Floats, rows: Indices, error: Floats
 ) -> float:
@@ -355,7 +361,7 @@ def _loss(
     return total
 
 
-@compiled
+@inner
 def _step_adam(
     weights: Floats, gradient: Floats, optimiser: Optimiser, rate: float, step: int
 ) -> None:
@@ -371,7 +377,7 @@ def _step_adam(
         average[at] += blend * (weights[at] - average[at])
 
 
-@compiled
+@inner
 def _step_levels(
     shape: Shape,
     weights: Floats,
@@ -404,19 +410,25 @@ def _step_levels(
         end += size
 
 
-@compiled
+@inner
+def _fill(flat: Floats, value: float) -> None:
+    for at in range(len(flat)):
+        flat[at] = value
+
+
+@inner
 def _multiply(factors: Floats, product: Floats) -> None:
     for at in range(len(factors)):
         product[at] *= factors[at]
 
 
-@compiled
+@inner
 def _add(more: Floats, total: Floats) -> None:
     for at in range(len(more)):
         total[at] += more[at]
 
 
-@compiled
+@inner
 def _sum_rows(matrix: Floats, flat: Floats, start: int) -> None:
     for at in range(U(matrix.shape[1])):
         flat[start + at] = 0

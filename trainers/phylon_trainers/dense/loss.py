@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax
+from scipy.special import expit
+
+from phylon_trainers.data.tables.schema import Output, Schema
 
 Doubles = NDArray[np.float64]
 
@@ -28,25 +30,25 @@ class Loss:
 
     wanted: NDArray[Any]
     shares: NDArray[Any]
-    is_class: bool
+    output: Output
 
     def __getitem__(self, rows: slice) -> "Loss":
-        return Loss(self.wanted[rows], self.shares[rows], self.is_class)
+        return Loss(self.wanted[rows], self.shares[rows], self.output)
 
     def of_rows(self, outputs: Doubles) -> Doubles:
         """Each times its row's share."""
         with np.errstate(all="ignore"):  # the engine stores NaN as a divergence
-            if not self.is_class:
-                found = (outputs - self.wanted) ** 2 / outputs.shape[1]
-            elif outputs.shape[1] > 1:
-                found = -log_softmax(outputs, axis=1) * self.wanted
+            if self.output == "softmax":
+                return np.asarray(-(_log_softmax(outputs) * self.wanted).sum(1) * self.shares)
+            if self.output == "linear":
+                found = (outputs - self.wanted) ** 2
             else:
                 found = np.log1p(np.exp(-abs(outputs))) + outputs.clip(0) - outputs * self.wanted
-            return np.asarray(found.sum(1) * self.shares)
+            return np.asarray(found.mean(1) * self.shares)
 
     def at_best_scale(self, outputs: Doubles) -> Doubles:
-        """For comparing networks that are not calibrated: one that is too sure is easy to correct."""
-        scales = SCALES if self.is_class else (1,)
+        """For comparing networks before their calibration, which corrects the scale."""
+        scales = (1,) if self.output == "linear" else SCALES
         return min((self.of_rows(outputs * scale) for scale in scales), key=np.sum)
 
     def mean(self, outputs: Doubles) -> float:
@@ -54,24 +56,24 @@ class Loss:
 
     def expected(self, outputs: Doubles) -> Doubles:
         """What the outputs say of `wanted`."""
-        if not self.is_class:
-            return outputs
-        return np.asarray(
-            np.exp(log_softmax(outputs, 1)) if outputs.shape[1] > 1 else expit(outputs)
-        )
+        if self.output == "softmax":
+            return np.exp(_log_softmax(outputs))
+        return outputs if self.output == "linear" else np.asarray(expit(outputs))
 
     def calibration(self, outputs: Doubles) -> Calibration:
-        """Platt scaling. As there, labels are softened by one row each, so few give no certainty."""
+        """Platt scaling. Each class gets one more row, so that a few rows give no certainty."""
         rows, count = outputs.shape
-        if not self.is_class or not np.isfinite(outputs).all():
+        if self.output == "linear" or not np.isfinite(outputs).all():
             return Calibration(1.0, np.zeros(count))
-        classes = max(2, count)
-        soft = Loss((rows * self.wanted.astype(float) + 1) / (rows + classes), self.shares, True)
+        classes, targets = (count, 1) if self.output == "softmax" else (2, count)
+        soft = Loss(
+            (rows * self.wanted.astype(float) + 1) / (rows + classes), self.shares, self.output
+        )
 
         def loss_and_slope(values: Doubles) -> tuple[float, Doubles]:
             calibrated = outputs * values[0] + values[1:]
             errors = (soft.expected(calibrated) - soft.wanted) * (self.shares / rows)[:, None]
-            loss = soft.of_rows(calibrated).mean()
+            loss = targets * soft.of_rows(calibrated).mean()
             return loss, np.append((errors * outputs).sum(), errors.sum(0))
 
         start, bounds = np.append(1.0, np.zeros(count)), [SCALE_RANGE, *[(None, None)] * count]
@@ -79,10 +81,16 @@ class Loss:
         return Calibration(float(found[0]), found[1:])
 
 
-def answers_of(outputs: Doubles, is_class: bool) -> Doubles:
-    """Log probabilities, or the targets on the schema's scale."""
-    if not is_class:
+def answers_of(schema: Schema, outputs: Doubles) -> Doubles:
+    """As `TableModel` takes them."""
+    if not schema.classes:
         return outputs
     logits = outputs if outputs.shape[1] > 1 else np.hstack([np.zeros_like(outputs), outputs])
     with np.errstate(invalid="ignore"):
-        return np.asarray(log_softmax(logits, axis=1))
+        return _log_softmax(logits)
+
+
+def _log_softmax(logits: Doubles) -> Doubles:
+    """SciPy's takes several times as long for a few rows."""
+    shifted = logits - logits.max(1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))

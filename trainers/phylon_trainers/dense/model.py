@@ -86,8 +86,7 @@ class DenseModel(TableModel):
         return replace(self, members=tuple(own))
 
     def answers_for(self, parsed: pd.DataFrame) -> Doubles:
-        outputs = self.raw_outputs(self.encoding.encode(parsed))
-        return answers_of(outputs, bool(self.schema.classes))
+        return answers_of(self.schema, self.raw_outputs(self.encoding.encode(parsed)))
 
     def raw_outputs(self, inputs: Inputs, rows: Indices | None = None) -> Doubles:
         """Logits, or the targets on the schema's scale."""

@@ -112,8 +112,7 @@ class Layout:
             for (at, (_, size)), first in zip(self.coded.items(), firsts, strict=False)
         ]
         loss = kernel.POISSON if genome.target == "log" else kernel.SQUARED
-        if schema.classes:
-            loss = kernel.SOFTMAX if len(schema.classes) > 2 else kernel.BINARY
+        loss = {"softmax": kernel.SOFTMAX, "binary": kernel.BINARY}.get(schema.output, loss)
         return kernel.Shape(
             indices(self.plain),
             indices(self.embedded),

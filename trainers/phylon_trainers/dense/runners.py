@@ -85,7 +85,7 @@ class DenseRunner(Runner):
         return params, madds
 
     def _metrics(self, model: DenseModel, outputs: Doubles, loss: Loss) -> dict[str, float]:
-        answers = answers_of(outputs, loss.is_class)
+        answers = answers_of(model.schema, outputs)
         metrics = metrics_of(model.schema, answers, loss.wanted)
         if self.scorer.metric == WEIGHTED:
             metrics[WEIGHTED] = loss.mean(outputs)
@@ -117,7 +117,9 @@ class SearchRunner(DenseRunner):
                         yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
                     else:
                         running.append(self._start(task))
-                threads.train_a_round(pool, [each for job in running for each in job.unfinished()])
+                due = [each for job in running for each in job.unfinished()]
+                spare = [each for job in running for each in job.spare()]
+                threads.train_a_round(pool, due + spare[: max(0, threads.count() - len(due))])
                 for job in list(running):
                     if job.unfinished():
                         report(job.task.key, job.fraction, job.snapshot)
@@ -132,7 +134,8 @@ class SearchRunner(DenseRunner):
         if parent and margin is not None and folds > 1 and self.scorer.fitness in FOLLOW_THE_LOSS:
             race = Race(options["drop_fold"] % folds, parent, margin)
         start = parent if options.get("inherit") else None
-        return CrossValidation(task, self._recipe(genome, schedule, genome.rate), start, race)
+        recipe = replace(self._recipe(genome, schedule, genome.rate), stops_early=True)
+        return CrossValidation(task, recipe, start, race)
 
     def _result(self, job: CrossValidation) -> Outcome:
         if job.behind is not None:
@@ -232,7 +235,7 @@ class TestRunner(DenseRunner):
             assert task.job.weights
             model = DenseModel.from_bytes(task.job.weights.read())
             outputs, loss = self._outputs(model)
-            answers = labelled(model.schema, answers_of(outputs, loss.is_class), loss.wanted)
+            answers = labelled(model.schema, answers_of(model.schema, outputs), loss.wanted)
             yield Outcome(
                 task.key,
                 test=self.scorer.reported(self._metrics(model, outputs, loss)) if self.test else {},
@@ -242,7 +245,7 @@ class TestRunner(DenseRunner):
 
     def _outputs(self, model: DenseModel) -> tuple[Doubles, Loss]:
         if self.test:
-            loss = Loss(self.test.wanted, self.test.shares, self.data.loss.is_class)
+            loss = Loss(self.test.wanted, self.test.shares, model.schema.output)
             return model.raw_outputs(self.test.inputs), loss
         inputs, folds = self.data.rows.inputs, enumerate(self.data.folds[: self.networks])
         outputs = np.vstack([model.of_fold(n).raw_outputs(inputs, f.held_out) for n, f in folds])

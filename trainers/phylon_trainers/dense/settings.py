@@ -11,6 +11,8 @@ SMALLEST_CAP = 2000  # below it, node graphs do better
 
 
 class DenseSettings(Objective, TableSettings):
+    has_multi_label = True
+
     ensemble: int = Field(
         10, ge=1, le=25, description="Most individuals in the model. 1 gives a single network."
     )
@@ -33,7 +35,7 @@ class DenseSettings(Objective, TableSettings):
     max_params: int | None = Field(
         None,
         ge=SMALLEST_CAP,
-        description="Most weights in the whole model. For fewer than 2,000, use the family `graph`.",
+        description="Most weights in the whole model. Under 2,000, use the family `graph`.",
     )
     max_madds: int | None = Field(
         None, ge=SMALLEST_CAP, description="The same for the multiply-adds for one row."

@@ -63,7 +63,8 @@ class Member(nn.Module):
             below, above = self.numbers[:, edges], self.numbers[:, edges + 1]
             parts.append((below + share * (above - below)).flatten(2))
         if hasattr(self, "levels"):
-            parts.append(self.levels[:, codes[:, self.level_columns] + self.level_starts].flatten(2))
+            places = codes[:, self.level_columns] + self.level_starts
+            parts.append(self.levels[:, places].flatten(2))
         x = torch.cat(parts, dim=2)
         for at, (activation, has_skip) in enumerate(self.layers):
             y = x @ getattr(self, f"weight_{{at}}") + getattr(self, f"bias_{{at}}")
@@ -133,7 +134,7 @@ def write(
         # A column without levels still needs a key, which then equals nothing.
         searches["known"] = tuple(np.append(encoding.levels[at], np.nan) for at in coded)
 
-    output = ("softmax" if schema.outputs > 1 else "binary") if schema.classes else "linear"
+    output = "labels" if schema.labels else schema.output
     offsets, weights, listed = calibration.offsets, Arrays(), []
     for at, member in enumerate(members):
         genome = member.layout.genome
@@ -164,7 +165,7 @@ def write(
         members="\n".join(listed),
         most_log=MOST_LOG,
         columns=len(schema.inputs),
-        gives="class probabilities" if schema.classes else "the targets",
+        gives="the targets" if output == "linear" else "probabilities",
         buffers="\n".join(declared),
         encoding="\n".join(steps),
         answer=table_source.ANSWERS[output],

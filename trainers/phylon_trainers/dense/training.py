@@ -18,6 +18,8 @@ from phylon_trainers.dense.network import Layout
 NOISE = np.random.default_rng(0).random(kernel.NOISE + 2**16, np.float32)
 RISING, FALLING = 0.1, 0.6  # the shares of a training in which its rate rises and falls
 SCALE_RATE, BIAS_RATE, LEVEL_RATE = 6, 0.1, 0.1  # as multiples of the genome's rate
+# A training has begun to overfit if so many checks in a row are this much worse than its best.
+WORSE_CHECKS, WORSE = 3, 1.03
 SLICE_COST = 2e8  # about a hundredth of a second
 
 
@@ -31,6 +33,7 @@ class Recipe:
     check_steps: int  # between two looks at the held-out rows
     rate: float
     row_cost: int
+    stops_early: bool = False
 
     @property
     def step_cost(self) -> int:
@@ -78,7 +81,10 @@ class Training:
 
     @property
     def work_left(self) -> float:
-        return (self._recipe.schedule.end - self.step) * self._recipe.step_cost
+        recipe, latest = self._recipe, [loss for *_, loss in self.curve[-WORSE_CHECKS:]]
+        if recipe.stops_early and latest and min(latest) > WORSE * self.best_loss:
+            return 0
+        return (recipe.schedule.end - self.step) * recipe.step_cost
 
     def advance(self) -> None:
         """By one slice, which ends at the next check or before."""

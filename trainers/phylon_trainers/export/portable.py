@@ -18,4 +18,9 @@ def answer_rows(outputs: Any, about: Mapping[str, Any]) -> list[dict[str, Any]]:
         ]
     targets = about["targets"]
     names = [f"prediction_{name}" for name in targets] if targets[1:] else ["prediction"]
+    if labels := about.get("labels"):
+        names += [f"probability_{name}" for name in targets]
+        chances = values.astype(float).round(6).tolist()
+        chosen = [[own[p > 0.5] for own, p in zip(labels, row, strict=True)] for row in chances]
+        return [dict(zip(names, a + b, strict=True)) for a, b in zip(chosen, chances, strict=True)]
     return [dict(zip(names, row, strict=True)) for row in values.tolist()]

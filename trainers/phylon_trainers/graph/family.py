@@ -98,7 +98,7 @@ class GraphFamily(Family):
         resolved = {"max_params": most, "weight_decay": decay}
         self.settings = settings = settings.model_copy(update=resolved)
 
-        output = ("softmax" if outputs > 1 else "binary") if schema.classes else settings.output
+        output = schema.output if schema.classes else settings.output
         scorer, data = FitnessScorer.of(settings, schema.classes), {}
         for split, (features, wanted) in table.splits.items():
             data[split] = Examples(features, wanted, READINGS[output])

@@ -1,4 +1,4 @@
-"""Mutation and crossover of dense networks. Each gives a genome, and `changes` says what differs."""
+"""Mutation and crossover of dense networks. `changes` says how two genomes differ."""
 
 import math
 from collections.abc import Sequence

@@ -71,10 +71,10 @@ class LayerSpace:
         deep = (Layer(96), *(Layer(96, has_skip=True),) * 2)
         found = [
             replace(first, columns=self._treated(["category", "embedded", "number"])),
+            replace(first, target="log" if self.may_be_log else "plain"),
             replace(first, layers=deep, bins=128, dropout=0.0, decay=0.01),
             replace(first, number_rate=0.1, category_rate=0.3, input_dropout=0.2),
             replace(first, columns=self._treated(["number", "category"]), layers=(Layer(128),) * 2),
-            replace(first, target="log" if self.may_be_log else "plain"),
         ]
         return [each for each in dict.fromkeys(map(self._shrunk, found)) if each != first]
 

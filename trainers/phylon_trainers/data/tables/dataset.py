@@ -143,12 +143,13 @@ def _from_scratch(table: Table, given: Sources, settings: TableSettings) -> Read
     found = inputs.read(kinds, columns)
     parsed = with_targets(pd.DataFrame(columns | found.parsed), wanted, table.where)
     usable = parsed.drop(targets.extreme_rows(parsed, wanted, kinds))
-    is_class = targets.is_classification(usable, wanted, kinds)
+    labels = targets.labels(usable, wanted, kinds)
+    is_class = not labels and targets.is_classification(usable, wanted, kinds)
     lines = partition.drawn(usable, list(columns), is_class, given, kinds)
 
     train = partition.placed(parsed, lines, kinds)["train"]
     classes = targets.classes(table, wanted[0], usable[wanted[0].name]) if is_class else {}
-    if not is_class:
+    if not is_class and not labels:
         wanted = tuple(t.fitted(train[t.name], settings.scaling, is_input=False) for t in wanted)
     schema = Schema(
         **layout_of(table, settings),
@@ -157,6 +158,7 @@ def _from_scratch(table: Table, given: Sources, settings: TableSettings) -> Read
         targets=wanted,
         classes=tuple(classes.values()),
         class_keys=tuple(classes),
+        labels=labels,
     )
     schema = level_means.fitted(schema, train)
     _check_size(schema, len(parsed), table.where)
@@ -172,7 +174,7 @@ def _as_the_ancestor(table: Table, given: Sources, settings: TableSettings) -> R
     assert given.history.basis
     schema, parsed = warm_start.adopt(given.history.basis, table, settings)
     kinds = Kinds(table, settings, schema.decimal)
-    numbers = () if schema.classes else schema.targets
+    numbers = schema.targets if schema.output == "linear" else ()
     usable = parsed.drop(targets.extreme_rows(parsed, numbers, kinds))
     lines = partition.drawn(usable, schema.target_names, bool(schema.classes), given, kinds)
     train = partition.placed(parsed, lines, kinds)["train"]

@@ -29,6 +29,8 @@ def details(schema: Schema, left_out: Mapping[str, str], note: str) -> str:
     task = f"regression of {', '.join(map(_shown, schema.targets))}"
     if classes := ", ".join(map(str, schema.classes)):
         task = f"classification of {schema.targets[0].name} into {classes}"
+    elif schema.labels:
+        task = f"multi-label classification of {', '.join(schema.target_names)}"
     lines = {
         "rows": note,
         "task": task + ("" if schema.has_header else "; no header, so columns count from 0"),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from phylon_trainers.data.tables.columns import Column
 from phylon_trainers.data.tables.numerals import Decimal
 from phylon_trainers.data.tables.settings import FileSettings
 from phylon_trainers.data.tables.table import Table, listed
+
+Output = Literal["linear", "binary", "softmax"]
 
 INSIDE_THE_NETWORK = {
     *("centre", "scale", "fill", "marks_gaps", "cycles", "marks_weekdays"),
@@ -32,6 +34,14 @@ class Schema(BaseModel, frozen=True):
     targets: tuple[Column, ...]
     classes: tuple[bool | int | float | str, ...] = ()  # in the user's own spelling
     class_keys: tuple[float | str, ...] = ()  # as the target's column parses them
+    # For several targets that are each yes or no: how the user spells each one's no and yes.
+    labels: tuple[tuple[bool | int | float | str, ...], ...] = ()
+
+    @property
+    def output(self) -> Output:
+        if self.classes or self.labels:
+            return "softmax" if len(self.classes) > 2 else "binary"
+        return "linear"
 
     @property
     def feature_names(self) -> list[str]:
@@ -103,6 +113,11 @@ class Schema(BaseModel, frozen=True):
 
     def wanted(self, parsed: pd.DataFrame) -> NDArray[np.float32]:
         """What the outputs should be: scaled targets, one-hot classes, or 0 and 1 for two."""
+        for name in self.target_names if self.labels else ():
+            if len(other := parsed[name][~parsed[name].isin((0, 1))]):
+                raise InputError(
+                    f"Row {other.index[0]} has {other.iloc[0]:g} in {name!r}. Expected 0 or 1."
+                )
         if not self.classes:
             return np.hstack([t.encode(parsed[t.name]) for t in self.targets]).astype(np.float32)
         labels = parsed[self.targets[0].name]
@@ -140,7 +155,7 @@ class Schema(BaseModel, frozen=True):
             "classes": list(self.classes),
             "decimal": self.decimal,
             "orders": self._orders,
-        }
+        } | ({"labels": [*map(list, self.labels)]} if self.labels else {})
 
     @property
     def _orders(self) -> list[list[str]]:

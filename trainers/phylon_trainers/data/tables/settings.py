@@ -1,6 +1,6 @@
 """The settings for a table: what cannot be inferred, or was inferred wrongly."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -46,6 +46,8 @@ class FileSettings(Settings):
 
 
 class TableSettings(FileSettings):
+    has_multi_label: ClassVar[bool] = False  # whether its family can learn several yes/no targets
+
     target: tuple[str, ...] = Field(
         (), description="The column or columns to predict: names, or positions from 0, or `last`."
     )

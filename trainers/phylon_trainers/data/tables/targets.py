@@ -17,6 +17,8 @@ from phylon_trainers.data.tables.kinds import Kinds
 from phylon_trainers.data.tables.table import Table
 
 MAX_CLASSES, CODED_CLASSES = 100, 20
+SEVERAL = "Several targets must all be numbers or, for the family dense, all yes or no."
+CLASS_NAME = re.compile(r"(?i)(.*[\W_])?(class|label|category|type)")
 
 
 def read(kinds: Kinds) -> tuple[tuple[Column, ...], dict[str, pd.Series]]:
@@ -64,6 +66,21 @@ def extreme_rows(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Kinds) 
     return rows
 
 
+def labels(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Kinds) -> tuple[Any, ...]:
+    """If there are several targets, and each is yes or no, their spellings of those."""
+    settings = kinds.settings
+    if len(targets) < 2 or settings.task == "regression" or not settings.has_multi_label:
+        return ()
+    if not all(
+        t.kind in ("boolean", "number") and parsed[t.name].isin((0, 1)).all() for t in targets
+    ):
+        return ()
+    found = {t.name: tuple(classes(kinds.table, t, parsed[t.name]).values()) for t in targets}
+    if constant := [name for name, own in found.items() if len(own) < 2]:
+        raise InputError(f"The target {constant[0]!r} has only one value. Leave it out.")
+    return tuple(found.values())
+
+
 def is_classification(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Kinds) -> bool:
     name, distinct = targets[0].name, parsed[targets[0].name].unique()
     if len(distinct) < 2:
@@ -75,6 +92,7 @@ def is_classification(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Ki
         are_codes = (name in kinds.table.declared and len(distinct) <= MAX_CLASSES) or (
             is_few and any(set(distinct) == set(range(a, a + len(distinct))) for a in (0, 1))
         )
+        are_codes |= is_few and bool(CLASS_NAME.fullmatch(name)) and not (distinct % 1).any()
         task = "classification" if not_numbers or are_codes or len(distinct) == 2 else "regression"
         if is_few and len(distinct) > 2:
             log.info(
@@ -83,12 +101,12 @@ def is_classification(parsed: pd.DataFrame, targets: Sequence[Column], kinds: Ki
     if task != "classification":
         if not_numbers:
             raise InputError(
-                f"Regression, and so any run with several targets, needs numbers. The target "
-                f"{not_numbers[0].name!r} is a {not_numbers[0].kind}."
+                f"Regression needs numbers, and the target {not_numbers[0].name!r} is a "
+                f"{not_numbers[0].kind}.{f' {SEVERAL}' if targets[1:] else ''}"
             )
         return False
     if len(targets) > 1:
-        raise InputError("Classification takes one target, and several were given.")
+        raise InputError(f"Classification takes one target, and several were given. {SEVERAL}")
     if len(distinct) > MAX_CLASSES:
         raise InputError(
             f"The target {name!r} has {len(distinct):,} classes, and the limit is {MAX_CLASSES}. "

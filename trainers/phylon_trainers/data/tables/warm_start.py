@@ -64,7 +64,8 @@ def _conflicting_setting(
     numbers = {values.key(column.name) for column in schema.inputs if column.kind != "category"}
     differs = {
         "target": settings.target and named(settings.target) != targets,
-        "task": settings.task and (settings.task == "classification") != bool(schema.classes),
+        "task": settings.task
+        and (settings.task == "classification") == (schema.output == "linear"),
         "drop": named(settings.drop) & inputs,
         "categorical": named(settings.categorical) & numbers,
         "keep": named(settings.keep) - inputs - targets - named(settings.drop),
