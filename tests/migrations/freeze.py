@@ -21,7 +21,8 @@ TABLE = SHORT | {"population": 3}
 IMAGES = TABLE | {"strategy": "sdag", "depths": 4, "min_genes": 2, "max_genes": 3, "device": "cpu"}
 IMAGES |= {"candidate_images": 100, "final_threads": 1, "precision": "float32"}
 # Each way to fill a checkpoint, and `pnas` for its predictions.
-CUT = {"table": ("wine", TABLE), "images": ("digits", IMAGES)}
+GRAPH, DENSE = TABLE | {"family": "graph"}, SHORT | {"folds": 2, "max_params": 3000}
+CUT = {"table": ("wine", GRAPH), "dense": ("wine", DENSE), "images": ("digits", IMAGES)}
 for method in ("neat", "cascade"):
     CUT[method] = ("wine", TABLE | {"strategy": method})
 CUT["forward-thinking"] = ("wine", TABLE | {"strategy": "forward-thinking", "stale_layers": 4})
@@ -37,7 +38,8 @@ def stop(progress):
 
 
 def fill(folder):
-    table = phylon.evolve("iris", name="table", workspace=folder, **TABLE)
+    table = phylon.evolve("iris", name="table", workspace=folder, **GRAPH)
+    dense = phylon.evolve("iris", name="dense", workspace=folder, **DENSE)
     images = phylon.evolve("digits", name="images", workspace=folder, **IMAGES)
     phylon.evolve(from_run=table, name="heir", generations=2)
     phylon.sweep(SWEEP, workspace=folder)
@@ -46,6 +48,7 @@ def fill(folder):
             phylon.evolve(data, name=f"cut-{name}", workspace=folder, seed=1, progress=stop, **own)
     return {
         "table": table.predict("iris")[::30],
+        "dense": dense.predict("iris")[::30],
         "images": images.predict(load_digits().images[:5]),
     }
 

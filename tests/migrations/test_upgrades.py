@@ -109,11 +109,9 @@ def test_a_frozen_workspace_upgrades_answers_and_resumes(either, frozen, next_ve
     assert_still_there(frozen, either)
 
     answers = json.loads((frozen / "answers.json").read_text())
-    found = (
-        opened.run("table").predict("iris")[::30],
-        opened.run("images").predict(load_digits().images[:5]),
-    )
-    for rows, name in zip(found, ("table", "images"), strict=True):
+    for name in answers.keys() - {"sweep"}:
+        data, step = (load_digits().images[:5], 1) if name == "images" else ("iris", 30)
+        rows = opened.run(name).predict(data)[::step]
         assert rows == [pytest.approx(row, abs=1e-4) for row in answers[name]]
     assert opened.run("heir").lineage()[-1]["run"] == "table"
 

@@ -13,7 +13,7 @@ from helpers import ROOT, count, history, mlflow_of, orders, query
 from sweep_files import toy_sweep, write
 
 TOY = {"population": 6, "generations": 3, "mlflow": False}
-TABLE = {"population": 5, "generations": 20, "mlflow": False, "final_epochs": 2}
+TABLE = {"family": "graph", "population": 5, "generations": 20, "mlflow": False, "final_epochs": 2}
 
 
 def weights(workspace):

@@ -58,7 +58,7 @@ class RivalSettings(LineSettings, TableSettings):
 class Rival(LineFamily):
     data_source = TableSource
     settings_type = RivalSettings
-    priority = 2
+    priority = 3
 
     def __init__(self, sources, settings):
         super().__init__(Sources("line:1"), settings)
@@ -67,7 +67,7 @@ class Rival(LineFamily):
 
 @pytest.fixture
 def rival(monkeypatch):
-    """A second family for tables, which ranks above `graph`."""
+    """A second family for tables, which ranks above the others."""
     points = plugins._points(plugins.FAMILIES)
     monkeypatch.setitem(points, "rival", EntryPoint("rival", "line_family:Rival", plugins.FAMILIES))
     monkeypatch.setattr("line_family.Rival", Rival, raising=False)

@@ -12,7 +12,11 @@ UNJUDGED = "before any child was judged"
 
 @pytest.fixture
 def evolve(tmp_path):
-    return lambda data, **given: phylon.evolve(data, workspace=tmp_path, mlflow=False, **given)
+    def run(data, **given):
+        family = {"family": "graph"} if str(data) in ("iris", "diabetes", "sine-cosine") else {}
+        return phylon.evolve(data, workspace=tmp_path, mlflow=False, **family | given)
+
+    return run
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,8 @@ def test_a_resume_keeps_each_decision_and_the_decisions_give_the_model(
 @pytest.mark.parametrize(
     ("data", "settings"),
     [
-        ("diabetes", {}),
+        ("diabetes", {"family": "graph"}),
+        ("diabetes", {"family": "dense", "folds": 2, "final_share": 0.5}),
         ("digits", {"start_depth": 8, "trial_images": 100, "final_batch_size": 400}),
     ],
 )

@@ -88,6 +88,14 @@ def test_real_images_give_the_local_rows_and_reach_each_worker_once(cluster, new
     assert cluster.client.status == "running"
 
 
+def test_dense_networks_give_the_local_rows_and_the_same_ensemble(cluster, new_workspace):
+    here, there, options = new_workspace(), new_workspace(), TOY | {"population": 3, "folds": 2}
+    local = phylon.evolve("wine", workspace=here, **options)
+    remote = phylon.evolve("wine", workspace=there, cluster=cluster.client, **options)
+    assert history(there) == history(here)
+    assert remote.predict("wine") == local.predict("wine")
+
+
 def test_workers_may_all_be_killed_and_others_join(cluster, new_workspace):
     settings = set_flags(population=6, generations=8, job_seconds=0.1, mlflow=False)
     evolve = ["evolve", "pooled-toy", "--name", "run", *settings]

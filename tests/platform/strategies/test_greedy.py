@@ -11,7 +11,7 @@ PHASES = "SELECT phase FROM generations ORDER BY generation"
 
 
 def evolve(workspace, data="sine-cosine", **settings):
-    options = {"name": "run", "population": 5, "mlflow": False} | settings
+    options = {"name": "run", "family": "graph", "population": 5, "mlflow": False} | settings
     return phylon.evolve(data, workspace=workspace, **options)
 
 

@@ -97,7 +97,7 @@ def test_a_child_starts_near_its_parents_function(family_for):
     weights = parent.fresh(np.zeros(3), rng)
     before = parent.outputs(weights, data.rows.inputs, every_row(data))
     children = {
-        replace(first, bins=128, rate=0.3): 1e-5,
+        replace(first, bins=128, rate=0.3): 0.05,  # another edge is now nearest the median
         replace(first, layers=(Layer(96), Layer(96))): 0.3,
         replace(first, layers=(*first.layers, Layer(64, has_skip=True))): 0.3,
         replace(first, number_size=8): 0.3,

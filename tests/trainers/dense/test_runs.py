@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import phylon
 from helpers import query
@@ -86,7 +86,7 @@ def test_a_lost_ensemble_is_made_again(workspace):
 
 @pytest.mark.parametrize("cap", [{"ensemble": 1}, {"max_params": 2000}, {"max_madds": 9000}])
 def test_caps_bind_the_whole_model(workspace, cap):
-    run = phylon.evolve("breast_cancer", workspace=workspace, **QUICK | cap)
+    run = phylon.evolve(load_breast_cancer(return_X_y=True), workspace=workspace, **QUICK | cap)
     members, summary = run._model().members, run.summary()
     assert summary["model_params"] == sum(each.networks.size for each in members)
     assert summary["model_params"] <= cap.get("max_params", np.inf)

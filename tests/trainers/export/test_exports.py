@@ -25,7 +25,8 @@ from helpers import ROOT, mlflow_uri, orders, query, wait_until
 
 pytestmark = pytest.mark.xdist_group("exports")
 
-QUICK = {"phases": 2, "population": 5, "final_epochs": 3}
+GRAPH = {"phases": 2, "population": 5, "final_epochs": 3}
+DENSE = {"generations": 2, "folds": 2, "ensemble": 2}
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +40,12 @@ def without_phylon(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tables(new_workspace):
-    """A classifier and a regressor, with the whole test split of each as a file."""
+    """A dense classifier and a graph regressor, with the whole test split of each as a file."""
     folder = new_workspace()
     orders(200).to_csv(folder / "orders.csv", index=False)
-    for target, other in (("band", "cost"), ("cost", "band")):
+    for target, other, own in (("band", "cost", DENSE), ("cost", "band", GRAPH)):
         options = {"target": target, "drop": other, "name": target, "test_fraction": 0.15}
-        phylon.evolve(folder / "orders.csv", workspace=folder, **options, **QUICK)
+        phylon.evolve(folder / "orders.csv", workspace=folder, **options, **own)
         sql = "SELECT split FROM datasets JOIN runs ON dataset = fingerprint WHERE name = ?"
         held_out = json.loads(query(folder, sql, target)[0][0])["test"]
         lines = (folder / "orders.csv").read_text().splitlines(keepends=True)

@@ -73,7 +73,7 @@ def test_predict_score_and_the_mlflow_model_agree(workspace, monkeypatch, target
 def test_arrays_resume_from_the_workspaces_copy(workspace):
     x = np.random.default_rng(0).normal(size=(200, 2))
     y = np.where(x[:, 0] * x[:, 1] > 0, 4, 2)
-    run = phylon.evolve((x, y), generations=2, workspace=workspace, mlflow=False)
+    run = phylon.evolve((x, y), family="graph", generations=2, workspace=workspace, mlflow=False)
     assert phylon.resume(run, generations=30).summary()["test"]["accuracy"] > 0.85
     assert [row["prediction"] for row in run.predict(np.array([[1.0, 1.0], [1.0, -1.0]]))] == [4, 2]
 

@@ -74,7 +74,7 @@ class TrainingData:
         if (output := self.encoding.schema.output) == "linear":
             return self._mean
         shares = self._mean.clip(1e-4, 1 - 1e-4)
-        return np.log(shares if output == "softmax" else shares / (1 - shares))
+        return np.asarray(np.log(shares if output == "softmax" else shares / (1 - shares)))
 
     def level_shares(self, column: int) -> NDArray[np.float64]:
         return self._level_shares[column]
@@ -101,4 +101,4 @@ class TrainingData:
 
 
 def _fingerprint(*arrays: NDArray[Any]) -> str:
-    return digest([(each.shape, hashlib.sha256(each.ravel()).hexdigest()) for each in arrays])
+    return digest([(each.shape, hashlib.sha256(each.ravel().data).hexdigest()) for each in arrays])

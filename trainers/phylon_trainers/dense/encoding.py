@@ -47,9 +47,10 @@ class Encoding:
             # Where most values are equal, the quartiles say nothing of the others.
             scales.append(max(high - low, own.std() / 4) or 1.0)
             distinct = np.unique(found)
-            quantiles.append(distinct if len(distinct) > 1 else np.float32([centre, centre + 1]))
+            quantiles.append(distinct if len(distinct) > 1 else np.stack([centre, centre + 1]))
         levels = tuple(_levels(column, train[column.name]) for column in schema.inputs)
-        return cls(schema, np.float32(centres), np.float32(scales), tuple(quantiles), levels)
+        middle, spread = np.array(centres, np.float32), np.array(scales, np.float32)
+        return cls(schema, middle, spread, tuple(quantiles), levels)
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> Self:

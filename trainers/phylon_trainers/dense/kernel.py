@@ -6,7 +6,7 @@ version, `tests/support/dense_module.py`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -25,7 +25,9 @@ NOISE = 2**14  # dropout reads its random numbers from a table this long, and a 
 SCORED_ROWS = 96
 RECENCY = 8  # the average of the weights is mostly over the last one in so many steps
 
-F, U = np.float32, np.uint64
+# Numba's casts. What they give are plain numbers there, and not NumPy's scalars.
+F: Any = np.float32
+U: Any = np.uint64
 ZERO, HALF, ONE = F(0), F(0.5), F(1)
 TINY = F(1e-15)  # keeps the optimiser's averages from turning subnormal, which is very slow
 
@@ -159,7 +161,7 @@ def draw(rows: Indices, batch: int, first_step: int, steps: int, seed: int) -> I
 
 
 @inner
-def _mixed(number: int) -> int:
+def _mixed(number: int) -> Any:
     """A hash of 31 bits."""
     bits = U(number + 1) * U(0x9E3779B97F4A7C15)
     return np.int64(((bits ^ (bits >> U(31))) * U(0xBF58476D1CE4E5B9)) >> U(33))

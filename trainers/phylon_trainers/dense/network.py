@@ -40,7 +40,8 @@ class Layout:
 
     @property
     def medians(self) -> Floats:
-        return self.encoding.medians[np.array(self.embedded, int) - len(self.encoding.numbers)]
+        places = np.array(self.embedded, int) - len(self.encoding.numbers)
+        return self.encoding.medians.take(places)
 
     @cached_property
     def coded(self) -> dict[int, tuple[int, int]]:

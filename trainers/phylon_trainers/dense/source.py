@@ -149,7 +149,7 @@ def write(
             "is_log": genome.target == "log",
         }
         listed.append(f"    {arguments},")
-    buffers |= table_source.target_buffers(schema, output) | {"offsets": np.float32(offsets)}
+    buffers |= table_source.target_buffers(schema, output) | {"offsets": offsets.astype(np.float32)}
     declared = [table_source.declared(buffers)]
     for name, parts in searches.items():
         lengths = np.array(list(map(len, parts)))

@@ -15,7 +15,8 @@ from threadpoolctl import ThreadpoolController
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.dense.training import Training
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 ROUND_SECONDS = 0.1
 

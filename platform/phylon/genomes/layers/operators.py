@@ -62,15 +62,16 @@ def mutated(genome: LayerStack, kind: str, columns: Sequence[Column], rng: Rando
 def crossed(outer: LayerStack, inner: LayerStack, first: LayerStack, rng: Random) -> LayerStack:
     """`outer`, with what only `inner` has changed since `first`, and half of what both have."""
 
-    def pick(own: Any, other: Any, original: Any, prefers_inner: bool) -> Any:
+    def pick(own: Any, other: Any, original: Any) -> Any:
+        prefers_inner = rng.random() < 0.5
         return other if other != original and (own == original or prefers_inner) else own
 
     genes = {
-        name: pick(*(getattr(each, name) for each in (outer, inner, first)), rng.random() < 0.5)
+        name: pick(*(getattr(each, name) for each in (outer, inner, first)))
         for name in ("layers", *SCALARS)
     }
     triples = zip(outer.columns, inner.columns, first.columns, strict=True)
-    return LayerStack(columns=tuple(pick(*each, rng.random() < 0.5) for each in triples), **genes)
+    return LayerStack(columns=tuple(pick(*each) for each in triples), **genes)
 
 
 def changes(parent: LayerStack, child: LayerStack, columns: Sequence[Column]) -> list[Change]:

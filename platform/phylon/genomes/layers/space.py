@@ -180,7 +180,7 @@ class LayerSpace:
         used = [at for at, each in enumerate(genome.columns) if each != "unused"]
         largest = max(used, key=lambda at: self.columns[at].features or self.columns[at].levels)
         columns = (*genome.columns[:largest], "unused", *genome.columns[largest + 1 :])
-        return [replace(genome, columns=columns)] if used[1:] else []  # type: ignore[arg-type]
+        return [replace(genome, columns=columns)] if used[1:] else []
 
 
 def _reductions(genome: LayerStack) -> Iterator[LayerStack]:

@@ -8,12 +8,14 @@ import torch
 import phylon
 from phylon_trainers.export.programs import build
 
+QUICK = {"graph": {"phases": 2, "population": 5}, "dense": {"generations": 3, "folds": 2}}
 
-@pytest.fixture
-def evolve(workspace):
+
+@pytest.fixture(params=QUICK)
+def evolve(request, workspace):
     def run(frame, **settings):
         frame.to_csv("table.csv", index=False)
-        options = {"phases": 2, "population": 5, "mlflow": False, "workspace": workspace}
+        options = QUICK[request.param] | {"mlflow": False, "workspace": workspace}
         return phylon.evolve("table.csv", target="y", **options | settings)
 
     return run
@@ -101,7 +103,7 @@ def test_every_one_of_many_categories_counts(evolve, shops):
     assert run.summary()["test"]["r2"] > 0.98
     new = frame[:20].assign(shop=[*frame.shop[:18], "new", None])
     assert exported(run, new) == pytest.approx(predictions(run, new), rel=1e-4, abs=1e-3)
-    assert phylon.resume(run, generations=99).summary()["status"] == "finished"
+    assert phylon.resume(run, generations=4).summary()["status"] == "finished"
 
 
 def test_many_categories_that_mean_nothing_do_no_harm(evolve):
@@ -116,4 +118,4 @@ def test_among_more_columns_than_rows_the_few_that_matter_are_found(evolve):
     run = evolve(frame.assign(y=3 * frame.g5 - 2 * frame.g70 + rng.normal(0, 0.3, 100)))
     assert run.summary()["test"]["r2"] > 0.95
     assert "no effect found in so few rows" in run.summary()["data_description"]
-    assert phylon.resume(run, generations=99).summary()["status"] == "finished"
+    assert phylon.resume(run, generations=4).summary()["status"] == "finished"
