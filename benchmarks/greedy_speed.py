@@ -144,6 +144,7 @@ def growth_with_rows() -> None:
             target = (y + 5 * x[:, 4] + rng.normal(size=count)).round(4)
             frame.assign(target=target).to_csv(f"{folder}/rows.csv", index=False)
             command = [sys.executable, "-m", "phylon_cli", "evolve", "rows.csv", "--name", "run"]
+            command += ["--family", "graph"]
             began = time.monotonic()
             process = subprocess.Popen([*command, *options], cwd=folder, stdout=sys.stderr)
             usage = os.wait4(process.pid, 0)[2]

@@ -81,7 +81,9 @@ def parts(folder: Path, table: str, seed: int) -> list[pd.DataFrame]:
 def evolved(folder: Path, table: str, settings: dict[str, Any], seed: int) -> tuple[float, int]:
     train, valid, test = parts(folder, table, seed)
     task = "classification" if table in ("iris", "balance classes") else "regression"
-    summary = evolve(train, valid=valid, test=test, task=task, seed=seed, **settings)
+    summary = evolve(
+        train, valid=valid, test=test, task=task, seed=seed, family="graph", **settings
+    )
     test = summary["test"]
     return test["mae"] if "mae" in test else 100 - 100 * test["accuracy"], summary["champion"][
         "params"

@@ -23,7 +23,7 @@ from common import DATABASES, show
 import phylon
 
 KILLS_EACH = 25
-TABLE = {"data": "wine", "final_epochs": 200}
+TABLE = {"data": "wine", "family": "graph", "final_epochs": 200}
 SCRATCH = TABLE | {"population": 6, "generations": 12, "learning_rounds": 1}
 IMAGES = {"data": "digits", "device": "cpu", "final_epochs": 3, "final_threads": 1}
 SMALL = {"depths": "4,8", "min_genes": 2, "max_genes": 4, "candidate_images": 1000}

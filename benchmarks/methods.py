@@ -84,6 +84,7 @@ def on_tables(folder: Path, names: Sequence[str], seeds: Sequence[int]) -> Found
         table = Path(file).stem.replace("_", "-")
         for seed in seeds:  # a sweep has one split
             settings = {"target": target, "split_seed": seed, "compute": 5, "mlflow": False}
+            settings["family"] = "graph"
             ran = compare(f"{table}-{seed}", folder / file, settings, methods, [seed])
             for name, runs in ran.items():
                 found[name].setdefault(table, []).extend(runs)

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 # Seconds, and whether a core is taken.
 IMAGE_RUNS = [(30, False), (60, True), (120, False), (180, True), (600, True)]
 TABLE_RUNS = [(30, False), (30, True), (60, False), (120, True), (240, False)]
-# By default `greedy` ends by itself on a table, and would have no work left.
-ENDLESS = ["--set", "phases=100000", "--set", "stale_phases=100000"]
+# By default `greedy` ends by itself on node graphs, and would have no work left.
+ENDLESS = ["--family", "graph", "--set", "phases=100000", "--set", "stale_phases=100000"]
 
 
 def timed(arguments, seconds, is_busy):

@@ -1,4 +1,4 @@
-"""Phylon's defaults against scikit-learn's, on six tables and the same splits.
+"""The family `graph` against scikit-learn's, on six tables and the same splits.
 
     python benchmarks/tables.py FOLDER
 
@@ -52,7 +52,7 @@ def baselines(path: Path, target: str, seed: int) -> list[float]:
 
 def ours(path: Path, target: str, seed: int) -> list[float]:
     began = time.monotonic()
-    summary = evolve(path, target=target, seed=seed, split_seed=seed)
+    summary = evolve(path, family="graph", target=target, seed=seed, split_seed=seed)
     test = summary["test"]
     error = test["rmse"] if "rmse" in test else 100 * (1 - test["accuracy"])
     return [error, summary["champion"]["params"], time.monotonic() - began]

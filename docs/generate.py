@@ -12,13 +12,15 @@ from phylon_cli.main import cli
 OWNERS = {
     "run": "Every run",
     "cnn": "Images",
-    "graph": "Tables",
+    "dense": "Tables",
+    "graph": "Tables, as node graphs",
+    "greedy.dense": "Strategy `greedy`, for dense networks",
     "greedy.cnn": "Strategy `greedy`, for images",
     "sdag": "Strategy `sdag`",
     "aging": "Strategy `aging`",
     "random": "Strategy `random`",
     **{name: f"Strategy `{name}`" for name in ("autocnn", "nsga2", "reinforce", "pnas", "nasbot")},
-    "greedy": "Strategy `greedy`, for tables",
+    "greedy": "Strategy `greedy`, for node graphs",
     **{n: f"Strategy `{n}`" for n in ("cascade", "node-splitting", "forward-thinking", "neat")},
     "tendency": "`phylon tendency`",
     "cell": "NAS-Bench-201",
@@ -39,7 +41,7 @@ Most runs need only a few of these ten. The sections below list every setting.
 | `image_size` | keep more detail in photos, at the cost of time | 32 pixels |
 | `class_weight` | give a rare class more weight, as with `balanced` | equal weights |
 | `fitness` | choose the [metric](runs.md#what-is-optimised) that ranks candidates | `loss` |
-| `max_params` | limit the size of the model | differs for [images](#images) and [tables](#tables) |
+| `max_params` | limit the size of the model | none for tables, and 20,000,000 for images |
 | `strategy` | choose another [search method](methods.md) | `greedy` |
 
 ## Giving a setting
@@ -90,19 +92,23 @@ by `make docs`.
 
 
 def settings_page() -> str:
-    tables = {}
-    for owner, rows in groupby(phylon.describe_settings(), key=lambda row: row["of"]):
-        tables[owner] = "".join(
+    tables = {
+        owner: [
             f"| `{row['setting']}` | {row['default']} | {row['values']} | {row['meaning']} |\n"
             for row in rows
-        )
+        ]
+        for owner, rows in groupby(phylon.describe_settings(), key=lambda row: row["of"])
+    }
+    tables["graph"] = [row for row in tables["graph"] if row not in tables["dense"]]
+    assert tables.keys() == OWNERS.keys()
     header = "| setting | default | values | meaning |\n|---|---|---|---|\n"
     notes = {
         name: FAMILY.format(name=name, strategy=family.default_strategy)
         for name, family in plugins.families().items()
     }
+    notes["graph"] += "It also has those [above](#tables) for reading and for the fitness.\n\n"
     return SETTINGS + "".join(
-        f"\n## {title}\n\n{notes.get(owner, '')}{header}{tables[owner]}"
+        f"\n## {title}\n\n{notes.get(owner, '')}{header}{''.join(tables[owner])}"
         for owner, title in OWNERS.items()
     )
 

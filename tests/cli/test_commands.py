@@ -176,7 +176,7 @@ def test_options_override_set_which_overrides_the_file(command, workspace):
             "evolve toy --strategy greedy",
             "one of: aging, autocnn, counting, nasbot, nsga2, pnas, random, reinforce, sdag.",
         ),
-        ("evolve iris --population 4", "an odd number"),
+        ("evolve iris --family graph --population 4", "an odd number"),
         ("evolve iris --target taget", "Did you mean 'target'? The columns of iris are: sepal"),
         ("evolve digit", "Found no such file, folder or name"),
         ("evolve .", "expected a folder of images for each class"),

@@ -88,7 +88,7 @@ def test_the_fitness_example_is_the_fitness(workspace):
         wrong = np.array([row["prediction"] for row in run.predict(features)]) != labels
         cost = np.mean(wrong * np.where(labels == 2, 5, 1))
         assert cost > 0
-        expected = -cost - 0.001 * np.log(summary["champion"]["params"])
+        expected = -cost - 0.001 * np.log(summary["model_params"])
         assert summary[split]["fitness"] == pytest.approx(expected)
     assert summary["valid"]["fitness"] >= summary["champion"]["fitness"]
 

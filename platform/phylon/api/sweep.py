@@ -9,7 +9,6 @@ from phylon.api.driver import Driver
 from phylon.api.sweep_worker import SweepWorker, run_name
 from phylon.api.workspace import Sweep
 from phylon.config import plugins
-from phylon.config.checking import family_for
 from phylon.config.plan import PathLike
 from phylon.errors import InputError
 from phylon.executors.select_executor import select_executor
@@ -138,5 +137,4 @@ def _space(file: Source, workspace: PathLike | None) -> tuple[Space, SweepStore 
         family = sweep_store.sweep().family
         if plugins.family_named(family).data_source.accepts(definition.data, {}):
             return Space(definition, family), sweep_store
-    family = family_for(definition.data, definition.settings, definition.space)
-    return Space(definition, family), sweep_store
+    return Space.in_best_family(definition), sweep_store

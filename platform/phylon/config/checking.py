@@ -131,6 +131,8 @@ def _unknown_setting(name: str, groups: Sequence[type[Settings]], family_name: s
     if name in RENAMED:
         return InputError(f"Unknown setting {name!r}. Did you mean {RENAMED[name]!r}?")
     if owners := [each for each in plugins.families() if name in _fields_of(each)]:
+        source = plugins.family_named(family_name).data_source
+        owners = [n for n in owners if plugins.family_named(n).data_source is source] or owners
         kinds = (f"{each}, on {plugins.family_named(each).data_source.reads}" for each in owners)
         return InputError(
             f"{name!r} is a setting only for the family {'; or '.join(kinds)}. The family here is "

@@ -22,9 +22,9 @@ class Budget(Settings):
     generations: int | None = Field(
         None,
         ge=1,
-        description="Generations in all, counting generation 0. Unset: 10, or 4 for `greedy` on "
-        "images and 100 for `neat`. If another limit is given, or the method ends by itself, "
-        "unset means no limit.",
+        description="Generations in all, counting generation 0. Unset: 10; for `greedy` 20 on "
+        "dense networks and 4 on images; and 100 for `neat`. If another limit is given, or the "
+        "method ends by itself, unset means no limit.",
     )
     time: float | None = Field(
         None,
@@ -66,8 +66,9 @@ class Budget(Settings):
 class RunSettings(Budget):
     family: str | None = Field(
         None,
-        description="The kind of network: `graph` for tables, or `cnn` for images. Unset: the best "
-        "one for the data that has the strategy and the settings that you give.",
+        description="The kind of network: `dense` or `graph` for tables, or `cnn` for images. "
+        "Unset: the best one for the data that has the strategy and the settings that you "
+        "give.",
     )
     strategy: str | None = Field(
         None,
@@ -94,7 +95,8 @@ class RunSettings(Budget):
         gt=0,
         lt=1,
         description="Share of `time` kept for the final training, if `final_epochs` is unset. For "
-        "`greedy` on images it is 0.7, and for the table methods that inherit weights 0.1.",
+        "`greedy` it is 0.7 on images and 0.04 on dense networks, and for the methods that grow a "
+        "node graph 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     spare_weights: float = Field(

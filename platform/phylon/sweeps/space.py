@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from phylon.config import plugins
-from phylon.config.checking import check, flattened
+from phylon.config.checking import check, family_for, flattened
 from phylon.config.run_settings import RunSettings
 from phylon.errors import InputError, unknown
 from phylon.sweeps.axes import Axis, Choice, Listed, Range, label
@@ -40,6 +41,17 @@ class Space:
         self.axes = {name: self._axis(name, entry) for name, entry in definition.space.items()}
         self.size = math.prod(axis.count for axis in self.axes.values())
         self._check_axes()
+
+    @classmethod
+    def in_best_family(cls, definition: Definition) -> Self:
+        """The best that has every point. If none has, the likeliest one says what is wrong."""
+        names = plugins.families_for(definition.data, definition.settings)
+        ranked = sorted(names, key=lambda name: -plugins.family_named(name).priority)
+        for name in ranked if names[1:] else ():
+            with suppress(InputError):
+                list((space := cls(definition, name)).to_check())
+                return space
+        return cls(definition, family_for(definition.data, definition.settings, definition.space))
 
     def point(self, choices: Choices) -> Point:
         """Raises InputError if its settings are not valid together."""

@@ -19,7 +19,7 @@ def opened(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         phylon.sweep(toy_sweep({"elitism": [0.1]}), workspace=folder)
-    options = TOY | {"generations": 1, "final_epochs": 1}
+    options = TOY | {"family": "graph", "generations": 1, "final_epochs": 1}
     phylon.evolve("wine", name="wine", workspace=folder, **options)
     return phylon.Workspace(folder)
 

@@ -11,6 +11,8 @@ from line_family import LineFamily, LineSettings
 from phylon.config import plugins
 from phylon.config.checking import family_for
 from phylon.interfaces.data_source import Sources
+from phylon.sweeps.definition import Definition
+from phylon.sweeps.space import Space
 from phylon_trainers.data.tables.dataset import TableSource
 from phylon_trainers.data.tables.settings import TableSettings
 
@@ -101,8 +103,20 @@ def test_a_second_family_for_tables_resumes_with_the_stored_reading(rival, tmp_p
     assert query(tmp_path, "SELECT DISTINCT kind FROM genomes") == [("line",)]
 
 
-def test_a_sweeps_axes_count_as_settings(rival):
-    assert family_for("iris", {}, swept=["node_growth"]) == "graph"
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        ({"node_growth": [0.1]}, "graph"),
+        ({"phases": [1, 2]}, "graph"),
+        ({"strategy": ["greedy", "cascade"]}, "graph"),
+        ({"method": [{"strategy": "aging"}, {"strategy": "neat"}]}, "graph"),
+        ({"max_params": [5000, 100]}, "graph"),
+        ({"max_params": [5000, 9000], "strategy": ["greedy", "aging"]}, "dense"),
+    ],
+)
+def test_a_sweep_takes_the_best_family_that_has_all_its_points(tmp_path, space, expected):
+    definition = Definition.read({"name": "s", "data": "iris", "space": space}, tmp_path)
+    assert Space.in_best_family(definition).family == expected
 
 
 @pytest.mark.parametrize(

@@ -28,14 +28,13 @@ def splits(run, frame):
     )[0]["split"]
     held = json.loads(held)
     found = {split: set(frame.a.iloc[np.array(lines) - 2]) for split, lines in held.items()}
-    return found | {"train": set(frame.a).difference(*found.values())}
+    return {"valid": set()} | found | {"train": set(frame.a).difference(*found.values())}
 
 
-@pytest.fixture
-def first(workspace):
-    return phylon.evolve(
-        saved(rows(200, 0)), target="y", mlflow=False, workspace=workspace, **SHORT
-    )
+@pytest.fixture(params=[{"family": "graph"}, {"family": "dense", "folds": 2}], ids=str)
+def first(request, workspace):
+    options = SHORT | request.param | {"mlflow": False, "workspace": workspace}
+    return phylon.evolve(saved(rows(200, 0)), target="y", **options)
 
 
 @pytest.mark.parametrize("command", ["evolve", "train"])

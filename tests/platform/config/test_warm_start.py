@@ -64,7 +64,7 @@ def test_an_interruption_before_the_first_generation_changes_nothing(first):
 def test_a_table_goes_on_from_its_weights_on_other_data(workspace):
     X, y = load_diabetes(return_X_y=True)
     options = {"population": 5, "generations": 9, "mlflow": False, "workspace": workspace}
-    first = phylon.evolve((X[:300], y[:300]), **options)
+    first = phylon.evolve((X[:300], y[:300]), family="graph", **options)
     # At this rate nothing is learnt, so the score is that of the inherited weights.
     run = phylon.evolve((X, y), from_run=first, generations=1, learning_rate=1e-9)
     assert run.summary()["champion"]["genome"] == first.summary()["champion"]["genome"]
@@ -102,7 +102,9 @@ def test_bad_starts(first, command, arguments, message):
 
 def test_inherited_weights_compute_the_same_on_rows_of_another_scale(workspace):
     frame, options = orders(300).drop(columns="band"), {"mlflow": False, "workspace": workspace}
-    first = phylon.evolve(frame, target="cost", population=3, generations=9, **options)
+    first = phylon.evolve(
+        frame, family="graph", target="cost", population=3, generations=9, **options
+    )
     some = frame[(frame.shop == "Rye") & (frame.cost > 35)].dropna().iloc[:, ::-1]
     run = phylon.evolve(some, from_run=first, generations=1, learning_rate=1e-12, final_epochs=1)
     assert run.score(frame) == pytest.approx(first.score(frame), rel=1e-4)

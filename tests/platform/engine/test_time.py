@@ -105,7 +105,7 @@ def test_a_resume_keeps_each_decision_and_the_decisions_give_the_model(
     ("data", "settings"),
     [
         ("diabetes", {"family": "graph"}),
-        ("diabetes", {"family": "dense", "folds": 2, "final_share": 0.5}),
+        ("diabetes", {"family": "dense", "folds": 2}),
         ("digits", {"start_depth": 8, "trial_images": 100, "final_batch_size": 400}),
     ],
 )
@@ -114,6 +114,8 @@ def test_a_real_training_in_stages_equals_its_replay(tmp_path, monkeypatch, data
     readings = iter(range(10**9))
     monkeypatch.setattr("phylon.utils.clock.monotonic", lambda: next(readings) ** 1.3 / 20)
     monkeypatch.setattr("phylon_trainers.graph.fitting.SLICE_WORK", 2000)
+    monkeypatch.setattr("phylon_trainers.dense.training.SLICE_COST", 0)
+    monkeypatch.setattr("phylon_trainers.dense.threads.ROUND_SECONDS", 0)
     monkeypatch.setattr("phylon_trainers.cnn.runners.CnnRunner.in_process", True)
     time = 850 if data == "diabetes" else 80
     phylon.evolve(data, workspace=tmp_path, time=time, generations=1, mlflow=False, **settings)

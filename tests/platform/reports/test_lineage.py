@@ -40,7 +40,9 @@ def test_a_gain_is_over_the_fitter_parent(run):
 
 
 def test_a_learner_is_compared_with_the_learner_before_it(workspace):
-    run = phylon.evolve("wine", population=3, generations=9, mlflow=False, workspace=workspace)
+    run = phylon.evolve(
+        "wine", family="graph", population=3, generations=9, mlflow=False, workspace=workspace
+    )
     last = run.summary()["individuals"] - 1
     learners = [row for row in run.lineage(last) if row["operator"] != "mutation"]
     assert [row["gain"] for row in learners] == [

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 NASTY = ['</script><img src=x onerror="document.title=1">', "<b>%{x}</b>", "{{ 7*7 }}&amp;"]
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+GRAPH = {"family": "graph", "population": 3, "mlflow": False}
 TOY = {"population": 8, "generations": 6, "fault": "nan", "mlflow": False}
 
 
@@ -105,7 +106,7 @@ def test_a_runs_report_shows_what_is_in_sql(browse, workspace, command):
 
 
 def test_what_a_mutation_added_is_marked(browse, workspace):
-    run = phylon.evolve("wine", population=3, generations=2, mlflow=False, workspace=workspace)
+    run = phylon.evolve("wine", generations=2, workspace=workspace, **GRAPH)
     changes = run.table("mutations").query("individual == 2")
     with browse(run.report()) as page:
         page.fill("#find", "2")
@@ -158,7 +159,7 @@ def test_a_reopened_run_does_not_give_its_new_champion_the_old_scores(browse, wo
         if progress.champion:
             raise KeyboardInterrupt
 
-    options = {"population": 3, "mlflow": False, "workspace": workspace}
+    options = GRAPH | {"workspace": workspace}
     run = phylon.evolve("sine-cosine", name="run", generations=1, **options)
     old = run.summary()["champion"]
     with pytest.raises(KeyboardInterrupt):
@@ -177,11 +178,12 @@ def test_a_reopened_run_does_not_give_its_new_champion_the_old_scores(browse, wo
         assert sizes[0] == str(old["params"]) != str(new["params"])
 
 
-def test_names_from_the_data_stay_text(browse, workspace):
+@pytest.mark.parametrize("own", [{"family": "graph", "generations": 5}, {"generations": 1}])
+def test_names_from_the_data_stay_text(browse, workspace, own):
     frame = orders(120).drop(columns="cost").rename(columns={"stamp": NASTY[1], "band": NASTY[0]})
     frame[NASTY[0]] = frame[NASTY[0]].map(dict(zip(frame[NASTY[0]].unique(), NASTY, strict=True)))
     test = frame[90:]
-    options = {"population": 3, "generations": 5, "workspace": workspace, "name": "run"}
+    options = own | {"population": 3, "workspace": workspace, "name": "run"}
     run = phylon.evolve(frame[:90], test=test, target=NASTY[0], **options)
     mlflow, _ = mlflow_of(workspace)
     with browse(mlflow.download_artifacts(run.summary()["mlflow_run_id"], "report.html")) as page:
@@ -190,7 +192,8 @@ def test_names_from_the_data_stay_text(browse, workspace):
         expect(page.locator("img, b, tspan[style*=bold]")).to_have_count(0)
         for name in NASTY:
             expect(page.locator(".about")).to_contain_text(name)
-            expect(page.locator("#champion")).to_contain_text(name[:20])
+            if "family" in own or name == NASTY[1]:  # a dense network's drawing names no class
+                expect(page.locator("#champion")).to_contain_text(name[:20])
             expect(page.locator("#answers-0")).to_contain_text(name[:20])
         predicted, classes = (
             np.array([row["prediction"] for row in run.predict(test)]),

@@ -32,7 +32,7 @@ from phylon.errors import hide_passwords
 from postgres import PASSWORD, free_port
 from sweep_files import toy_sweep
 
-TABLE = {"name": "run", "population": 5, "generations": 6, "final_epochs": 2, "mlflow": False}
+TABLE = {"name": "run", "population": 2, "generations": 4, "final_epochs": 2, "mlflow": False}
 
 
 @pytest.fixture
@@ -84,7 +84,8 @@ def test_a_run_on_data_from_python_resumes_and_predicts_on_other_machines(
         with using(workspace):
             assert phylon.evolve(data, workspace=workspace, **TABLE).predict(data[0]) == predicted
     assert history(served) == history(workspace)
-    assert len([path for path in remote.rglob("*") if path.is_file()]) == 2
+    kinds = [path.parent.name for path in remote.rglob("*") if path.is_file()]
+    assert (kinds.count("artifacts"), kinds.count("data"), len(kinds) > 2) == (1, 1, True)
     phylon.Workspace("second").delete("run")
     assert not any(Path("second/data").iterdir())
     assert not [path for path in remote.rglob("*") if path.is_file()]

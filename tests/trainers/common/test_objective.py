@@ -90,7 +90,7 @@ def test_class_weights_and_a_metric_for_images():
         ("iris", "setosa", "expected `balanced`, or classes with weights"),
         ("iris", {"setosa": -1}, "weights of 0 or more"),
         ("iris", "setosa:0,versicolor:0,virginica:0", "every class 0"),
-        ("diabetes", "balanced", "this is a regression"),
+        ("diabetes", "balanced", "for classification of one target"),
     ],
 )
 def test_bad_class_weights(data, weight, message):

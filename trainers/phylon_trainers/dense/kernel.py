@@ -86,9 +86,9 @@ def train(
     """A step for each row of `batches`. Returns the mean loss of each."""
     count, widths, depth = batches.shape[1], shape.widths, len(shape.widths) - 1
     signals, slopes, errors = (
-        _buffers(widths, count),
-        _buffers(widths, count),
-        _buffers(widths, count),
+        _buffers(widths, count, weights),
+        _buffers(widths, count, weights),
+        _buffers(widths, count, weights),
     )
     gradient = np.zeros(len(optimiser.means), F)
     table = np.empty((len(shape.basis), len(shape.embedded) * shape.number_size), F)
@@ -126,12 +126,14 @@ def train(
 def logits(
     shape: Shape, weights: Floats, values: Floats, codes: NDArray[np.uint32], rows: Indices
 ) -> Floats:
-    found = np.empty((len(rows), shape.widths[-1]), F)
-    table = np.empty((len(shape.basis), len(shape.embedded) * shape.number_size), F)
+    """In the precision of `weights`, which `shape.basis` must have too."""
+    found = np.empty((len(rows), shape.widths[-1]), weights.dtype)
+    table = np.empty((len(shape.basis), len(shape.embedded) * shape.number_size), weights.dtype)
     _fill_table(shape, weights, table)
     # The last batch is filled up, so that no answer depends on how many rows were asked for.
     batch = np.empty(SCORED_ROWS, U)
-    signals, slopes = _buffers(shape.widths, len(batch)), _buffers(shape.widths, len(batch))
+    signals = _buffers(shape.widths, len(batch), weights)
+    slopes = _buffers(shape.widths, len(batch), weights)
     for start in range(0, len(rows), len(batch)):
         for at in range(len(batch)):
             batch[at] = rows[min(start + at, len(rows) - 1)]
@@ -168,8 +170,8 @@ def _mixed(number: int) -> Any:
 
 
 @inner
-def _buffers(widths: Indices, count: int) -> list[Floats]:
-    return [np.empty((count, np.int64(width)), F) for width in widths]
+def _buffers(widths: Indices, count: int, like: Floats) -> list[Floats]:
+    return [np.empty((count, np.int64(width)), like.dtype) for width in widths]
 
 
 @inner

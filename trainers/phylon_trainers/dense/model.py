@@ -86,7 +86,10 @@ class DenseModel(TableModel):
         return replace(self, members=tuple(own))
 
     def answers_for(self, parsed: pd.DataFrame) -> Doubles:
-        return answers_of(self.schema, self.raw_outputs(self.encoding.encode(parsed)))
+        # In float32, BLAS may round a row differently by its place among the others.
+        doubled = tuple(m._replace(networks=m.networks.astype(float)) for m in self.members)
+        outputs = replace(self, members=doubled).raw_outputs(self.encoding.encode(parsed))
+        return answers_of(self.schema, outputs)
 
     def raw_outputs(self, inputs: Inputs, rows: Indices | None = None) -> Doubles:
         """Logits, or the targets on the schema's scale."""

@@ -41,7 +41,7 @@ class Layout:
     @property
     def medians(self) -> Floats:
         places = np.array(self.embedded, int) - len(self.encoding.numbers)
-        return self.encoding.medians.take(places)
+        return np.asarray(self.encoding.medians[places])
 
     @cached_property
     def coded(self) -> dict[int, tuple[int, int]]:
@@ -143,7 +143,8 @@ class Layout:
 
     def outputs(self, weights: Floats, inputs: Inputs, rows: kernel.Indices) -> NDArray[np.float64]:
         """Logits, or the targets on the schema's scale. Ensembles average these."""
-        found: NDArray[np.float64] = kernel.logits(self.shape, weights, *inputs, rows).astype(float)
+        shape = self.shape._replace(basis=self.basis.astype(weights.dtype, copy=False))
+        found: NDArray[np.float64] = kernel.logits(shape, weights, *inputs, rows).astype(float)
         if self.genome.target == "log":
             factor, offset = self.encoding.from_log
             found = np.exp(found.clip(max=kernel.MOST_LOG)) * factor + offset

@@ -95,9 +95,9 @@ def test_a_list_that_cannot_be_used_gets_its_cause(rows, change, settings, messa
 
 def test_a_table_is_a_list_only_if_its_files_exist_and_are_not_dropped(rows):
     assert family_for(csv(rows)) == "cnn"
-    assert family_for(csv(rows, "data/images/007/elsewhere.csv")) == "graph"
+    assert family_for(csv(rows, "data/images/007/elsewhere.csv")) == "dense"
     assert family_for(csv(rows), {"drop": "age"}) == "cnn"
-    assert family_for(csv(rows), {"drop": ["age,Image"]}) == "graph"
+    assert family_for(csv(rows), {"drop": ["age,Image"]}) == "dense"
 
 
 def test_a_table_says_that_it_does_not_use_images_that_were_not_found(rows, caplog):
@@ -112,7 +112,7 @@ def test_a_large_table_is_not_read_to_choose_the_trainer(rows, monkeypatch):
     monkeypatch.delattr(sources, "read")
     many.drop(columns="image").to_parquet("data/plain.parquet")
     for source in (csv(many, "data/images/007/elsewhere.csv"), "data/plain.parquet"):
-        assert family_for(source) == "graph"
+        assert family_for(source) == "dense"
 
 
 def test_lists_serve_for_evolve_valid_test_predict_and_score(command):
