@@ -2,7 +2,9 @@
 
 import os
 import statistics
+import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed, parallel_config
 from tabulate import tabulate
 
@@ -42,6 +45,24 @@ def evolve(data: Any, **settings: Any) -> dict[str, Any]:
     """The summary of one recorded run, in a workspace of its own."""
     with TemporaryDirectory() as workspace:
         return phylon.evolve(data, workspace=workspace, **{"mlflow": False} | settings).summary()
+
+
+def evolve_command(folder: str, *arguments: str) -> tuple[phylon.Run, float, float]:
+    """A run in a new process, with its seconds and the MB of its largest process."""
+    command = [sys.executable, "-m", "phylon_cli", "evolve", *arguments, "--name", "run"]
+    began = time.monotonic()
+    process = subprocess.Popen(command, cwd=folder, stdout=sys.stderr)
+    usage, seconds = os.wait4(process.pid, 0)[2], time.monotonic() - began
+    return phylon.Workspace(f"{folder}/.phylon").run("run"), seconds, usage.ru_maxrss / 1024
+
+
+def friedman_table(count: int) -> pd.DataFrame:
+    """Friedman's first function, with 10 numbers, a category, and noise of deviation 1."""
+    rng = np.random.default_rng(0)
+    x = rng.random((count, 10)).round(4)
+    y = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3]
+    frame = pd.DataFrame(x).add_prefix("x").assign(kind=rng.choice(list("abcde"), count))
+    return frame.assign(target=(y + 5 * x[:, 4] + rng.normal(size=count)).round(4))
 
 
 def on_every_core(function: Callable[..., Any], cases: Iterable[tuple[Any, ...]]) -> list[Any]:

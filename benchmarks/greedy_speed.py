@@ -4,8 +4,6 @@ pip install neat-python
 python benchmarks/greedy_speed.py [kernel] [rate] [neat] [rows]
 """
 
-import os
-import subprocess
 import sys
 import time
 import timeit
@@ -14,9 +12,8 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pandas as pd
 import torch
-from common import show
+from common import evolve_command, friedman_table, show
 from greedy_thesis import CURVES
 
 import phylon
@@ -134,28 +131,18 @@ def against_neat() -> None:
 
 
 def growth_with_rows() -> None:
-    """A new process for each run, on Friedman's first function with 10 numbers and a category."""
-    rows, rng = [], np.random.default_rng(0)
+    rows = []
     for count, options in [(50_000, []), (500_000, []), (500_000, ["--time", "40s"])]:
-        x = rng.random((count, 10)).round(4)
-        y = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3]
-        frame = pd.DataFrame(x).add_prefix("x").assign(kind=rng.choice(list("abcde"), count))
         with TemporaryDirectory() as folder:
-            target = (y + 5 * x[:, 4] + rng.normal(size=count)).round(4)
-            frame.assign(target=target).to_csv(f"{folder}/rows.csv", index=False)
-            command = [sys.executable, "-m", "phylon_cli", "evolve", "rows.csv", "--name", "run"]
-            command += ["--family", "graph"]
-            began = time.monotonic()
-            process = subprocess.Popen([*command, *options], cwd=folder, stdout=sys.stderr)
-            usage = os.wait4(process.pid, 0)[2]
-            seconds = time.monotonic() - began
-            test = phylon.Workspace(f"{folder}/.phylon").run("run").summary()["test"]
+            friedman_table(count).to_csv(f"{folder}/rows.csv", index=False)
+            run, seconds, memory = evolve_command(folder, "rows.csv", "--family=graph", *options)
+            test = run.summary()["test"]
         rows.append(
             {
                 "rows": f"{count:,}",
                 "options": " ".join(options),
                 "seconds": f"{seconds:.0f}",
-                "largest process, MB": f"{usage.ru_maxrss / 1024:,.0f}",
+                "largest process, MB": f"{memory:,.0f}",
                 "test RMSE (noise: 1)": f"{test['rmse']:.3f}",
             }
         )

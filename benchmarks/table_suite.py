@@ -44,6 +44,7 @@ TABLES = {
     "amazon_access.csv.gz": "ACTION",
     "adult.csv.gz": "income",
 }
+WITH_AUC = "amazon_access.csv.gz"  # its competition was judged by that
 SECONDS, CORES = 60, 2
 KEY = ["method", "table", "split"]
 
@@ -55,12 +56,21 @@ def phylon_run(path: Path, target: str, split: int, **settings: Any) -> dict[str
         run = phylon.evolve(path, target=target, workspace=folder, **seeds, **settings)
         seconds, test = time.monotonic() - began, run.summary()["test"]
         size = max(each.stat().st_size for each in Path(folder, "artifacts").iterdir())
-    return {"error": test.get("rmse", test["loss"]), "seconds": seconds, "megabytes": size / 1e6}
+        found = {"error": test.get("rmse", test["loss"]), "seconds": seconds}
+        if path.name == WITH_AUC:
+            rows = read(path, target, split).rows["test"]
+            scores = pd.DataFrame(run.predict(rows.drop(columns=target))).probability_1
+            found["auc"] = metrics.roc_auc_score(rows[target], scores)
+    return found | {"megabytes": size / 1e6}
+
+
+def read(path: Path, target: str, split: int) -> dataset.TableData:
+    settings = TableSettings(target=target, split_seed=split, valid_fraction=0)
+    return dataset.read(Sources(str(path)), settings)
 
 
 def baseline(fit: Any, path: Path, target: str, split: int) -> dict[str, float]:
-    settings = TableSettings(target=target, split_seed=split, valid_fraction=0)
-    table = dataset.read(Sources(str(path)), settings)
+    table = read(path, target, split)
     schema, rows = table.schema, pd.concat([table.rows["train"], table.rows["test"]])
     x, count = rows[[column.name for column in schema.inputs]], len(table.rows["train"])
     texts = [column.name for column in schema.inputs if column.kind == "category"]
@@ -70,12 +80,15 @@ def baseline(fit: Any, path: Path, target: str, split: int) -> dict[str, float]:
     y = pd.factorize(y, sort=True)[0] if schema.classes else y.to_numpy()
     began = time.monotonic()
     model = fit(x[:count], y[:count], bool(schema.classes), split)
-    seconds = time.monotonic() - began
-    if schema.classes:
-        error = metrics.log_loss(y[count:], model.predict_proba(x[count:]))
-    else:
-        error = metrics.root_mean_squared_error(y[count:], model.predict(x[count:]))
-    return {"error": error, "seconds": seconds, "megabytes": len(pickle.dumps(model)) / 1e6}
+    found = {"seconds": time.monotonic() - began, "megabytes": len(pickle.dumps(model)) / 1e6}
+    if not schema.classes:
+        return found | {
+            "error": metrics.root_mean_squared_error(y[count:], model.predict(x[count:]))
+        }
+    probabilities = model.predict_proba(x[count:])
+    if path.name == WITH_AUC:
+        found["auc"] = metrics.roc_auc_score(y[count:], probabilities[:, 1])
+    return found | {"error": metrics.log_loss(y[count:], probabilities)}
 
 
 def catboost(x: pd.DataFrame, y: np.ndarray, is_class: bool, seed: int) -> Any:
@@ -113,7 +126,10 @@ METHODS = {
 
 
 def report(results: pd.DataFrame) -> None:
-    """Each method is compared with CatBoost and Phylon on the splits that both have."""
+    """Each method is compared with CatBoost and Phylon on the splits that both have.
+
+    Its seconds and size are for its first split.
+    """
     errors = np.log(results.pivot(index=["table", "split"], columns="method", values="error"))
     methods = [each for each in METHODS if each in errors]
     ratios = np.exp(errors[methods].sub(errors.CatBoost, axis=0).groupby("table").mean())
@@ -128,8 +144,10 @@ def report(results: pd.DataFrame) -> None:
             margin = stats.t.ppf(0.975, len(logs) - 1) * logs.sem()
             low, mean, high = np.exp(logs.mean() + margin * np.array([-1, 0, 1]))
             row[f"over {other}, 95% interval"] = f"{mean:.3f} ({low:.3f} to {high:.3f})"
-        row["mean seconds"] = f"{own.seconds.mean():.1f}"
-        rows.append(row | {"median MB": f"{own.megabytes.median():.3g}"})
+        first = own[own.split == own.split.min()]
+        row["mean seconds"] = f"{first.seconds.mean():.1f}"
+        row["median MB"] = f"{first.megabytes.median():.3g}"
+        rows.append(row | {"amazon_access, AUC": f"{own.get('auc', own.error[:0]).mean():.3f}"})
     show(rows)
 
 
