@@ -44,7 +44,7 @@ def print_run(run: "phylon.Run") -> None:
         )
     if model := summary["model"]:
         epochs = _count(model["epochs"], "epoch")
-        lines["model"] = f"individual {model['individual']}, trained for {epochs}"
+        lines["model"] = f"individual {model['individual']}, after a final training of {epochs}"
         members = summary["model_members"]
         if [each["individual"] for each in members] != [model["individual"]]:
             shares = ", ".join(f"{each['individual']} ({each['weight']:.0%})" for each in members)

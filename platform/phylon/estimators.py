@@ -42,6 +42,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any = None
 
     _has_types = False  # whether it was fitted on a DataFrame, with its columns' types as given
+    _has_weights = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -51,6 +52,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, X: Any, targets: NDArray[Any], weights: Any, **fixed: Any) -> Self:
         check_consistent_length(X, targets)
+        self._has_weights = weights is not None
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -104,7 +106,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         X, (family, artifact) = self._checked(X, reset=False), self._model
         model = plugins.family_named(family).load_model(artifact)
-        return model.outputs(X if X.ndim > 2 else _frame(X))
+        if X.ndim > 2:
+            return model.outputs(X)
+        # Columns without names must be those of the table that it was fitted on.
+        return model.outputs(_frame(X).assign(**{WEIGHT: 1.0} if self._has_weights else {}))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
@@ -35,7 +34,7 @@ from phylon.store.store import Store
 from phylon.tracking.mirror import Mirror
 from phylon.utils.hashing import digest
 from phylon.utils.logs import log
-from phylon.utils.names import stem_of
+from phylon.utils.names import stem_of, without_endings
 
 Pruner = Callable[[RunRow], bool]
 
@@ -97,7 +96,7 @@ class Driver:
             status="running",
             trial_id=trial_id,
         )
-        stem = stem or stem_of(Path(plan.data).stem)
+        stem = stem or stem_of(without_endings(plan.data))
         with self.store.lock(row.uid):
             self.store.add_run(row, plan.dataset, stem[:90], ancestors)
             log.info("Run %s: %s", row.name, plan.dataset.description)

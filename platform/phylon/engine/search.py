@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -150,14 +151,16 @@ class SearchLoop:
 
     def _log_generation(self) -> None:
         self._logged, last = self._context.seconds, self._checkpoints.last
-        failed = sum(member.evaluation.fitness is None for member in last.members)
         # Only a job that was stopped early has metrics without a fitness.
-        has_stops = any(m.evaluation.metrics and m.evaluation.error for m in last.members)
-        how = "failed or stopped early" if has_stops else "failed"
+        ends = Counter(
+            "dropped early" if each.evaluation.metrics and each.evaluation.error else "failed"
+            for each in last.members
+            if each.evaluation.fitness is None
+        )
         log.info(
             "generation %d  %s  best so far %s%s",
             last.generations - 1,
             clock_time(self._logged),
             best_in_words(self._context.progress("search", 1.0, None)),
-            f"  ({failed} of {len(last.members)} {how})" if failed else "",
+            "".join(f"  ({count} of {len(last.members)} {how})" for how, count in ends.items()),
         )

@@ -20,7 +20,9 @@ from phylon.interfaces.strategy import Generation, Member, Search, Strategy
 PARENT_ODDS = (4, 2, 1)  # of the best, the second and the third, which survive
 MUTATION_COUNTS = {1: 0.35, 2: 0.35, 3: 0.2, 4: 0.1}
 CROSSOVER = 0.15
-FIRST_WORK, WORK_SHARE = 1.5, 0.08  # of a child at most: in first networks, or of all so far
+# Work is counted in trainings of the first network. A child may have so much, or this share of all
+# the work so far if that is more.
+EARLY_WORK, WORK_SHARE = 1.5, 0.08
 DROPPED_WORK = 0.25  # the share of its work that a dropped child counts for
 RIVALRY = 1.02  # the second and third become parents only if their loss is this near the best's
 # By the share of its training at which a parent's held-out loss was lowest: before the first it
@@ -68,7 +70,7 @@ class GreedyLayers(Strategy[State]):
         space, done = cast(LayerSpace, search.space), state.work if state else 0.0
         alive = [each for each in search.population if each.evaluation.fitness is not None]
         elite = sorted(alive, key=lambda member: -member.rank)[: len(PARENT_ODDS)]
-        most = max(FIRST_WORK, WORK_SHARE * done)
+        most = max(EARLY_WORK, WORK_SHARE * done)
         if state is None and search.ancestors:
             best = max(search.ancestors, key=lambda member: member.rank)
             drafts = [Draft(_genome(best), [best])]
@@ -90,8 +92,7 @@ class GreedyLayers(Strategy[State]):
     def _children(self, elite: Sequence[Member], most: float, search: Search) -> list[Draft]:
         space, rng = cast(LayerSpace, search.space), search.rng
         most = max(most, space.work(_genome(elite[0])))  # an ancestor's may be more
-        best = elite[0].evaluation.metrics["loss"]
-        elite = [each for each in elite if each.evaluation.metrics["loss"] <= RIVALRY * best]
+        elite = [each for each in elite if _loss(each) <= RIVALRY * _loss(elite[0])]
         tried, drafts = {each.individual.genome for each in search.history}, list[Draft]()
         variants = [] if search.ancestors else space.variants()
         variants = variants[(search.generation - 1) * self.population :]
@@ -147,6 +148,11 @@ class GreedyLayers(Strategy[State]):
             "drop_margin": self.drop_margin,
             "drop_fold": search.generation,  # so that no one fold's luck decides the whole search
         }
+
+
+def _loss(member: Member) -> float:
+    metrics = member.evaluation.metrics
+    return metrics.get("weighted_loss", metrics["loss"])
 
 
 def _genome(member: Member) -> LayerStack:

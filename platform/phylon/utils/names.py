@@ -4,6 +4,7 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 
 from phylon.errors import InputError
 
@@ -21,6 +22,11 @@ def checked_name(what: str, name: object, longest: int = 100) -> str:
             ". _ - + = @, with a letter or digit first."
         )
     return composed(name)
+
+
+def without_endings(path: str) -> str:
+    """The name of a file without its ending, and without that of its compression."""
+    return Path(re.sub(r"(?i)(?<=\w)\.(gz|bz2|xz|zip)$", "", path)).stem
 
 
 def stem_of(text: str) -> str:

@@ -84,8 +84,8 @@ def test_a_run_on_data_from_python_resumes_and_predicts_on_other_machines(
         with using(workspace):
             assert phylon.evolve(data, workspace=workspace, **TABLE).predict(data[0]) == predicted
     assert history(served) == history(workspace)
-    kinds = [path.parent.name for path in remote.rglob("*") if path.is_file()]
-    assert (kinds.count("artifacts"), kinds.count("data"), len(kinds) > 2) == (1, 1, True)
+    kinds = [part for path in remote.rglob("*") if path.is_file() for part in path.parts[-3:-1]]
+    assert (kinds.count("artifacts"), kinds.count("data"), "weights" in kinds) == (1, 1, True)
     phylon.Workspace("second").delete("run")
     assert not any(Path("second/data").iterdir())
     assert not [path for path in remote.rglob("*") if path.is_file()]
@@ -214,7 +214,7 @@ def test_a_sweep_in_a_schema_works_through_pgbouncer_with_both_mirrors(pooled, m
     assert (count(pooled, "lab_mlflow.runs"), count(pooled, "lab_optuna.trials")) == (2, 1)
     assert query(pooled, "SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
     assert opened.delete("s") == ["s-t0-s0"]
-    assert "MLflow" not in caplog.text
+    assert not [r for r in caplog.records if r.name == "phylon" and "MLflow" in r.getMessage()]
 
 
 def test_a_teammate_who_may_only_read_can_look_at_a_killed_run(served, monkeypatch):

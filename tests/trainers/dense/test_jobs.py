@@ -23,7 +23,8 @@ def result(runner, job, snapshot=None, report=lambda *_: None):
 
 
 @pytest.mark.parametrize(
-    "by", [{}, {"group_by": "shop"}, {"time_by": "day"}, {"split_by_order": 1}]
+    "by",
+    [{}, {"group_by": "shop"}, {"time_by": "day", "folds": 3}, {"split_by_order": 1, "folds": 3}],
 )
 def test_folds_keep_groups_and_copies_together_and_never_train_on_later_rows(by):
     rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 import phylon
 from helpers import query
 from phylon.config.checking import family_for
+from phylon.config.plan import Plan
 
 pytestmark = pytest.mark.xdist_group("dense")
 
@@ -115,6 +116,61 @@ def test_probabilities_are_calibrated(workspace):
         assert found[side].mean() == pytest.approx(frame.target[side].mean(), rel=0.08, abs=0.006)
 
 
+def test_a_search_that_fits_only_chance_gives_cautious_probabilities(workspace):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(2080, 6))).add_prefix("x")
+    known = frame[:80].assign(target=np.arange(80) % 2)
+    run = phylon.evolve(known, workspace=workspace, test_fraction=0, generations=8, mlflow=False)
+    found = predictions(run, frame[80:], "probability_1")
+    assert -np.log(found * (1 - found)).mean() / 2 < np.log(2) + 0.03
+
+
+def shops(count, rows):
+    rng = np.random.default_rng(0)
+    shop, effects = rng.integers(0, count, rows), rng.normal(size=count)
+    frame = pd.DataFrame({"shop": [f"s{n}" for n in shop], "x": rng.normal(size=rows)})
+    return frame.assign(target=3 * effects[shop] + 0.3 * frame.x)
+
+
+def test_a_category_that_occurs_once_is_learned(workspace):
+    frame = shops(500, 1500)
+    run = phylon.evolve(frame, workspace=workspace, test_fraction=0, generations=1, mlflow=False)
+    once = frame.drop_duplicates("shop", keep=False)
+    assert np.corrcoef(predictions(run, once.assign(x=0.0)), once.target)[0, 1] > 0.9
+
+
+def test_a_column_that_a_cap_has_no_room_for_is_named(caplog):
+    shops(2300, 9000).to_csv("shops.csv", index=False)
+    first = Plan.make("dense", "shops.csv", {"max_params": 2000}).family.space.first
+    assert "no room for 'shop'" in caplog.text
+    assert (first.columns, len(first.layers)) == (("unused", "embedded"), 2)
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_with_a_split_in_time_the_model_knows_what_is_recent(workspace, folds):
+    rng, day = np.random.default_rng(0), np.arange(1000)
+    shop = np.where((day > 600) & (day % 2 == 0), "new", rng.choice(["x", "y"], 1000))
+    frame = pd.DataFrame({"day": day, "shop": shop, "a": rng.normal(size=1000)})
+    frame["target"] = frame.a + 10 * (shop == "new")
+    options = QUICK | {"generations": 1, "folds": folds, "time_by": "day"}
+    summary = phylon.evolve(frame, workspace=workspace, **options).summary()
+    assert summary["test"]["r2"] > 0.98
+    assert ("validation" in summary["data_description"]) == (folds is None)
+
+
+@pytest.mark.parametrize("by", [{"group_by": "g"}, {"time_by": "g"}, {"time_by": "g", "folds": 2}])
+def test_training_rows_of_one_group_or_time_are_not_their_own_validation(workspace, by):
+    frame = weighted(100).assign(g=np.arange(100) // 80)
+    with pytest.raises(phylon.InputError, match="too few values of 'g'"):
+        phylon.evolve(frame, target="y", workspace=workspace, **by)
+
+
+def test_a_compressed_file_gives_the_run_its_name(workspace):
+    weighted(60).to_csv("sales.csv.gz", index=False)
+    options = QUICK | {"generations": 1, "target": "y"}
+    assert phylon.evolve("sales.csv.gz", workspace=workspace, **options).name == "sales-1"
+
+
 def weighted(count=600):
     """Every other row has the opposite target, and a ninth of the weight."""
     x, is_light = np.random.default_rng(0).uniform(-1, 1, count), np.arange(count) % 2 == 0
@@ -130,6 +186,9 @@ def test_rows_count_by_their_weights(workspace):
     estimator = phylon.PhylonRegressor(generations=1, random_state=0)
     estimator.fit(frame[["x"]], frame.y, sample_weight=frame.w)
     assert estimator.predict(new) == pytest.approx([-0.4, 0.4], abs=0.1)
+    estimator.fit(frame[["x"]].to_numpy(), frame.y, sample_weight=frame.w)
+    assert estimator.predict(new.to_numpy()) == pytest.approx([-0.4, 0.4], abs=0.1)
+    assert "left out: w (weights the rows)" in summary["data_description"]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +198,7 @@ def test_rows_count_by_their_weights(workspace):
         (None, {}, "row 9: expected a weight of 0 or more in 'w'"),
         ("heavy", {}, "row 9"),
         (1, {"sample_weight": "y"}, "'y' is the target"),
-        (1, {"valid": "bare.csv"}, "Unknown column 'w'"),
+        (1, {"valid": "bare.csv"}, "Expected the sample_weight column 'w'"),
         (1, {"valid_fraction": 0.2, "folds": 3}, "this run has validation data"),
     ],
 )
@@ -172,8 +231,8 @@ def test_several_yes_or_no_targets_are_labels(workspace):
 )
 def test_other_strategies_give_ensembles_too(workspace, strategy):
     options = QUICK | {"strategy": strategy, "population": 4, "generations": 2}
-    summary = phylon.evolve("iris", workspace=workspace, **options).summary()
-    assert (summary["family"], summary["test"]["accuracy"] > 0.85) == ("dense", True)
+    summary = phylon.evolve("diabetes", workspace=workspace, **options).summary()
+    assert (summary["family"], summary["test"]["r2"] > 0.3) == ("dense", True)
     assert -summary["valid"]["loss"] >= summary["champion"]["fitness"] - 1e-3
     assert query(workspace, "SELECT count(*) FROM evaluations WHERE status != 'ok'") == [(0,)]
 

@@ -69,12 +69,7 @@ class TrainingData:
 
     def first_bias(self, genome: LayerStack) -> NDArray[Any]:
         """The outputs that give the best constant answer."""
-        if genome.target == "log":
-            return np.zeros(len(self._mean))
-        if (output := self.encoding.schema.output) == "linear":
-            return self._mean
-        shares = self._mean.clip(1e-4, 1 - 1e-4)
-        return np.asarray(np.log(shares if output == "softmax" else shares / (1 - shares)))
+        return np.zeros_like(self._constant) if genome.target == "log" else self._constant
 
     def level_shares(self, column: int) -> NDArray[np.float64]:
         return self._level_shares[column]
@@ -85,8 +80,8 @@ class TrainingData:
         return [np.bincount(codes[:, at], None, len(own) + 1) / len(codes) for at, own in levels]
 
     @cached_property
-    def _mean(self) -> NDArray[Any]:
-        return np.asarray(np.average(self.rows.wanted.astype(float), 0, self.rows.shares))
+    def _constant(self) -> NDArray[Any]:
+        return Loss(self.rows.wanted, self.rows.shares, self.encoding.schema.output).constant()
 
     @cached_property
     def _relative(self) -> Floats:
@@ -97,7 +92,8 @@ class TrainingData:
     def _smoothed(self) -> Floats:
         if self.encoding.schema.output == "linear":
             return self.rows.wanted
-        return np.asarray(self.rows.wanted * (1 - SMOOTHING) + SMOOTHING * self._mean, np.float32)
+        mean = self.loss.expected(self._constant[None])
+        return np.asarray(self.rows.wanted * (1 - SMOOTHING) + SMOOTHING * mean, np.float32)
 
 
 def _fingerprint(*arrays: NDArray[Any]) -> str:

@@ -17,7 +17,6 @@ Floats = NDArray[np.float32]
 QUANTILES = 128
 SOFT_LIMIT = 3  # a scaled number approaches this, however large it is
 RANK_RANGE = 3.5  # ranks are spread over this, for a deviation of about 1. The median's is 0
-FEW_LEVELS = 100  # with more than that, the levels that occur once count as unknown
 MIN_LEVEL_ROWS = 3  # whole numbers may be categories if each has this many rows on average
 
 
@@ -125,6 +124,5 @@ def _levels(column: Column, parsed: pd.Series) -> NDArray[np.float64]:
     levels, counts = np.unique(keys[~np.isnan(keys)], return_counts=True)
     is_whole = column.kind == "number" and bool((levels % 1 == 0).all())
     may_be_codes = is_whole and 2 < len(levels) <= counts.sum() / MIN_LEVEL_ROWS
-    if column.kind != "category" and not may_be_codes:
-        return levels[:0]
-    return levels[counts > 1] if len(levels) > FEW_LEVELS else levels
+    # Rare levels stay too. A rule on their counts would see the held-out rows, and flatter them.
+    return levels if column.kind == "category" or may_be_codes else levels[:0]

@@ -10,11 +10,13 @@ from phylon.genomes.layers.size import Column
 from phylon.genomes.layers.space import LayerSpace
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family
+from phylon.utils.logs import log
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.common.table_model import labels_of
 from phylon_trainers.data.tables import row_weights
 from phylon_trainers.data.tables.dataset import TableSource
 from phylon_trainers.data.tables.settings import TableSettings
+from phylon_trainers.data.tables.table import listed
 from phylon_trainers.dense.data import Labelled, TrainingData
 from phylon_trainers.dense.encoding import Encoding
 from phylon_trainers.dense.folds import folds
@@ -46,8 +48,7 @@ class DenseFamily(Family):
 
     def __init__(self, given: Sources, settings: DenseSettings) -> None:
         column = settings.sample_weight
-        dropped = {"drop": (*settings.drop, column)} if column else {}
-        self.data = source = TableSource(given, settings.model_copy(update=dropped))
+        self.data = source = TableSource(given, settings.for_reading())
         table, schema = source.table, source.table.schema
         names = {"columns": [each.name for each in schema.inputs]}
         source.dataset = replace(source.dataset, terminals={**source.dataset.terminals, **names})
@@ -79,12 +80,22 @@ class DenseFamily(Family):
         if excess := space.excess(space.first):
             raise InputError(f"The smallest network for this table has {excess}. Raise that cap.")
 
+        pairs = zip(schema.inputs, space.first.columns, strict=True)
+        if unused := [repr(each.name) for each, treatment in pairs if treatment == "unused"]:
+            log.warning(
+                "The size cap has no room for %s, so the first network does without. Raise the "
+                "cap, or use --family graph, which needs few weights for many categories.",
+                listed(unused),
+            )
+
         # Under a cap, more individuals or one larger network are worth more than more folds.
+        # In time, the networks of the earlier folds would not know what is recent.
         is_small = settings.ensemble == 1 or settings.max_params or settings.max_madds
-        common = (space, data, scorer, 1 if is_small else len(data.folds))
+        networks = 1 if is_small or settings.is_split_in_time else len(data.folds)
+        common = (space, data, scorer, networks)
         in_keys = settings.model_dump(mode="json", exclude=NOT_IN_KEYS)
         searching = {name: each for name, each in in_keys.items() if name != "ensemble"}
-        self.candidates = SearchRunner(*common, searching | {"networks": common[-1]})
+        self.candidates = SearchRunner(*common, searching | {"networks": networks})
         self.final = FinalRunner(*common, in_keys)
         self.test = TestRunner(*common, in_keys, test)
         self.pool = POOL if settings.ensemble > 1 else 0

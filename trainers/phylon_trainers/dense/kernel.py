@@ -21,7 +21,7 @@ SQUARED, POISSON, BINARY, SOFTMAX = range(4)  # the losses
 ACTIVATIONS = {"silu": 0, "relu": 1}
 MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.95, 1e-8
 MOST_LOG = 12  # of a target over its mean
-NOISE = 2**14  # dropout reads its random numbers from a table this long, and a layer's width more
+NOISE_STARTS = 2**14  # dropout reads a row's random numbers from one of so many places in a table
 SCORED_ROWS = 96
 RECENCY = 8  # the average of the weights is mostly over the last one in so many steps
 
@@ -325,7 +325,7 @@ def _activate(activation: int, signal: Floats, slope: Floats) -> None:
 def _drop(signal: Floats, slope: Floats, dropout: float, noise: Floats, salt: int) -> None:
     scale = ONE / (ONE - dropout)
     for row in range(len(signal)):
-        first = U(_mixed(salt + row) % NOISE)
+        first = U(_mixed(salt + row) % NOISE_STARTS)
         for at in range(U(signal.shape[1])):
             kept = scale if noise[first + at] >= dropout else ZERO
             signal[row, at] *= kept

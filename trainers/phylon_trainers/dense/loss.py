@@ -14,6 +14,9 @@ Doubles = NDArray[np.float64]
 
 SCALES = (0.4, 0.56, 0.8, 1.1, 1.5, 2.0)  # of logits, for a rough calibration
 SCALE_RANGE = (0.1, 4.0)
+# On random labels, a search lowers the summed held-out loss by about this much for each class after
+# the first. It does so by chance, since those rows choose its checkpoints, genomes and ensemble.
+CHANCE_GAIN = 6
 
 
 class Calibration(NamedTuple):
@@ -59,6 +62,28 @@ class Loss:
         if self.output == "softmax":
             return np.exp(_log_softmax(outputs))
         return outputs if self.output == "linear" else np.asarray(expit(outputs))
+
+    def constant(self) -> Doubles:
+        """The outputs that give the best constant answer."""
+        mean = np.asarray(np.average(self.wanted.astype(float), 0, self.shares))
+        if self.output == "linear":
+            return mean
+        mean = mean.clip(1e-4, 1 - 1e-4)
+        return np.asarray(np.log(mean if self.output == "softmax" else mean / (1 - mean)))
+
+    def cautious_calibration(self, outputs: Doubles) -> Calibration:
+        """For the outputs that a search has chosen. The less they beat chance, the less sure it is.
+
+        This is like the shrinkage of van Houwelingen and le Cessie 1990, but never reaches 0.
+        """
+        found = self.calibration(outputs)
+        if self.output == "linear" or not self.shares.any():
+            return found
+        constant, (rows, count) = self.constant(), outputs.shape
+        gain = rows * (self.mean(np.tile(constant, (rows, 1))) - self.mean(found(outputs)))
+        chance = CHANCE_GAIN * (count - 1 if self.output == "softmax" else 1)
+        kept = max(SCALE_RANGE[0], max(gain, 0) ** 2 / (gain**2 + chance**2))
+        return Calibration(kept * found.scale, kept * found.offsets + (1 - kept) * constant)
 
     def calibration(self, outputs: Doubles) -> Calibration:
         """Platt scaling. Each class gets one more row, so that a few rows give no certainty."""

@@ -137,6 +137,8 @@ class Layout:
                 part /= math.sqrt(len(part))
             else:
                 part *= FIRST_SCALE * (kind != "levels" or len(part) <= FEW_LEVELS)
+        for at in self.coded:
+            parts[f"levels.{at}"][0] = 0  # the unknown level, which may never be trained
         parts["scales"][:], parts[f"bias.{last}"][:] = 1, bias
         parts[f"weight.{last}"] *= FIRST_SCALE
         return weights

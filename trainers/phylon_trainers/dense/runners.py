@@ -213,9 +213,8 @@ class FinalRunner(DenseRunner):
             ]
             mean = np.asarray(sum(share * each.astype(float) for share, _, each in chosen))
             members = tuple(each.members[0]._replace(share=float(s)) for s, each, _ in chosen)
-            model = replace(
-                models[0], members=members, calibration=self.data.loss.calibration(mean)
-            )
+            calibration = self.data.loss.cautious_calibration(mean)
+            model = replace(models[0], members=members, calibration=calibration)
             found.append((self._outcome(key, model, model.calibration(mean)), model))
         outcome, model = max(
             found, key=lambda pair: np.nan_to_num(pair[0].fitness or 0, nan=-np.inf)

@@ -15,7 +15,7 @@ from phylon_trainers.dense.data import TrainingData
 from phylon_trainers.dense.encoding import Floats
 from phylon_trainers.dense.network import Layout
 
-NOISE = np.random.default_rng(0).random(kernel.NOISE + 2**16, np.float32)
+NOISE = np.random.default_rng(0).random(kernel.NOISE_STARTS + 2**16, np.float32)
 RISING, FALLING = 0.1, 0.6  # the shares of a training in which its rate rises and falls
 SCALE_RATE, BIAS_RATE, LEVEL_RATE = 6, 0.1, 0.1  # as multiples of the genome's rate
 # A training has begun to overfit if so many checks in a row are this much worse than its best.

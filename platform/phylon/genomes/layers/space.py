@@ -167,20 +167,32 @@ class LayerSpace:
         return tuple(next(t for t in preferred if t in each.treatments) for each in self.columns)
 
     def _shrunk(self, genome: LayerStack) -> LayerStack:
-        """Within the caps, if any network is. Each step takes the reduction that saves most."""
+        """Within the caps, if any network is. It loses columns only if nothing else is enough."""
+        smallest = kept = self._reduced(genome)
+        while self.excess(kept) and (fewer := self._without_a_column(kept)):
+            kept = fewer
+        if kept == smallest:
+            return kept
+        pairs = zip(genome.columns, kept.columns, strict=True)
+        columns = tuple(new if new == "unused" else old for old, new in pairs)
+        again = self._reduced(replace(genome, columns=columns))
+        return kept if self.excess(again) else again
+
+    def _reduced(self, genome: LayerStack) -> LayerStack:
+        """Each step takes the reduction that saves most."""
         while self.excess(genome):
             options = [each for each in _reductions(genome) if self.size(each) < self.size(genome)]
-            if not (options := options or self._without_a_column(genome)):
+            if not options:
                 break
             genome = min(options, key=self.size)
         return genome
 
-    def _without_a_column(self, genome: LayerStack) -> list[LayerStack]:
+    def _without_a_column(self, genome: LayerStack) -> LayerStack | None:
         """Without the one that has most weights, unless it is the last."""
         used = [at for at, each in enumerate(genome.columns) if each != "unused"]
         largest = max(used, key=lambda at: self.columns[at].features or self.columns[at].levels)
         columns = (*genome.columns[:largest], "unused", *genome.columns[largest + 1 :])
-        return [replace(genome, columns=columns)] if used[1:] else []
+        return replace(genome, columns=columns) if used[1:] else None
 
 
 def _reductions(genome: LayerStack) -> Iterator[LayerStack]:

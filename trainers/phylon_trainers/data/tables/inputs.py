@@ -30,6 +30,8 @@ def read(kinds: Kinds, targets: Mapping[str, pd.Series]) -> Inputs:
     found = Inputs(left_out=dict.fromkeys(table.columns(settings.drop), "dropped"))
     if by := settings.group_by or settings.time_by:
         found.left_out[table.column(by)] = "splits the rows"
+    if settings.weight_column:
+        found.left_out[table.column(settings.weight_column)] = "weights the rows"
     codes, kept = set(table.columns(settings.categorical)), set(table.columns(settings.keep))
     names = [name for name in table.cells if name not in found.left_out and name not in targets]
     target, notes = next(iter(targets.values())), []

@@ -21,6 +21,8 @@ def read(data: TableData, split: str, asked: str, given: Sources) -> NDArray[np.
         file = schema.file.model_copy(update={"header": schema.has_header})
         kinds = replace(kinds, table=schema.aligned(sources.read(source, file, is_later=True)))
     table = kinds.table
+    if values.key(name) not in table.by_key:
+        raise InputError(f"Expected the sample_weight column {name!r}. {table.listing()}")
     column = kinds.column(table.column(name))
     if column.kind not in ("number", "boolean"):
         raise InputError(f"{table.where}: expected numbers in {name!r}, the sample_weight column.")

@@ -84,6 +84,15 @@ class TableSettings(FileSettings):
     )
     split_seed: int = Field(0, ge=0, description="Seed of the split.")
 
+    @property
+    def is_split_in_time(self) -> bool:
+        return bool(self.time_by or self.split_by_order)
+
+    @property
+    def weight_column(self) -> str | None:
+        """The column of row weights, for a family that has them. It is not an input."""
+        return None
+
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
         if bool(self.group_by) + bool(self.time_by) + self.split_by_order > 1:
