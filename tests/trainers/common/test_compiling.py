@@ -1,5 +1,6 @@
 """The kernels in threads, in forked processes, and where nothing can be written."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -54,6 +55,23 @@ child = multiprocessing.get_context("fork").Process(target=predict, daemon=True)
 child.start()
 child.join(60)
 sys.exit(child.exitcode != 0)
+"""
+
+
+CALLS = """
+import math
+from phylon_trainers.common.compiling import compiler, inner_compiler
+
+@{decorator}()
+def too_long_to_inline(x):
+{steps}    return x
+
+@compiler()
+def caller(x):
+    return too_long_to_inline(x) + too_long_to_inline(-x)
+
+caller(1.0)
+print(caller.inspect_llvm(caller.signatures[0]))
 """
 
 
@@ -118,3 +136,13 @@ def test_the_kernels_compile_where_no_folder_can_be_written(tmp_path):
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(home))
     output = run_script(script, PYTHONPATH=str(installed.parent), **homes)
     assert output == f"{installed / 'graph' / 'kernel.py'} 2.0\n"
+
+
+@pytest.mark.parametrize("decorator", ["compiler", "inner_compiler"])
+def test_a_kernel_has_its_own_copy_of_what_it_calls(decorator):
+    """Or else the process that compiles it rounds differently from those that load it."""
+    source = CALLS.format(decorator=decorator, steps="    x += math.sin(x)\n" * 60)
+    Path("calls.py").write_text(source)
+    code = run_script("import calls", PYTHONPATH=str(Path.cwd()))
+    assert "sin.f64" in code
+    assert not re.search(r"call .*too_long_to_inline", code)

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 ZERO = np.float32(0)
 FLUSH_EVERY = 8  # images. A variance is a difference, so its float32 sums are kept short.
 # Sums may be reordered, but NaN must still be NaN.
-compiled = compiler(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+compiled = compiler(fastmath={"reassoc", "contract"})
 
 
 @compiled

@@ -5,12 +5,18 @@ from functools import cache
 from typing import Any
 
 from numba import njit
+from numba.extending import register_jitable
 
 from phylon.utils.logs import log
+
+# A call that is not inlined goes to the first copy of its function that the process loaded. The
+# copy that Numba has just compiled rounds differently from the one that it cached inside a caller.
+ALWAYS = {"forceinline": True, "error_model": "numpy"}
 
 
 def compiler(**options: Any) -> Any:
     """A decorator like `njit`. What it compiles is cached, if there is a folder for that."""
+    options |= ALWAYS | {"nogil": True}
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:
@@ -20,6 +26,11 @@ def compiler(**options: Any) -> Any:
             return njit(**options)(function)
 
     return compiled
+
+
+def inner_compiler(**options: Any) -> Any:
+    """A decorator for functions that only kernels call. It compiles faster than `compiler`."""
+    return register_jitable(**options, **ALWAYS)
 
 
 @cache

@@ -9,10 +9,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from phylon_trainers.common.compiling import compiler
+from phylon_trainers.common.compiling import compiler, inner_compiler
 from phylon_trainers.dense.encoding import RANK_RANGE, Floats
 
 Indices = NDArray[np.uint64]  # unsigned, which spares Numba a check for negative indices
@@ -32,9 +31,8 @@ ZERO, HALF, ONE = F(0), F(0.5), F(1)
 TINY = F(1e-15)  # keeps the optimiser's averages from turning subnormal, which is very slow
 
 # Sums may be reordered, but NaN must still be NaN.
-OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
-compiled = compiler(nogil=True, **OPTIONS)
-inner = register_jitable(**OPTIONS)  # Python never calls these, and so they compile faster
+FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+compiled, inner = compiler(fastmath=FASTMATH), inner_compiler(fastmath=FASTMATH)
 
 
 class Shape(NamedTuple):

@@ -32,9 +32,7 @@ MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 # Sums may be reordered, but NaN must still be NaN.
-compiled = compiler(
-    nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
-)
+compiled = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
 class Networks(NamedTuple):
