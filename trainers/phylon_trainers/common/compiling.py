@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from numba import njit
 from numba.extending import register_jitable
 
 from phylon.utils.logs import log
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A call that is not inlined goes to the first copy of its function that the process loaded. The
 # copy that Numba has just compiled rounds differently from the one that it cached inside a caller.
@@ -28,7 +30,7 @@ def compiler(**options: Any) -> Any:
     return compiled
 
 
-def inner_compiler(**options: Any) -> Any:
+def inner_compiler(**options: Any) -> Callable[[Function], Function]:
     """A decorator for functions that only kernels call. It compiles faster than `compiler`."""
     return register_jitable(**options, **ALWAYS)
 
