@@ -100,7 +100,6 @@ def settings_page() -> str:
         for owner, rows in groupby(phylon.describe_settings(), key=lambda row: row["of"])
     }
     tables["graph"] = [row for row in tables["graph"] if row not in tables["dense"]]
-    assert tables.keys() == OWNERS.keys()
     header = "| setting | default | values | meaning |\n|---|---|---|---|\n"
     notes = {
         name: FAMILY.format(name=name, strategy=family.default_strategy)

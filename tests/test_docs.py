@@ -6,6 +6,7 @@ import subprocess
 import sys
 from ast import literal_eval
 from collections import defaultdict
+from importlib.metadata import distribution
 from pathlib import Path
 from statistics import mean
 
@@ -129,7 +130,11 @@ def test_the_schema_page_lists_every_view_and_column(folder):
 
 
 def test_the_generated_pages_are_current():
-    for name, text in runpy.run_path(str(DOCS / "generate.py"))["pages"]().items():
+    generator = runpy.run_path(str(DOCS / "generate.py"))
+    owners = {row["of"] for row in phylon.describe_settings()}
+    of_the_tests = set(distribution("toy_plugins").entry_points.names)
+    assert owners - of_the_tests == generator["OWNERS"].keys()
+    for name, text in generator["pages"]().items():
         assert (DOCS / name).read_text() == text, "run `make docs`"
 
 

@@ -14,6 +14,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 import weakref
 from contextlib import suppress
@@ -45,9 +46,8 @@ def preload():
         phylon.evolve("toy", generations=2, mlflow=False, workspace=folder)
     sys.modules["sqlalchemy.orm"].configure_mappers()
     assert threading.active_count() == 1, "a fork would inherit the locks that a thread holds"
-    for (
-        finalizer
-    ) in weakref.finalize._registry:  # torch's would take each child a tenth of a second
+    # torch's finalizers would take each child a tenth of a second.
+    for finalizer in weakref.finalize._registry:
         finalizer.atexit = False
     gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
     gc.enable()
@@ -64,9 +64,12 @@ def serve(channel):
         reading, writing = os.pipe()
         # The process in between ends at once, so that the one that asked adopts the new one.
         if not (between := os.fork()):
+            between = os.getpid()
             if pid := os.fork():
                 os.write(writing, b"%d" % pid)
                 os._exit(0)
+            while os.getppid() == between:
+                time.sleep(0.001)
             NAME.write_text("python")
             channel.close()
             os.close(reading)
