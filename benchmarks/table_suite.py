@@ -162,7 +162,8 @@ def main() -> None:
     asked = parser.parse_args()
     rows = pd.read_csv(asked.results).to_dict("records") if asked.results.exists() else []
     done = {tuple(row[name] for name in KEY) for row in rows}
-    for key in ((m, t, s) for s in asked.splits for m in asked.methods for t in asked.tables):
+    methods = dict.fromkeys(["CatBoost", *asked.methods])  # the report's ratios need it
+    for key in ((m, t, s) for s in asked.splits for m in methods for t in asked.tables):
         if key not in done:
             method, table, split = key
             [path] = asked.folder.rglob(names[table])

@@ -20,11 +20,12 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import fast_start
 import phylon
 from phylon.config import plugins
+from phylon.executors import reporting
 
 NAME = Path("/proc/self/comm")
 PRELOADED = """
@@ -126,6 +127,23 @@ def become(request, streams):
     importlib.invalidate_caches()
 
 
+def slow_trainings(seconds):
+    """Each step waits, or a fast processor would end a training before a test could kill it."""
+    run_tasks = reporting.run_tasks
+
+    def run_slowly(runner, *arguments):
+        def run(tasks, report):
+            def wait_and_report(*progress):
+                time.sleep(seconds)
+                report(*progress)
+
+            return runner.run(tasks, wait_and_report)
+
+        run_tasks(SimpleNamespace(run=run), *arguments)
+
+    reporting.run_tasks = run_slowly
+
+
 def run(arguments):
     """Returns the exit status."""
     kind, target, *rest = [each for each in arguments[1:] if each != "-P"]
@@ -165,4 +183,6 @@ if __name__ == "__main__":
     preload()
     wanted, its_streams = next_process(first_channel)
     become(wanted, its_streams)
+    if step_seconds := os.environ.get("STEP_SECONDS"):
+        slow_trainings(float(step_seconds))
     leave(run(wanted.arguments))

@@ -22,6 +22,7 @@ from phylon.tracking import client
 
 ROOT = Path(__file__).parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
+SLOWLY = {"STEP_SECONDS": "0.005"}  # for `start`; see fork_server.slow_trainings
 PATIENCE_SECONDS = 180
 STARTED = []  # so that a test that fails leaves no process running
 SERVED = {}  # the URLs of the workspaces that are on PostgreSQL

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import phylon
-from helpers import complete, count, history, kill, query, start, stripes, wait_until
+from helpers import SLOWLY, complete, count, history, kill, query, start, stripes, wait_until
 from sweep_files import mlflow_runs
 
 
@@ -80,9 +80,8 @@ def test_a_killed_training_on_other_images_ends_as_an_unbroken_one(copy, tmp_pat
     assert run.summary()["test"]["accuracy"] > 0.9
 
     arguments = ["train", "demo", "--data", "more.npz", "--epochs", 25, "--name", "run"]
-    process = start(
-        broken, *arguments, "--set", "final_threads=1", "--set", "snapshot_seconds=0.05"
-    )
+    arguments += ["--set", "final_threads=1", "--set", "snapshot_seconds=0.05"]
+    process = start(broken, *arguments, **SLOWLY)
     wait_until(lambda: any((broken / "snapshots").glob("*/" + "[0-9a-f]" * 32)), process)
     kill(process)
     assert not history(broken)["results"]

@@ -10,6 +10,7 @@ import phylon
 import toy
 from helpers import (
     SERVED,
+    SLOWLY,
     STARTED,
     TINY,
     complete,
@@ -100,7 +101,7 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, either):
     kept = []
 
     def kill_when(condition, *arguments, after=0.0):
-        process = start(broken, *arguments, "--workers", 2)
+        process = start(broken, *arguments, "--workers", 2, **SLOWLY)
         wait_until(condition, process)
         time.sleep(after)
         workers = kill(process)

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy.stats import pearsonr
 
 import phylon
-from helpers import complete, count, history, kill, query, start, wait_until
+from helpers import SLOWLY, complete, count, history, kill, query, start, wait_until
 from phylon.reports.tendency import analyse
 
 STUDY = [
@@ -51,7 +51,7 @@ def test_a_killed_study_reports_as_an_unbroken_one(new_workspace, command):
     unbroken, broken = new_workspace(), new_workspace()
     done = command(*STUDY, "--workspace", unbroken, "--workers", 1)
     assert done.exit_code == 0, done.stderr
-    process = start(broken, *STUDY)
+    process = start(broken, *STUDY, **SLOWLY)
     wait_until(lambda: count(broken, "evaluations") >= 6, process)
     kill(process)
     assert count(broken, "generations") == 1

@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 import phylon
-from helpers import TINY_GREEDY, complete, count, history, kill, query, set_flags, start, wait_until
+from helpers import (
+    SLOWLY,
+    TINY_GREEDY,
+    complete,
+    count,
+    history,
+    kill,
+    query,
+    set_flags,
+    start,
+    wait_until,
+)
 from phylon.strategies.greedy_images import winner
 
 pytestmark = pytest.mark.xdist_group("greedy-images")
@@ -82,7 +93,8 @@ def test_the_control_breeds_from_the_worst_child_too(copy):
 
 def test_killed_and_then_extended_equals_uninterrupted(unbroken, workspace):
     settings = SETTINGS | {"generations": GENERATIONS - 1, "final_threads": 1}
-    process = start(workspace, "evolve", "digits", "--name", "run", *set_flags(**settings))
+    flags = ["--name", "run", *set_flags(**settings)]
+    process = start(workspace, "evolve", "digits", *flags, **SLOWLY)
     wait_until(lambda: count(workspace, "evaluations") > 1, process)
     kill(process)
     assert count(workspace, "generations") < GENERATIONS - 1
