@@ -64,8 +64,7 @@ def defaults(folder: Path) -> None:
     for name in ("iris.data", "california.csv.gz", "adult.csv.gz"):
         [path] = folder.resolve().rglob(name)
         with TemporaryDirectory() as own:
-            target = ["--target", TABLES[name]] if name in TABLES else []
-            run, seconds, _ = evolve_command(own, str(path), *target)
+            run, seconds, _ = evolve_command(own, str(path), "--target", TABLES.get(name, "last"))
             run.export(f"{own}/model.onnx")
             session = onnxruntime.InferenceSession(f"{own}/model.onnx", options)
             row = {"input": np.ones((1, session.get_inputs()[0].shape[1]))}
