@@ -1,5 +1,6 @@
 """Phylon against CatBoost, FLAML and histogram boosting, on fifteen tables and the same rows.
 
+    pip install catboost 'flaml[automl]'
     python benchmarks/table_suite.py FOLDER RESULTS.csv [--methods ...] [--splits ...]
 
 FOLDER has the tables' files, in any of its subfolders. docs/benchmarks.md says where to get them.
