@@ -26,11 +26,11 @@ from phylon.executors.pool import WORKER_DEFAULTS
 from phylon.genomes.blocks.genome import IMAGE, BlockDag
 from phylon.genomes.blocks.operators import random_genome
 from phylon.genomes.blocks.size import Shape, envelope, margins, measure, pool_window
-from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.settings import CnnSettings
 from phylon_trainers.cnn.training import Examples, Training
+from phylon_trainers.common.hardware import Hardware
 
 SHAPE, CLASSES, BATCH, RATE = Shape(3, 32, 32), 10, 50, 0.001
 STEPS = 3

@@ -130,7 +130,7 @@ class Driver:
         self._resuming = ["resume", row.name]
         stays_here = not self.executor.takes(plan.runner)
         if stays_here and self.executor.is_cluster and plan.method:
-            log.warning("This search's jobs are too short to send, so it runs on this machine.")
+            log.warning("This search's jobs are not sent to a cluster, so it runs on this machine.")
 
         def on_progress(progress: Progress) -> None:
             concurrent_runs.check_in(has_sent_jobs=not stays_here)

@@ -73,7 +73,8 @@ def evolve(
             raise InputError(f"Expected {wanted}, as in --from photos-1.")
         else:
             source = on_disk(data, folder)
-            plan = Plan.make(family_for(source, given), source, given, ask=executor.ask)
+            family = family_for(source, given)
+            plan = Plan.make(family, source, given, ask=executor.ask, workspace=folder)
         if plan.method is None:
             raise InputError(f"{plan.settings.strategy} starts from a run: use `phylon train RUN`.")
         store = Store(folder, create=True)

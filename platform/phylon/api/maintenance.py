@@ -8,12 +8,13 @@ from sqlalchemy import select
 
 from phylon.errors import InputError
 from phylon.store import deletion, garbage, queries, weights
+from phylon.store.files import Files
 from phylon.store.models import RunRow, SweepRow
 from phylon.store.store import LOCK_SECONDS, Store
 from phylon.store.sweep_store import SweepStore
 from phylon.tracking import deleted_runs
 
-KINDS = ("weights", "models", "snapshots", "data_copies", "free_pages")
+KINDS = ("weights", "models", "snapshots", "data_copies", "cache", "free_pages")
 
 
 def delete(store: Store, names: Sequence[str], dry_run: bool) -> list[str]:
@@ -60,8 +61,8 @@ def collect(store: Store, dry_run: bool) -> dict[str, int]:
             for run in session.scalars(select(RunRow).where(RunRow.status != "running")).all():
                 kept = garbage.needed_weights(session, run)
                 freed["weights"] += weights.trim(session, run.id, kept, 0)[0]
-            unneeded = garbage.unneeded_files(session, store.files, store.local_copies)
-            for kind, files, path in unneeded:
+            places = store.files, store.local_copies, Files(store.folder, "")
+            for kind, files, path in garbage.unneeded_files(session, *places):
                 freed[kind] += files.size(path)
                 session.execute(select(1))  # a server ends a write that is silent for long
                 if not dry_run:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from phylon.config.plan import PathLike
 from phylon.errors import InputError, unknown
-from phylon.store.files import write_atomically
+from phylon.utils.atomic_files import write_atomically
 from phylon.utils.names import module_name
 
 ENDINGS = {"python": ".py", "pt2": ".pt2", "onnx": ".onnx"}

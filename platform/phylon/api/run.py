@@ -13,10 +13,10 @@ from phylon.errors import InputError
 from phylon.interfaces.family import Model, Row
 from phylon.reports import lineage, run_report, tendency
 from phylon.store import queries, views
-from phylon.store.files import write_atomically
 from phylon.store.location import workspace_folder
 from phylon.store.models import EvaluationRow, RunRow
 from phylon.store.store import Store
+from phylon.utils.atomic_files import write_atomically
 from phylon.utils.logs import log
 
 if TYPE_CHECKING:

@@ -46,7 +46,7 @@ def sweep(
     space, earlier = _space(file, workspace)
     command = ["sweep", "FILE.toml" if isinstance(file, Mapping) else os.fspath(file)]
     with select_executor(workers, cluster) as executor:
-        new = _checked(Planner(space, executor.ask, earlier))
+        new = _checked(Planner(space, executor.ask, workspace_folder(workspace), earlier))
         store = Store(workspace_folder(workspace), create=True)
         sweep_store = _open(store, new, space, retry)
         with Driver(store, executor, progress, command) as driver:
@@ -60,7 +60,7 @@ def plan_sweep(
     """Check a sweep, and list its runs as far as they are known. Nothing is run."""
     space, sweep_store = _space(file, workspace)
     with select_executor(None, cluster) as executor:
-        new = _checked(Planner(space, executor.ask, sweep_store))
+        new = _checked(Planner(space, executor.ask, workspace_folder(workspace), sweep_store))
     trials: list[TrialRow] = []
     params: dict[int, Row] = {}
     runs: dict[tuple[int, int], RunRow] = {}

@@ -39,7 +39,7 @@ class SweepWorker:
     def __init__(self, sweep_store: SweepStore, space: Space, driver: Driver) -> None:
         self._sweep_store, self._space, self._driver = sweep_store, space, driver
         self._sweep, self._is_waiting = sweep_store.sweep(), False
-        self._planner = Planner(space, driver.executor.ask, sweep_store)
+        self._planner = Planner(space, driver.executor.ask, driver.store.folder, sweep_store)
         self._study = StudyMirror(sweep_store)
         self._parent = SweepMirror(sweep_store, RunSettings.pick(space.definition.settings).mlflow)
 

@@ -49,7 +49,8 @@ def train(
     given = given_settings(config, settings, store.folder)
     if limits := [key for key in (*Budget.model_fields, "strategy") if key in given]:
         raise InputError(f"A training has no search, so {limits[0]!r} does not apply. Give epochs.")
-    usual = plugins.family_named(origin.run.family).fixed_epochs or DEFAULT_FINAL_EPOCHS
+    family = plugins.family_named(origin.run.family)
+    usual = 1 if family.is_one_pass else family.fixed_epochs or DEFAULT_FINAL_EPOCHS
     before = round((origin.summary["model"] or {}).get("epochs", usual)) or 1
     given = {"final_epochs": before} | given | {"strategy": NO_SEARCH}
     if epochs is not None:

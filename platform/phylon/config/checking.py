@@ -26,7 +26,7 @@ def family_for(source: str, given: Values = NOTHING, swept: Collection[str] = ()
             )
         return asked
 
-    def merit(name: str) -> tuple[bool, bool, int]:
+    def merit(name: str) -> tuple[bool, bool, bool, int]:
         """If none accepts the values, one that knows the names can say which value is wrong."""
         family = plugins.family_named(name)
         owned = {field for each in names for field in _fields_of(each)}
@@ -34,8 +34,8 @@ def family_for(source: str, given: Values = NOTHING, swept: Collection[str] = ()
         try:
             check(name, given)
         except InputError:
-            return has_names, False, family.priority
-        return has_names, True, family.priority
+            return has_names, False, False, family.priority
+        return has_names, True, has_names and family.suits(source, given), family.priority
 
     return max(names, key=merit) if names[1:] else names[0]
 
@@ -76,6 +76,11 @@ def check(
     run, chosen = RunSettings.pick(values), method.pick(values) if method else None
     if fixed and run.final_epochs not in (0, fixed):
         raise InputError(f"On this data a final training has {fixed} epochs, or 0 to skip it.")
+    if family.is_one_pass and (run.final_epochs or 0) > 1:
+        raise InputError(
+            f"The family {family_name} learns in one pass over the data, so it has 1 final epoch, "
+            "or 0 to skip it."
+        )
     settings = family.settings_type.pick(values)
     if chosen:
         family.check(chosen, settings)

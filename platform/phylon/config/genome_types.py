@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from phylon.config import plugins
 from phylon.errors import InputError
+from phylon.genomes.backbones.genome import BackboneSet
 from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.cells.genome import Cell
 from phylon.genomes.layers.genome import LayerStack
@@ -15,7 +16,7 @@ from phylon.genomes.nodes.genome import NodeGraph
 from phylon.interfaces.genome import GENOME_TYPES, Genome
 
 # These are found without loading their families, which takes seconds.
-BUILT_IN = {each.kind: each for each in (BlockDag, Cell, LayerStack, NodeGraph)}
+BUILT_IN = {each.kind: each for each in (BackboneSet, BlockDag, Cell, LayerStack, NodeGraph)}
 
 
 @dataclass(frozen=True)

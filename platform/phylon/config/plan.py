@@ -24,10 +24,11 @@ from phylon.interfaces.family import Family
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.settings import expand
 from phylon.interfaces.strategy import Method, Strategy
-from phylon.store.files import write_atomically
+from phylon.store.garbage import CACHE
 from phylon.store.models import RunRow
 from phylon.store.store import Store
 from phylon.utils import user_code
+from phylon.utils.atomic_files import write_atomically
 from phylon.utils.hashing import digest
 
 PathLike = str | os.PathLike[str]
@@ -53,10 +54,12 @@ class Plan:
         inherited: Values = NOTHING,
         history: History = NO_HISTORY,
         ask: Ask = operator.call,
+        workspace: Path | None = None,
     ) -> Self:
         """Check every setting, and only then read the data, which may be slow."""
         settings, method, family_settings = check(family_name, given, inherited)
-        sources = Sources(data, settings.valid, settings.test, history, ask)
+        cache = workspace and workspace / CACHE
+        sources = Sources(data, settings.valid, settings.test, history, ask, cache)
         family = plugins.family_named(family_name)(sources, family_settings)
         groups = [type(each) for each in (method, family_settings) if each]
         names = {*expand(given, groups), *inherited}
@@ -106,7 +109,7 @@ def stored_plan(store: Store, run: RunRow, ask: Ask, **changes: Any) -> Plan:
     """With the run's own settings, and its data read and split as it stored them."""
     values, history = store.inputs_of(run) | changes, History(stored=store.stored_reading(run))
     store.fetch_data(values)
-    return Plan.make(run.family, values.pop("data"), {}, values, history, ask)
+    return Plan.make(run.family, values.pop("data"), {}, values, history, ask, store.folder)
 
 
 def given_settings(

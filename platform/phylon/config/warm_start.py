@@ -79,7 +79,7 @@ class WarmStart:
         runs = self.store.read(queries.with_ancestors, self.run)
         found = {run.name: self._seen(run, ask) for run in runs}
         history = History(self.run.basis, [seen for seen, _ in found.values() if seen])
-        plan = Plan.make(family, place, given, inherited, history, ask)
+        plan = Plan.make(family, place, given, inherited, history, ask, self.store.folder)
         self._check_weights(plan)
         dataset = plan.dataset
         if dataset.seen and (unmatched := [name for name, (seen, _) in found.items() if not seen]):

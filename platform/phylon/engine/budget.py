@@ -4,13 +4,13 @@ Speeds are measured, and measured again as the run goes on. Times are in active 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from phylon.config.plan import Plan
 from phylon.config.run_settings import DEFAULT_FINAL_EPOCHS, MOST_FINAL_EPOCHS
 from phylon.engine.evaluator import Evaluator
-from phylon.interfaces.jobs import Job, Pause, PausedError, Task
+from phylon.interfaces.jobs import Job, Pause, PausedError, Runner, Task
 from phylon.interfaces.schedule import Schedule
 from phylon.store.checkpoints import Checkpoints
 
@@ -60,6 +60,8 @@ class TimeBudget:
     def __post_init__(self) -> None:
         self._time = self.plan.settings.time or math.inf
         self._epoch_seconds = self._timed_cost = 0.0  # and the cost of the network that was timed
+        self._is_one_pass = self.plan.family.is_one_pass
+        self._test_seconds = 0.0  # for the champion, if the test runner says
         self._closing_each = 0.0  # seconds for each individual, since the report reads them all
         self._due: dict[str, float] = {}  # when each of those is measured again
         self._phase_ends, self._is_searching = self._time, False
@@ -78,7 +80,7 @@ class TimeBudget:
 
     def generation_seconds(self) -> float:
         """A process's first one also pays for the start-up, and says little about the next."""
-        return self._step_seconds[1] if self._step_seconds[1:] else 0.0
+        return self._step_seconds[1] if self._step_seconds[1:] and not self._is_one_pass else 0.0
 
     def search_seconds_left(self, generations: float | None) -> float | None:
         """`generations` are those that are left, if there is a limit on them."""
@@ -100,12 +102,20 @@ class TimeBudget:
         self._phase_ends = self._training_ends(pace) - epochs * pace
         return self._phase_ends
 
+    def added_seconds(self, runner: Runner, jobs: Sequence[Job]) -> float:
+        """What these jobs take by their runner's word, and add to the test if one of them wins."""
+        if self._time == math.inf or not self.checkpoints.last.champion:
+            return 0.0
+        return runner.seconds(jobs) + max(
+            0, self.plan.family.test.seconds(jobs) - self._test_seconds
+        )
+
     def final_epochs(self, champion: Job, stop_reason: str) -> float:
         """The first decision on the length of the final training."""
         if self.plan.settings.final_epochs is not None:
             return self.plan.settings.final_epochs
         if self._time == math.inf:
-            return max(DEFAULT_FINAL_EPOCHS, self.earlier_epochs)
+            return 1 if self._is_one_pass else max(DEFAULT_FINAL_EPOCHS, self.earlier_epochs)
         self._phase_ends, self._is_searching = self._time, False
         if "closing" in self._due:  # its slow part is done now, so that only the rest is left
             self._due["closing"] = 0
@@ -121,7 +131,8 @@ class TimeBudget:
 
     def next_pause(self, schedule: Schedule) -> Pause | None:
         """When the final training is to be scheduled again, unless its length is given."""
-        if self._time == math.inf or self.plan.settings.final_epochs is not None:
+        is_fixed = self._is_one_pass or self.plan.settings.final_epochs is not None
+        if self._time == math.inf or is_fixed:
             return None
         left = self._training_ends(self._epoch_seconds) - self.clock.seconds
         is_first = not schedule.decisions[1:]
@@ -155,6 +166,8 @@ class TimeBudget:
     def _bounded(self, epochs: float, most: float) -> float:
         best = self.checkpoints.last.champion
         fewest = 0.1 if best and best.evaluation.weights else 1  # with weights, it has learned
+        if self._is_one_pass:
+            fewest, most = 0.01, 1
         return float(max(min(round(epochs, 2), most), self.earlier_epochs, fewest))
 
     def _training_ends(self, pace: float) -> float:
@@ -167,11 +180,14 @@ class TimeBudget:
             self._put_off("closing", seconds)
         closing = self._closing_each * individuals + self.plan.family.test_epochs * pace
         # A short budget is better a little late than spent on nothing but the closing.
-        return self._time - min(closing, self._time / 3)
+        return self._time - min(closing, self._time / 3) - self._test_seconds
 
     def _pace(self, champion: Job) -> float:
         """The seconds of an epoch. A network of about the last one's cost is not timed again."""
         final, began = self.plan.family.final, self.clock.seconds
+        if self._is_one_pass:
+            self._test_seconds = self.plan.family.test.seconds([champion])
+            return max(final.seconds([champion]), 1e-9)
         cost = final.cost(champion) or 1.0
         if not self._timed_cost / 2 < cost < self._timed_cost * 2 or began >= self._due["epoch"]:
             job = replace(champion, options=Schedule.lasting(MOST_FINAL_EPOCHS).options())

@@ -138,7 +138,9 @@ class SearchLoop:
     def _check_cost(self, jobs: Sequence[Job], deadline: float) -> None:
         if self._settings.time or self._settings.compute:
             growth = self._budget.add_jobs(sum(map(self._runner.cost, jobs)))
-            if self._context.seconds + growth * self._budget.generation_seconds() > deadline:
+            needed = self._budget.added_seconds(self._runner, jobs)
+            needed += growth * self._budget.generation_seconds()
+            if self._context.seconds + needed > deadline:
                 raise OverBudgetError("time")
             last = self._checkpoints.last
             if last.champion and stopping.is_nearest_end(self._settings, last, growth):

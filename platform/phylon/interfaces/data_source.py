@@ -4,6 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from phylon.interfaces.executor import Ask
@@ -48,6 +49,7 @@ class Sources:
     test: str | None = None
     history: History = History()
     ask: Ask = operator.call
+    cache: Path | None = None  # a folder for what can be computed again. `gc` empties it
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,8 @@ class Family(ABC):
     default_strategy: ClassVar[str]
     priority: ClassVar[int] = 0  # of the families that suit a run, the highest is taken
     fixed_epochs: ClassVar[int | None] = None  # if its final training has only one length
+    # Its final training is one epoch, or a share of one. Its runners then say their `seconds`.
+    is_one_pass: ClassVar[bool] = False
     reading_settings: ClassVar[Sequence[str]] = ()  # only these can make `__init__` refuse the data
     has_weights: ClassVar[bool] = True  # so that its models predict and export
 
@@ -74,6 +76,11 @@ class Family(ABC):
     def runner_for(self, method: Method[Any]) -> Runner:
         """The one that does this method's jobs."""
         return self.candidates
+
+    @classmethod
+    def suits(cls, source: str, given: Mapping[str, Any]) -> bool:
+        """Whether it is a good choice here for a user who names no family. It must be quick."""
+        return True
 
     @classmethod
     def unused_by(cls, method: type[Method[Any]]) -> set[str]:

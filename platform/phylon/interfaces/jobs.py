@@ -133,3 +133,10 @@ class Runner(ABC):
     def cost(self, job: Job) -> float:
         """In proportion to a job's length, or 0. The longest start first, to end together."""
         return 0.0
+
+    def seconds(self, jobs: Sequence[Job]) -> float:
+        """How long these would take now, for a runner whose jobs differ too much to be timed.
+
+        A test runner is asked about the jobs whose genomes might become the model.
+        """
+        return 0.0

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
 from phylon.errors import InfrastructureError, InputError, first_line, hide_url_password
+from phylon.utils.atomic_files import write_atomically
 
 T = TypeVar("T")
 
@@ -17,20 +18,6 @@ BAD_URL = (
     "PHYLON_ARTIFACTS_URL: expected a folder's absolute path, or a URL that fsspec knows, as in "
     "s3://bucket/folder. In a password, write / as %2F."
 )
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """After a kill or a power cut, the file is either complete or as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class Files:

@@ -25,6 +25,7 @@ from phylon.store.models import (
 DATA_GRACE_SECONDS = 3600
 # Some file systems round times, and a server has a clock of its own.
 LOCAL_SLACK_SECONDS, REMOTE_SLACK_SECONDS = 2, 600
+CACHE = "cache"  # in the workspace's own folder, wherever its artifacts are
 UID, MODEL = "[0-9a-f]{32}", r"[0-9a-f]{64}|[0-9a-f]{32}\.partial"
 
 
@@ -39,7 +40,7 @@ def needed_weights(session: Session, run: RunRow) -> set[str | None]:
 
 
 def unneeded_files(
-    session: Session, files: Files, local_copies: Files | None
+    session: Session, files: Files, local_copies: Files | None, workspace: Files
 ) -> Iterator[tuple[str, Files, str]]:
     """Each with its kind. What was touched since a running run began may be that run's."""
     runs = list(session.scalars(select(RunRow)))
@@ -64,6 +65,17 @@ def unneeded_files(
         for path in unused_data(session, place):
             if _is_older(place, path, time.time() - DATA_GRACE_SECONDS):
                 yield "data_copies", place, path
+    for path in _unused_cache(session, workspace):
+        yield "cache", workspace, path
+
+
+def _unused_cache(session: Session, files: Files) -> list[str]:
+    """All of the cache, unless a run is using it. A run also writes there before it is stored."""
+    if session.scalar(select(RunRow.id).filter_by(status="running").limit(1)):
+        return []
+    partial = _ours(files, CACHE, rf"{UID}\.partial")
+    left = [path for path in partial if _is_older(files, path, time.time() - DATA_GRACE_SECONDS)]
+    return [*_ours(files, CACHE, rf"{UID}\.npy"), *left]
 
 
 def unused_data(session: Session, files: Files) -> list[str]:

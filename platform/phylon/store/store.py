@@ -18,7 +18,7 @@ from phylon.errors import InfrastructureError, InputError, LockLostError, unknow
 from phylon.interfaces.data_source import Dataset, Stored
 from phylon.store import queries, schema
 from phylon.store.artifacts import ModelFiles
-from phylon.store.files import Files, write_atomically
+from phylon.store.files import Files
 from phylon.store.location import OWN_DATABASE, database_of, files_of, is_own, workspace_folder
 from phylon.store.models import (
     AncestorRow,
@@ -32,6 +32,7 @@ from phylon.store.models import (
 from phylon.store.moved_paths import data_copies, relocated
 from phylon.store.run_store import RunStore
 from phylon.store.weights import WeightStore
+from phylon.utils.atomic_files import write_atomically
 from phylon.utils.logs import log
 from phylon.utils.names import composed
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from phylon.config import plugins
@@ -20,15 +22,17 @@ from phylon.utils.hashing import digest
 class Planner:
     space: Space
     ask: Ask
+    workspace: Path
     sweep_store: SweepStore | None  # of the sweep that this one continues
 
     def plan(self, params: Mapping[str, Any], **more: Any) -> Plan:
         """A later Phylon may read the same file otherwise, and its scores would not compare."""
         space = self.space
         arguments = (space.family, space.definition.data, space.settings(params) | more)
+        make = partial(Plan.make, *arguments, ask=self.ask, workspace=self.workspace)
         run = self._earlier_run(params)
         try:
-            plan = Plan.make(*arguments, ask=self.ask)
+            plan = make()
             if run is None or plan.dataset.fingerprint == run.dataset:
                 return plan
         except InputError:
@@ -36,7 +40,7 @@ class Planner:
                 raise
         assert self.sweep_store
         stored = self.sweep_store.store.stored_reading(run)
-        return Plan.make(*arguments, history=History(stored=stored), ask=self.ask)
+        return make(history=History(stored=stored))
 
     def to_check(self) -> Iterator[tuple[str, Plan]]:
         """One for each strategy, and each way to read the data."""

@@ -49,8 +49,10 @@ class Space:
         ranked = sorted(names, key=lambda name: -plugins.family_named(name).priority)
         for name in ranked if names[1:] else ():
             with suppress(InputError):
-                list((space := cls(definition, name)).to_check())
-                return space
+                space, suits = cls(definition, name), plugins.family_named(name).suits
+                points = [space.settings(each.params) for each in space.to_check()]
+                if all(suits(definition.data, each) for each in points):
+                    return space
         return cls(definition, family_for(definition.data, definition.settings, definition.space))
 
     def point(self, choices: Choices) -> Point:

@@ -5,10 +5,10 @@ import torch
 
 from phylon.genomes.blocks.genome import Block, BlockDag
 from phylon.genomes.blocks.size import Shape
-from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser, orthogonalised
 from phylon_trainers.cnn.recipe import Recipe
+from phylon_trainers.common.hardware import Hardware
 
 
 @pytest.fixture

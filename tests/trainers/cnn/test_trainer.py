@@ -12,7 +12,7 @@ from phylon.interfaces.jobs import Failure, Job, Task
 from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.scoring import score
+from phylon_trainers.common.image_model import score
 
 GENOME = BlockDag(
     (

@@ -10,8 +10,8 @@ from scipy.special import expit
 from phylon.config.plan import Plan
 from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.jobs import Failure, Job, Task
+from phylon_trainers.common.loss import Loss
 from phylon_trainers.dense import ensemble
-from phylon_trainers.dense.loss import Loss
 from phylon_trainers.dense.model import DenseModel, Trained
 
 pytestmark = pytest.mark.xdist_group("dense")

@@ -11,10 +11,10 @@ import torch
 import dense_module
 from helpers import orders
 from phylon.genomes.layers.genome import Layer
+from phylon_trainers.common.loss import Calibration
 from phylon_trainers.dense import kernel
 from phylon_trainers.dense.ensemble import Member
 from phylon_trainers.dense.inheritance import inherit
-from phylon_trainers.dense.loss import Calibration
 from phylon_trainers.dense.model import DenseModel
 from phylon_trainers.dense.network import Layout
 from phylon_trainers.dense.training import NOISE

@@ -15,8 +15,9 @@ from phylon.genomes.blocks.operators import BlockChoices, random_genome
 from phylon.genomes.blocks.size import Shape
 from phylon.genomes.nodes import operators
 from phylon.interfaces.data_source import Sources
-from phylon_trainers.cnn.model import CnnModel, Inputs
+from phylon_trainers.cnn.model import CnnModel
 from phylon_trainers.cnn.network import Network
+from phylon_trainers.common.image_model import Inputs
 from phylon_trainers.data.tables import dataset
 from phylon_trainers.data.tables.settings import TableSettings
 from phylon_trainers.export.programs import build

@@ -49,15 +49,17 @@ class CnnFamily(Family):
     reading_settings = (*ImageSettings.model_fields, "device", "precision", "class_weight")
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
-        from phylon_trainers.cnn import hardware, runners
-        from phylon_trainers.cnn.model import Inputs
+        from phylon_trainers.cnn import runners
         from phylon_trainers.cnn.symmetry import is_symmetric
+        from phylon_trainers.common import hardware
+        from phylon_trainers.common.image_model import Inputs
 
         machine = hardware.choose_machine(settings.device, given.ask)
         device, cores = machine.device, machine.cores
         precision = hardware.choose_precision(settings.precision, machine)
         self.data = source = ImageSource(given, settings)
         data = source.images
+        assert data.valid  # `valid_fraction` cannot be 0 here
         train = _head(data.train, settings.final_images)
         flip = is_symmetric(train) if settings.final_flip is None else settings.final_flip
         chosen = {"device": device, "precision": precision, "final_flip": flip}

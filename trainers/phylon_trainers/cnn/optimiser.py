@@ -13,10 +13,10 @@ from torch import Tensor, nn
 # The function, and not the class, which imports the compiler at seconds a worker.
 from torch.optim.adamw import adamw
 
-from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.threads import in_lanes
+from phylon_trainers.common.hardware import Hardware
+from phylon_trainers.common.lanes import in_lanes
 
 MOMENTUM = 0.8
 # Each round of this Newton-Schulz polynomial pushes the singular values towards 1.

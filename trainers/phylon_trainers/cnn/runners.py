@@ -7,20 +7,22 @@ from functools import cached_property
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon.interfaces.schedule import Schedule
-from phylon_trainers.cnn.hardware import Hardware, is_out_of_memory
 from phylon_trainers.cnn.inheritance import inherit
-from phylon_trainers.cnn.model import CnnModel, Inputs
+from phylon_trainers.cnn.model import CnnModel
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.scoring import logits_of, score
+from phylon_trainers.cnn.scoring import logits_of
 from phylon_trainers.cnn.training import Examples, StoppedError, Training, seed_of
 from phylon_trainers.common.clock import working_seconds
+from phylon_trainers.common.hardware import Hardware, is_out_of_memory
+from phylon_trainers.common.image_model import Inputs, probabilities, score
 from phylon_trainers.common.metrics import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images.dataset import fingerprint
@@ -96,7 +98,9 @@ class CnnRunner(Runner):
     @cached_property
     def _tensors(self) -> dict[str, Examples]:
         """The data goes to the device once, and stays there as bytes."""
-        device = self.hardware.home_of(sum(each.images.nbytes for each in self.data.values()))
+        device = self.hardware.home_of(
+            sum(np.asarray(each.images).nbytes for each in self.data.values())
+        )
 
         def moved(images: ImageSet) -> Examples:
             weights = self.scorer.weights(images.labels)
@@ -151,7 +155,7 @@ class CnnRunner(Runner):
         )
 
     def _answers(self, logits: torch.Tensor, split: str) -> Answers:
-        return Answers(self.data[split].labels, CnnModel.probabilities(logits), self.inputs.classes)
+        return Answers(self.data[split].labels, probabilities(logits), self.inputs.classes)
 
     def _logits(self, model: CnnModel, split: str) -> torch.Tensor:
         return logits_of(model.network, self._tensors[split].images, self.hardware.lanes)

@@ -17,13 +17,14 @@ from phylon.interfaces.jobs import Failure
 from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
 from phylon_trainers.cnn.augmentation import augment
-from phylon_trainers.cnn.hardware import Hardware
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.scoring import logits_of, score
-from phylon_trainers.cnn.threads import in_lanes
+from phylon_trainers.cnn.scoring import logits_of
 from phylon_trainers.common import saving
+from phylon_trainers.common.hardware import Hardware
+from phylon_trainers.common.image_model import score
+from phylon_trainers.common.lanes import in_lanes
 
 NORM_MOMENTUM = 0.1
 SMALLEST_SHARD = 16

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from phylon.genomes.layers.genome import LayerStack
 from phylon.utils.hashing import digest
+from phylon_trainers.common.loss import Loss
 from phylon_trainers.dense import kernel
 from phylon_trainers.dense.encoding import Encoding, Floats, Inputs
-from phylon_trainers.dense.loss import Loss
 
 SMOOTHING = 0.04  # of the labels, towards the classes' shares. Calibration undoes its bias
 

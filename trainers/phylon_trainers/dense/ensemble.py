@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from phylon_trainers.common.loss import Doubles, Loss
 from phylon_trainers.dense.encoding import Floats
-from phylon_trainers.dense.loss import Doubles, Loss
 from phylon_trainers.dense.network import Layout
 
 PICKS = 25

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from phylon.genomes.layers.genome import LayerStack
 from phylon_trainers.common import saving
+from phylon_trainers.common.loss import Calibration, answers_of
 from phylon_trainers.common.table_model import Doubles, TableModel
 from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.dense import source as network_source
@@ -17,7 +18,6 @@ from phylon_trainers.dense import threads
 from phylon_trainers.dense.encoding import Encoding, Floats, Inputs
 from phylon_trainers.dense.ensemble import Member
 from phylon_trainers.dense.kernel import Indices
-from phylon_trainers.dense.loss import Calibration, answers_of
 from phylon_trainers.dense.network import Layout
 
 

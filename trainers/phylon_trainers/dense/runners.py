@@ -21,12 +21,12 @@ from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
 from phylon_trainers.common.clock import working_seconds
+from phylon_trainers.common.loss import Doubles, Loss, answers_of
 from phylon_trainers.common.objective import WEIGHTED, FitnessScorer
 from phylon_trainers.common.table_model import labelled, metrics_of
 from phylon_trainers.dense import ensemble, threads
 from phylon_trainers.dense.cross_validation import CrossValidation, Race
 from phylon_trainers.dense.data import Labelled, TrainingData
-from phylon_trainers.dense.loss import Doubles, Loss, answers_of
 from phylon_trainers.dense.model import DenseModel, Trained
 from phylon_trainers.dense.network import Layout
 from phylon_trainers.dense.training import Recipe

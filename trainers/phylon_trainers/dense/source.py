@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phylon_trainers.common import table_source
+from phylon_trainers.common.loss import Calibration
 from phylon_trainers.common.table_source import Arrays
 from phylon_trainers.dense.encoding import RANK_RANGE, SOFT_LIMIT, Encoding
 from phylon_trainers.dense.ensemble import Member
 from phylon_trainers.dense.kernel import MOST_LOG
-from phylon_trainers.dense.loss import Calibration
 
 NETWORK = '''\
 

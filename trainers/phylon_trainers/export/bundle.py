@@ -16,7 +16,7 @@ from phylon.utils.names import module_name
 from phylon_trainers.export import portable
 
 MODULE = '''\
-"""A network that Phylon evolved. It needs only torch and safetensors.
+"""A network that Phylon evolved. It needs only {needs}.
 
     from {stem} import load
     from {stem}_io import answers, prepare
@@ -74,6 +74,7 @@ class Bundle:
     about: Mapping[str, Any]
     readers: Sequence[ModuleType]  # they define `network_input`, and import only each other
     needs: Sequence[str]  # the packages that they use
+    network_needs: Sequence[str] = ()  # besides torch and safetensors
 
     def files(self, format: str, stem: str) -> dict[str, bytes]:
         reading = {f"{module_name(stem)}_io.py": self._io().encode()}
@@ -87,8 +88,10 @@ class Bundle:
 
     def _python(self, stem: str) -> dict[str, bytes]:
         dense = {name: np.array(array, order="C") for name, array in self.weights.items()}
+        needs = ", ".join(["torch", *self.network_needs]) + " and safetensors"
+        source = MODULE.format(stem=module_name(stem), network=self.network, needs=needs)
         return {
-            f"{stem}.py": MODULE.format(stem=module_name(stem), network=self.network).encode(),
+            f"{stem}.py": source.encode(),
             f"{stem}.safetensors": safetensors.numpy.save(dense),
         }
 

@@ -22,7 +22,9 @@ class ExportableModel(ABC):
             import mlflow.pyfunc  # late: workers import this module, and must not load MLflow
 
         bundle = self.bundle()
-        needs = dict.fromkeys(["torch", "safetensors", "pandas", *bundle.needs])
+        needs = dict.fromkeys(
+            ["torch", "safetensors", "pandas", *bundle.network_needs, *bundle.needs]
+        )
         with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
             (export := Path(scratch, "export")).mkdir()
             for name, content in bundle.files("python", "model").items():

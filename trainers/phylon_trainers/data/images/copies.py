@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from phylon_trainers.data.images.depth import as_deep
+from phylon_trainers.data.images.mapped import remembered
 from phylon_trainers.data.images.pictures import ImageSet, hashes
 
 Signatures = NDArray[np.void]
@@ -39,6 +40,11 @@ SEARCH_DIMENSIONS, CHUNK = 8, 2000
 
 def signatures_of(images: ImageSet, full_range: dict[str, float]) -> Signatures:
     """`full_range` brings deep images and 8-bit ones to the same units."""
+    key = ["signatures", full_range]
+    return remembered(images.images, key, lambda: _signatures(images, full_range))
+
+
+def _signatures(images: ImageSet, full_range: dict[str, float]) -> Signatures:
     signatures = np.zeros(len(images), SIGNATURE)
     signatures["original"] = images.originals
     signatures["pixels"] = hashes(map(content, images.images))

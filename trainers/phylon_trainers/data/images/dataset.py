@@ -5,14 +5,17 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phylon.errors import InputError
 from phylon.genomes.blocks.size import Shape
 from phylon.interfaces.data_source import UNUSED, Dataset, DataSource, Seen, Sources, Stored
 from phylon.utils.logs import log
+from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images import (
     legacy_reading,
     lists,
@@ -24,6 +27,7 @@ from phylon_trainers.data.images import (
     splitting,
 )
 from phylon_trainers.data.images.loading import Loaded
+from phylon_trainers.data.images.mapped import remembered
 from phylon_trainers.data.images.pictures import ImageSet, Pictures, some
 from phylon_trainers.data.images.sampling import Rows
 from phylon_trainers.data.images.settings import ImageSettings
@@ -33,7 +37,7 @@ from phylon_trainers.data.images.splitting import Choice
 @dataclass(frozen=True)
 class ImageData:
     train: ImageSet
-    valid: ImageSet
+    valid: ImageSet | None = None
     test: ImageSet | None = None
     unused: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     seen: Seen | None = None
@@ -41,8 +45,8 @@ class ImageData:
 
     @property
     def splits(self) -> dict[str, ImageSet]:
-        held_out = {"test": self.test} if self.test else {}
-        return {"train": self.train, "valid": self.valid} | held_out
+        every = {"train": self.train, "valid": self.valid, "test": self.test}
+        return {split: images for split, images in every.items() if images}
 
     @property
     def shape(self) -> Shape:
@@ -55,9 +59,10 @@ class ImageData:
         sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
         scale = self.train.reading.get("scale")
         values = f" with values mostly from {scale['low']:g} to {scale['high']:g}" if scale else ""
+        valid = f", {len(self.valid):,} validation" if self.valid else ""
         held_out = {name: sorted(each.names) for name, each in splits.items() if name != "train"}
         return Dataset(
-            description=f"{len(self.train):,} training, {len(self.valid):,} validation and "
+            description=f"{len(self.train):,} training{valid} and "
             f"{len(self.test or ()):,} test images, "
             f"{'grey' if self.shape.channels == 1 else 'colour'}{values}, "
             f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {sizes} "
@@ -74,8 +79,9 @@ class ImageSource(DataSource):
     reads = sources.READS
     to_file = staticmethod(memory.to_npz)
 
-    def __init__(self, given: Sources, settings: ImageSettings) -> None:
-        self.images = read(given, settings)
+    def __init__(self, given: Sources, settings: ImageSettings, cache: Cache | None = None) -> None:
+        """With a cache, files are decoded into it and not into memory."""
+        self.images = read(given, settings, cache)
         self.dataset = self.images.summary()
 
     @classmethod
@@ -88,23 +94,29 @@ class ImageSource(DataSource):
         return sources.is_labelled_source(source)
 
 
-def read(given: Sources, settings: ImageSettings) -> ImageData:
+def read(given: Sources, settings: ImageSettings, cache: Cache | None = None) -> ImageData:
     found = loading.find(given, settings)
     if given.history.stored:
-        return _as_stored(found, settings, given.history.stored, given.data)
-    loaded, seen = loading.load(found, settings), given.history.seen
+        return _as_stored(found, settings, given.history.stored, given.data, cache)
+    loaded, seen = loading.load(found, settings, cache), given.history.seen
     if seen:
         loaded = _as_parent_read(found, loaded, seen) or loaded
     return _assembled(loaded, splitting.choose(loaded, seen, given.data))
 
 
 def fingerprint(images: ImageSet) -> str:
-    hashed = hashlib.sha256(json.dumps([images.images.shape, images.classes]).encode())
+    head, labels = json.dumps([images.images.shape, images.classes]), images.labels.astype("<i8")
     if scale := images.reading.get("scale"):
-        hashed.update(json.dumps(scale).encode())
-    hashed.update(np.ascontiguousarray(images.images).data)
-    hashed.update(images.labels.astype("<i8").tobytes())
-    return hashed.hexdigest()[:32]
+        head += json.dumps(scale)
+
+    def compute() -> NDArray[np.str_]:
+        hashed = hashlib.sha256(head.encode())
+        for image in images.images:
+            hashed.update(np.ascontiguousarray(image).data)
+        hashed.update(labels.tobytes())
+        return np.array([hashed.hexdigest()[:32]])
+
+    return str(remembered(images.images, ["fingerprint", head, labels.tolist()], compute)[0])
 
 
 def _assembled(loaded: Loaded, choice: Choice) -> ImageData:
@@ -119,7 +131,8 @@ def _assembled(loaded: Loaded, choice: Choice) -> ImageData:
         used = {row for split, own in rows.items() if source[split] == name for row in own}
         if left := [each for row, each in enumerate(loaded.sets[name].names) if row not in used]:
             unused[UNUSED[name]] = sorted(left)
-    seen = Seen(*(loaded.signatures[source[s]][rows[s]].tobytes() for s in ("train", "valid")))
+    signatures = {s: loaded.signatures[source[s]][own].tobytes() for s, own in rows.items()}
+    seen = Seen(signatures["train"], signatures.get("valid", b""))
     return ImageData(**sets, unused=unused, seen=seen, overlap=choice.overlap)
 
 
@@ -146,14 +159,18 @@ def _as_parent_read(
 
 
 def _as_stored(
-    found: Mapping[str, Pictures], settings: ImageSettings, stored: Stored, where: str
+    found: Mapping[str, Pictures],
+    settings: ImageSettings,
+    stored: Stored,
+    where: str,
+    cache: Cache | None,
 ) -> ImageData:
     """The reading and split that give the stored fingerprints.
 
     If none does, the data has changed. Then the first one is returned, for the caller to refuse.
     """
     first_found, refusal = None, InputError(f"{where}: its images have changed.")
-    for load in (loading.load, loading.load_as_first_version):
+    for load in (partial(loading.load, cache=cache), loading.load_as_first_version):
         try:
             loaded = load(found, settings)
         except InputError as error:

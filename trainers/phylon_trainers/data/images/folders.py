@@ -32,6 +32,12 @@ def is_npz(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
+def is_visible(name: str) -> bool:
+    """False for what file managers and notebooks leave behind."""
+    ignored = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+    return not name.startswith(".") and name not in ignored
+
+
 def labelled_splits(folder: Path) -> dict[str, Pictures]:
     """The folder's own splits, or else all of it as `train`."""
     entries = _entries(folder)
@@ -135,13 +141,11 @@ def _class_name(folder: Path) -> str:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Sorted, and without what file managers and notebooks leave behind."""
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}.") from None
-    ignored = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
-    return [e for e in entries if not e.name.startswith(".") and e.name not in ignored]
+    return [entry for entry in entries if is_visible(entry.name)]
 
 
 def _files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:

@@ -56,6 +56,12 @@ def is_list(source: str, drop: Sequence[str] = ()) -> bool:
     return bool(_path_columns(table, _folder_of(source), table.columns(drop)))
 
 
+def first_files(source: str) -> list[Path]:
+    """Some of the listed images, found without parsing the list."""
+    folder, names = _folder_of(source), _first_names(Path(source))[:SAMPLE_NAMES]
+    return [path for name in names if (path := _located(name, folder))]
+
+
 def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     """`source` is a file, or a DataFrame whose paths start at the current folder."""
     table, folder = _table(source, columns.encoding), _folder_of(source)

@@ -9,7 +9,16 @@ import numpy as np
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Sources
 from phylon.utils.logs import log
-from phylon_trainers.data.images import copies, legacy_reading, pixels, scaling, sources
+from phylon_trainers.data.cache import Cache
+from phylon_trainers.data.images import (
+    cached_decoding,
+    copies,
+    legacy_reading,
+    mapped,
+    pixels,
+    scaling,
+    sources,
+)
 from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.images.lists import Columns
@@ -60,13 +69,13 @@ def find(given: Sources, settings: ImageSettings) -> dict[str, Pictures]:
     return found
 
 
-def load(found: Mapping[str, Pictures], settings: ImageSettings) -> Loaded:
+def load(found: Mapping[str, Pictures], settings: ImageSettings, cache: Cache | None) -> Loaded:
     typical = found["train"].typical_sides()
     sides = _working_sides(typical, settings.image_size)
     if sides != typical:
         sizes = (*typical, *sides, settings.image_size)
         log.info("Images of about %dx%d are shrunk to %dx%d, by image_size = %d.", *sizes)
-    return Loaded(_sets(found, sides, None), settings)
+    return Loaded(_sets(found, sides, None, cache), settings)
 
 
 def load_as_first_version(found: Mapping[str, Pictures], settings: ImageSettings) -> Loaded | None:
@@ -89,17 +98,21 @@ def fitted(images: ImageSet, where: str, channels: int, classes: Sequence[Label]
             f"found {some(unknown)}. Give the same class the same name in each."
         )
     lookup = np.array([position.get(str(name), -1) for name in images.classes])
-    converted = pixels.with_channels(images.images, channels)
+    converted = mapped.with_channels(images.images, channels)
     return replace(images, images=converted, labels=lookup[images.labels], classes=classes)
 
 
-def _sets(found: Mapping[str, Pictures], sides: Sides, deep: bool | None) -> dict[str, ImageSet]:
-    train = found["train"].load(sides, deep)
+def _sets(
+    found: Mapping[str, Pictures], sides: Sides, deep: bool | None, cache: Cache | None = None
+) -> dict[str, ImageSet]:
+    train = cached_decoding.load(found["train"], sides, deep, cache)
     classes = _classes(train, found["train"].where)
     channels = 1 if pixels.is_grey(train.images) else 3
     sets = {}
     for split, each in found.items():
-        images = train if split == "train" else each.load(sides, train.is_deep)
+        images = (
+            train if split == "train" else cached_decoding.load(each, sides, train.is_deep, cache)
+        )
         sets[split] = fitted(images, each.where, channels, classes)
     return sets
 

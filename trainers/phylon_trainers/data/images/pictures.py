@@ -2,9 +2,9 @@
 
 import hashlib
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,12 +16,13 @@ from PIL import Image
 from phylon.errors import InputError
 from phylon.utils.logs import log
 from phylon.utils.names import first_few
-from phylon_trainers.data.images import depth, files, pixels, scaling
+from phylon_trainers.data.images import depth, files, mapped, pixels, scaling
 from phylon_trainers.data.images.files import Sides
+from phylon_trainers.data.images.mapped import Images
 from phylon_trainers.data.progress import shown
 
 Label = int | str
-Decoded = tuple[NDArray[Any], bytes] | str  # an image and its file's hash, or why it is unreadable
+Decoded = tuple[NDArray[Any], bytes]  # an image and its file's hash
 
 MAX_BYTES = 8 * 2**30
 SIZE_SAMPLE = 200
@@ -35,7 +36,7 @@ class ImageSet:
     `images` are bytes, or floats if any is deep: in their own units until they are `scaled`.
     """
 
-    images: NDArray[Any]
+    images: Images
     names: Sequence[int | str]
     labels: NDArray[np.int64]
     classes: Sequence[Label]
@@ -63,9 +64,10 @@ class ImageSet:
         )
 
     def scaled(self, scale: Mapping[str, float]) -> "ImageSet":
-        images = np.empty(self.images.shape, np.float32)
-        for row, image in enumerate(self.images):
-            images[row] = depth.scaled(image, self.is_eight_bit[row], scale)
+        def convert(row: int) -> NDArray[Any]:
+            return depth.scaled(self.images[row], self.is_eight_bit[row], scale)
+
+        images = mapped.as_floats(self.images, ["scaled", scale], convert)
         return replace(self, images=images, reading={**self.reading, "scale": scale})
 
 
@@ -131,40 +133,51 @@ class FilePictures:
         return statistics.median_low(heights), statistics.median_low(widths)
 
     def load(self, sides: Sides, deep: bool | None = None) -> ImageSet:
-        count, images, originals = len(self.paths), {}, []
+        count, read = len(self.paths), {}
         _check_memory(self.where, count, sides, bool(deep))
-        threads = ThreadPoolExecutor(max_workers=8)
+        with closing(self.decoded(range(count), sides, deep)) as decoded:
+            for row, found in enumerate(shown(decoded, self.where, "images", count)):
+                if found:
+                    read[row] = found
+                    _check_memory(self.where, count, sides, found[0].dtype != np.uint8)
+        self.check_any(read)
+        images, is_eight_bit = stacked([image for image, _ in read.values()], bool(deep))
+        originals = hashes(original for _, original in read.values())
+        return self.as_set(images, list(read), originals, is_eight_bit)
 
-        def if_small(path: Path) -> Decoded | None:
+    def decoded(
+        self, rows: Sequence[int], sides: Sides, deep: bool | None
+    ) -> Generator[Decoded | None]:
+        """In order. A file that cannot be read is reported, and gives None."""
+        paths, threads = [self.paths[row] for row in rows], ThreadPoolExecutor(max_workers=8)
+
+        def if_small(path: Path) -> Decoded | str | None:
             return None if _is_costly(path) else self._attempt(path, sides, deep)
 
         try:
-            decoded = threads.map(if_small, self.paths)
-            for row, found in enumerate(shown(decoded, self.where, "images", count)):
+            for path, found in zip(paths, threads.map(if_small, paths), strict=True):
                 # Large images are decoded here, one at a time, so that each reuses the memory.
-                found = self._attempt(self.paths[row], sides, deep) if found is None else found
+                found = self._attempt(path, sides, deep) if found is None else found
                 if isinstance(found, str):
-                    log.warning("Skipped %s: %s.", self.paths[row], found)
-                    continue
-                images[row] = found[0]
-                originals.append(found[1])
-                if found[0].dtype != np.uint8:
-                    _check_memory(self.where, count, sides, deep=True)
+                    log.warning("Skipped %s: %s.", path, found)
+                yield None if isinstance(found, str) else found
         finally:
             threads.shutdown(cancel_futures=True)
-        if not images:
-            where = self.paths[0] if count == 1 else self.where
+
+    def check_any(self, read: Sized) -> None:
+        if not len(read):
+            where = self.where if self.paths[1:] else self.paths[0]
             raise InputError(f"{where}: found no image that can be read.")
-        stack, is_eight_bit = stacked(list(images.values()))
-        return ImageSet(
-            stack.astype(np.float32) if deep and is_eight_bit.all() else stack,
-            [self.names[row] for row in images],
-            self.labels[list(images)],
-            self.classes,
-            hashes(originals),
-            is_eight_bit,
-            self.reading,
-        )
+
+    def as_set(
+        self,
+        images: Images,
+        rows: list[int],
+        originals: NDArray[np.uint64],
+        is_eight_bit: NDArray[np.bool_],
+    ) -> ImageSet:
+        names, labels = [self.names[row] for row in rows], self.labels[rows]
+        return ImageSet(images, names, labels, self.classes, originals, is_eight_bit, self.reading)
 
     def _sides_of(self, path: Path) -> Sides:
         return pixels.file_sides(path)
@@ -172,8 +185,8 @@ class FilePictures:
     def _decode(self, path: Path, sides: Sides, deep: bool | None) -> NDArray[Any]:
         return pixels.read_file(path, sides) if deep is False else depth.read_at_depth(path, sides)
 
-    def _attempt(self, path: Path, sides: Sides, deep: bool | None) -> Decoded:
-        """Decoders raise errors of every kind."""
+    def _attempt(self, path: Path, sides: Sides, deep: bool | None) -> Decoded | str:
+        """Or why it cannot be read. Decoders raise errors of every kind."""
         try:
             image = self._decode(path, sides, deep)
             with path.open("rb") as file:
@@ -202,11 +215,14 @@ def _is_costly(path: Path) -> bool:
     return image.width * image.height > LARGE_PIXELS and not is_shrunk
 
 
-def stacked(images: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Images of one size in one array, and which of them were bytes."""
+def stacked(
+    images: Sequence[NDArray[Any]], deep: bool = False
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Images of one size in one array, of floats if `deep`, and which of them were bytes."""
     channels = max(image.shape[-1] for image in images)
     stack = np.stack([pixels.with_channels(image, channels) for image in images])
-    return stack, np.array([image.dtype == np.uint8 for image in images])
+    is_eight_bit = np.array([image.dtype == np.uint8 for image in images])
+    return stack.astype(np.float32) if deep and is_eight_bit.all() else stack, is_eight_bit
 
 
 def hashes(contents: Iterable[bytes]) -> NDArray[np.uint64]:

@@ -146,7 +146,7 @@ def _on_white(image: Image.Image) -> Image.Image:
     return whole
 
 
-def is_grey(images: NDArray[Any]) -> bool:
+def is_grey(images: Any) -> bool:
     return images.shape[-1] == 1 or all((image == image[..., :1]).all() for image in images)
 
 

@@ -6,7 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
+import numpy as np
+from numpy.typing import NDArray
+
 from phylon_trainers.data.images.copies import content
+from phylon_trainers.data.images.mapped import remembered
 from phylon_trainers.data.images.pictures import ImageSet
 
 Rows = dict[str, list[int]]  # by split
@@ -23,7 +27,12 @@ class Limits:
 
 def shuffle_keys(images: ImageSet, seed: int, *, copies_apart: bool = False) -> list[bytes]:
     """Equal images have equal keys, unless `copies_apart`. File names and order do not matter."""
-    keys = [hashlib.sha256(b"%d/" % seed + content(image)).digest() for image in images.images]
+
+    def hashed() -> NDArray[np.void]:
+        found = (hashlib.sha256(b"%d/" % seed + content(each)).digest() for each in images.images)
+        return np.frombuffer(b"".join(found), "V32")
+
+    keys: list[bytes] = remembered(images.images, ["shuffle keys", seed], hashed).tolist()
     if copies_apart:
         counts: Counter[tuple[bytes, int]] = Counter()
         for row, image in enumerate(zip(keys.copy(), images.labels.tolist(), strict=True)):

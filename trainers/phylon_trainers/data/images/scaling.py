@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phylon_trainers.data.images.depth import as_deep
+from phylon_trainers.data.images.mapped import Images
 
 # The brightest values of floats, and of 8, 10, 12, 14 and 16 bits.
 WHITES = (1, 255, 1023, 4095, 16383, 65535)
@@ -34,7 +35,7 @@ def is_sixteen_bit(values: NDArray[Any]) -> bool:
     return values.dtype.kind == "u" and values.dtype.itemsize == 2
 
 
-def full_range(deep: NDArray[Any]) -> dict[str, float]:
+def full_range(deep: Images) -> dict[str, float]:
     """The deep values that an 8-bit image's 0 and 255 stand for."""
     if not deep.size:
         return {"black": 0.0, "white": float(WHITES[-1])}
@@ -46,7 +47,7 @@ def full_range(deep: NDArray[Any]) -> dict[str, float]:
     return {"black": 0.0, "white": float(white)}
 
 
-def fit_scale(images: NDArray[Any], is_eight_bit: NDArray[np.bool_]) -> dict[str, float]:
+def fit_scale(images: Images, is_eight_bit: NDArray[np.bool_]) -> dict[str, float]:
     """The range of values that these images use, for `depth.scaled`."""
     scale = full_range(images[~is_eight_bit] if is_eight_bit.any() else images)
     rows = _sample_rows(images)
@@ -61,5 +62,5 @@ def fit_scale(images: NDArray[Any], is_eight_bit: NDArray[np.bool_]) -> dict[str
     return scale | {"low": low, "high": high}
 
 
-def _sample_rows(images: NDArray[Any]) -> slice:
+def _sample_rows(images: Images) -> slice:
     return slice(None, None, 1 + images.size // SAMPLE_VALUES)

@@ -38,7 +38,7 @@ def has_few_values(loaded: Loaded) -> bool:
     if len(different) <= FEW_IMAGES or len(different) < FEW_IN_A_CLASS * len(pool.classes):
         return True
     # Or there are more images than their pixels' values can be combined in different ways.
-    values = pool.images[different].reshape(len(different), -1).T
+    values = np.asarray(pool.images[different]).reshape(len(different), -1).T
     ways = 1
     for pixel in {pixel.tobytes(): pixel for pixel in values}.values():
         ways *= len(np.unique(pixel))

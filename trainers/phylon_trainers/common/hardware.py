@@ -13,7 +13,7 @@ from phylon.errors import InfrastructureError, InputError
 from phylon.executors.worker import worker_slot
 from phylon.interfaces.executor import Ask
 from phylon.utils.logs import log
-from phylon_trainers.cnn.threads import prepare_thread
+from phylon_trainers.common.lanes import prepare_thread
 
 CARD_SHARE = 0.25  # of its free memory, which other workers need too
 BUILD = re.compile(r"(?P<kind>sm|compute)_(?P<capability>\d+)(?P<suffix>[af]?)")

@@ -9,8 +9,8 @@ import phylon
 from phylon.config.plan import Plan
 from phylon.genomes.blocks.genome import Block, BlockDag
 from phylon.interfaces.jobs import Failure, Job, Task
-from phylon_trainers.cnn import hardware
 from phylon_trainers.cnn.training import Training
+from phylon_trainers.common import hardware
 
 WHEEL = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
 

@@ -1,0 +1,95 @@
+"""Greedy neuroevolution from pretrained networks.
+
+Running a backbone over the images is slow, and trying its stages and heads afterwards is quick. So
+one generation brings in one new input, and the next few make the best of the features at hand.
+The cheapest inputs come first, so that a short run still has a good model.
+"""
+
+from collections.abc import Sequence
+from typing import cast
+
+from pydantic import BaseModel, Field
+
+from phylon.genomes.backbones.genome import BackboneSet, Input, changes
+from phylon.genomes.backbones.space import BackboneSpace
+from phylon.interfaces.jobs import Job
+from phylon.interfaces.strategy import Generation, Member, Search, Strategy
+
+REFINEMENTS = 3  # the most generations between two new inputs
+
+
+class State(BaseModel, frozen=True):
+    inputs: tuple[Input, ...]  # whose features have been computed
+    refinements: int = REFINEMENTS  # that are left
+
+
+class GreedyBackbones(Strategy[State]):
+    space_type = BackboneSpace
+    default_generations = 10
+    implies = {"final_share": 0.5}
+
+    population: int = Field(
+        8, ge=1, le=1000, description="Most children in a generation without a new input."
+    )
+    selection: bool = Field(
+        True, description="Breed from the best. Otherwise from a random member, for comparison."
+    )
+
+    def step(self, state: State | None, search: Search) -> Generation[State]:
+        if state is None:
+            return self._first(search)
+        space = cast(BackboneSpace, search.space)
+        alive = [each for each in search.population if each.evaluation.fitness is not None]
+        parent = max(search.population, key=lambda member: member.rank)
+        if alive and not self.selection:
+            parent = search.rng.choice(alive)
+        genome, inputs = cast(BackboneSet, parent.individual.genome), state.inputs
+        tried = {each.individual.genome for each in search.history}
+        children = [each for each in space.neighbours(genome, inputs) if each not in tried]
+        search.rng.shuffle(children)
+        children.sort(key=lambda each: each.gamma == genome.gamma)  # the heads are few, and matter
+        children = children[: self.population]
+        if not (children and state.refinements) and (new := self._new_input(genome, inputs, space)):
+            members = self._scored(space.with_input(genome, new), parent, search)
+            return Generation([parent, *members], State(inputs=(*inputs, new)))
+        members = self._scored(children, parent, search)
+        has_gained = any(each.rank > parent.rank for each in members)
+        left = max(0, state.refinements - 1) if has_gained else 0
+        state = State(inputs=inputs, refinements=left)
+        return Generation([parent, *members], state, is_last=not members)
+
+    def _first(self, search: Search) -> Generation[State]:
+        if search.ancestors:
+            best = max(search.ancestors, key=lambda member: member.rank)
+            [member] = self._scored([cast(BackboneSet, best.individual.genome)], best, search)
+        else:
+            first = cast(BackboneSpace, search.space).first
+            assert first  # or the family would have refused the caps
+            member = Member(search.birth(first, "starter"), *search.evaluate([Job(first, 0)]))
+        inputs = cast(BackboneSet, member.individual.genome).inputs
+        return Generation([member], State(inputs=tuple(inputs)))
+
+    @staticmethod
+    def _new_input(genome: BackboneSet, old: Sequence[Input], space: BackboneSpace) -> Input | None:
+        """The next backbone and, once all have been tried, the cheapest change to one in use."""
+
+        def cost(each: Input) -> int:
+            deepest = max(space.backbones.widths(each.backbone))
+            return space.backbones.size(each.backbone, each.size, deepest).madds * each.views
+
+        tried = {each.backbone for each in old}
+        if new := next((each for each in space.first_inputs() if each.backbone not in tried), None):
+            return new
+        others = [each for each in space.other_inputs(genome) if each not in old]
+        return min((e for e in others if space.with_input(genome, e)), key=cost, default=None)
+
+    @staticmethod
+    def _scored(genomes: Sequence[BackboneSet], parent: Member, search: Search) -> list[Member]:
+        """A head is solved for, with nothing random in it. So all jobs have the same seed."""
+        children = []
+        for genome in genomes:
+            made = changes(cast(BackboneSet, parent.individual.genome), genome)
+            operator = "mutation" if made else "copy"
+            children.append(search.birth(genome, operator, {"parent": parent.individual}, made))
+        results = search.evaluate([Job(genome, 0) for genome in genomes])
+        return [Member(*pair) for pair in zip(children, results, strict=True)]

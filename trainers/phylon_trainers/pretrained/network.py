@@ -1,0 +1,105 @@
+"""The network. It is copied into exports, so it imports nothing of Phylon's."""
+
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+FLIPS = ((), (3,), (2,), (2, 3))  # of each view: none, the mirror image, and both upside down
+
+
+class Trunk(nn.Module):
+    """A backbone, cut after its last tap. It takes N x H x W x C pixels from 0 to 255."""
+
+    rows: torch.Tensor
+    columns: torch.Tensor
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(
+        self,
+        name: str,
+        options: dict[str, Any],
+        image: list[int],
+        sides: list[int],
+        stages: list[int],
+        has_final: bool,
+        views: int = 1,
+    ) -> None:
+        super().__init__()
+        self.stages, self.has_final, self.views = stages, has_final, views
+        self.backbone: Any = timm.create_model(name, num_classes=0, **options)
+        if not has_final:
+            self.backbone.prune_intermediate_layers(stages, prune_norm=True, prune_head=True)
+        # Resizing is two matrix products, which every export format computes alike.
+        self.register_buffer("rows", torch.zeros(sides[0], image[0]))
+        self.register_buffer("columns", torch.zeros(image[1], sides[1]))
+        self.register_buffer("mean", torch.zeros(3, 1, 1))
+        self.register_buffer("std", torch.ones(3, 1, 1))
+
+    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        views = [self.features(images, view) for view in range(self.views)]
+        return [torch.stack(each).mean(0) for each in zip(*views, strict=True)]
+
+    def features(self, images: torch.Tensor, view: int) -> list[torch.Tensor]:
+        """For a stage, each channel's mean and deviation over the positions."""
+        x = self.rows @ (images.permute(0, 3, 1, 2).float() @ self.columns)
+        x = (x.flip(FLIPS[view]) if view else x).sub(self.mean) / self.std
+        x = x.contiguous(memory_format=torch.channels_last)
+        if not self.stages:
+            return [self.backbone(x)]
+        if self.has_final:
+            x, maps = self.backbone.forward_intermediates(x, indices=self.stages)
+            final = [self.backbone.forward_head(x, pre_logits=True)]
+        else:
+            cut = {"stop_early": True, "intermediates_only": True}
+            maps, final = self.backbone.forward_intermediates(x, indices=self.stages, **cut), []
+        pooled = []
+        for each in maps:
+            mean = each.mean((2, 3), keepdim=True)
+            deviation = (each - mean).square().mean((2, 3)).sqrt()
+            pooled.append(torch.cat([mean.flatten(1), deviation], 1))
+        return pooled + final
+
+
+class Head(nn.Module):
+    """From the features of each tap to logits. With `gamma`, by their likeness to `landmarks`."""
+
+    centre: torch.Tensor
+    scale: torch.Tensor
+    landmarks: torch.Tensor
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+    def __init__(self, widths: list[int], landmarks: int, outputs: int, gamma: float) -> None:
+        super().__init__()
+        self.widths, self.gamma, width = widths, gamma, sum(widths)
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("landmarks", torch.zeros(landmarks, width) if gamma else None)
+        self.register_buffer("weight", torch.zeros(landmarks if gamma else width, outputs))
+        self.register_buffer("bias", torch.zeros(outputs))
+
+    def forward(self, features: list[torch.Tensor]) -> torch.Tensor:
+        taps = ((torch.cat(features, 1) - self.centre) / self.scale).split(self.widths, 1)
+        x = torch.cat([nn.functional.normalize(each, dim=1) for each in taps], 1)
+        if self.gamma:
+            x = (x @ self.landmarks.T * (self.gamma / len(taps))).exp() - 1
+        return x @ self.weight + self.bias
+
+
+class Classifier(nn.Module):
+    """Takes N x H x W x C pixels from 0 to 255, and gives the probabilities of the classes."""
+
+    def __init__(self, trunks: list[dict[str, Any]], head: dict[str, Any]) -> None:
+        super().__init__()
+        self.trunks = nn.ModuleList(Trunk(**each) for each in trunks)
+        self.head = Head(**head)
+
+    def logits(self, images: torch.Tensor) -> torch.Tensor:
+        found: torch.Tensor = self.head([tap for trunk in self.trunks for tap in trunk(images)])
+        return found
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.logits(images).softmax(dim=1)

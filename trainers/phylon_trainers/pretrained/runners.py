@@ -1,0 +1,201 @@
+"""The jobs: a candidate's head on the search's sample, the final head, and the test.
+
+They have no snapshots. Their slow part is the features, which a resumed job finds in the cache.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any, cast
+
+import numpy as np
+import scipy
+import torch
+from numpy.typing import NDArray
+
+from phylon.genomes.backbones.genome import BackboneSet
+from phylon.genomes.backbones.space import BackboneSpace
+from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
+from phylon_trainers.common.image_model import Inputs, probabilities, score
+from phylon_trainers.common.loss import Loss
+from phylon_trainers.common.metrics import Answers
+from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.pretrained import threads
+from phylon_trainers.pretrained.features import VERSIONS, Chunks, Extractor, Piece
+from phylon_trainers.pretrained.head import Examples, FittedHead, HeadFitter
+from phylon_trainers.pretrained.model import PretrainedModel
+
+NOT_FINITE = "a backbone gave features that were not finite"
+# For each weight of a model: the work of storing it, reading it back and giving it to MLflow.
+SAVING_SECONDS = 1e-7
+
+
+@dataclass(eq=False)
+class PretrainedRunner(Runner):
+    space: BackboneSpace
+    extractor: Extractor
+    fitter: HeadFitter
+    examples: Examples
+    inputs: Inputs
+    scorer: FitnessScorer
+    decisive: Mapping[str, Any]  # the settings and the data's fingerprints
+
+    in_process = True  # the images and their features are in this machine's cache
+
+    def __post_init__(self) -> None:
+        self.is_private = self.scorer.is_own
+
+    def identity(self) -> Mapping[str, Any]:
+        weights = {name: each.sha256 for name, each in self.extractor.backbones.weights.items()}
+        libraries = {"numpy": np.__version__, "scipy": scipy.__version__}
+        versions = VERSIONS | libraries | weights
+        return {
+            "runner": f"pretrained.{type(self).__name__}",
+            "versions": versions,
+            **self.decisive,
+        }
+
+    def _missing(self, jobs: Sequence[Job], *sets: Chunks | None) -> list[Piece]:
+        inputs = [each for job in jobs if not self._excess(job) for each in _genome(job).inputs]
+        return [piece for each in sets if each for piece in self.extractor.missing(inputs, each)]
+
+    def _excess(self, job: Job) -> str | None:
+        return self.space.excess(_genome(job))
+
+    def _prepare(self, tasks: Sequence[Task], pieces: Sequence[Piece], report: Report) -> None:
+        def on_progress(fraction: float) -> None:
+            for task in tasks:
+                report(task.key, 0.9 * fraction, bytes)
+
+        self.extractor.compute(pieces, on_progress)
+        taps = dict.fromkeys(tap for task in tasks for tap in _genome(task.job).taps)
+        self.fitter.keep_only({each for each, _ in taps})
+        list(threads.mapped(self.extractor.lanes, self.fitter.prepare, taps))
+
+    def _metrics(
+        self, genome: BackboneSet, answers: Answers, logits: torch.Tensor, model: Callable[[], Any]
+    ) -> dict[str, float]:
+        metrics = score(logits, torch.from_numpy(answers.actual))
+        return self.scorer.completed(
+            metrics,
+            lambda: answers.candidate(
+                metrics, *self.space.size(genome), lambda x: model().outputs(x)
+            ),
+        )
+
+    def _outcome(self, task: Task, head: FittedHead | None) -> Outcome:
+        if head is None:
+            return Outcome(task.key, failure=Failure.DIVERGED, error=NOT_FINITE)
+        logits, size = torch.from_numpy(head.logits), self.space.size(head.genome)
+        metrics = self._metrics(head.genome, self._answers(head), logits, lambda: self._model(head))
+        return Outcome(task.key, 0.0, self.scorer.rank(metrics), size.params, metrics)
+
+    def _model(self, head: FittedHead) -> PretrainedModel:
+        held_out = self._answers(head).digest("valid")
+        return PretrainedModel.of(head, self.extractor, self.inputs, held_out)
+
+    def _answers(self, head: FittedHead) -> Answers:
+        labels, loss = self.examples.loss.wanted.argmax(1), self.examples.loss
+        return Answers(labels, loss.expected(head.logits), self.inputs.classes)
+
+
+class SearchRunner(PretrainedRunner):
+    _head_seconds = 0.0
+
+    def seconds(self, jobs: Sequence[Job]) -> float:
+        pieces = self._missing(jobs, self.examples.sample, self.examples.valid)
+        heads = math.ceil(len(jobs) / self.extractor.lanes) * self._head_seconds
+        return self.extractor.seconds(pieces) + heads
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for task in tasks:
+            if excess := self._excess(task.job):
+                yield Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
+        tasks, began = [task for task in tasks if not self._excess(task.job)], monotonic()
+        sets, lanes = (self.examples.sample, self.examples.valid), self.extractor.lanes
+        self._prepare(tasks, self._missing([task.job for task in tasks], *sets), report)
+        shared = (monotonic() - began) * lanes / max(1, len(tasks))
+
+        def fit(task: Task) -> tuple[FittedHead | None, float]:
+            began = monotonic()
+            return self.fitter.fit(_genome(task.job), 0, Loss.calibration), monotonic() - began
+
+        with closing(threads.mapped(lanes, fit, tasks)) as heads:
+            for task, (head, self._head_seconds) in zip(tasks, heads, strict=True):
+                yield replace(self._outcome(task, head), seconds=shared + self._head_seconds)
+
+
+class FinalRunner(PretrainedRunner):
+    """Its epochs are the share of the images beyond the sample that the head learns from too."""
+
+    def seconds(self, jobs: Sequence[Job]) -> float:
+        return self.extractor.seconds(self._missing(jobs, self.examples.rest))
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for task in tasks:
+            began, genome, examples = monotonic(), _genome(task.job), self.examples
+            more = math.ceil(min(1, task.job.options["epochs"]) * len(examples.rest))
+            pieces = self._missing([task.job], examples.sample, examples.valid)
+            pieces += self.extractor.missing(genome.inputs, examples.rest, more)
+            self._prepare([task], pieces, report)
+            head = self._fit(genome, more)
+            outcome = replace(
+                self._outcome(task, head), artifact=head and self._model(head).to_bytes()
+            )
+            yield replace(outcome, seconds=monotonic() - began)
+
+    def _fit(self, genome: BackboneSet, more: int) -> FittedHead | None:
+        def fit(genome: BackboneSet) -> FittedHead | None:
+            return self.fitter.fit(genome, more, Loss.cautious_calibration)
+
+        [head] = threads.mapped(1, fit, [genome])
+        return head
+
+
+@dataclass(eq=False)
+class TestRunner(PretrainedRunner):
+    """Without a test split, the report shows the answers for the held-out images."""
+
+    test: tuple[Chunks, NDArray[np.int64]] | None
+
+    def seconds(self, jobs: Sequence[Job]) -> float:
+        """For the one that would take longest."""
+
+        def of(job: Job) -> float:
+            saving = SAVING_SECONDS * self.space.size(_genome(job)).params
+            return saving + self.extractor.seconds(self._missing([job], self.test and self.test[0]))
+
+        return max((of(job) for job in jobs if not self._excess(job)), default=0.0)
+
+    def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
+        for task in tasks:
+            assert task.job.weights
+            model = PretrainedModel.from_bytes(task.job.weights.read())
+            yield self._tested(replace(task, job=Job(model.genome, 0)), model, report)
+
+    def _tested(self, task: Task, model: PretrainedModel, report: Report) -> Outcome:
+        if not self.test:
+            return Outcome(task.key, answers=model.held_out)
+        genome, (chunks, labels) = model.genome, self.test
+        self.extractor.compute(
+            self._missing([task.job], chunks), lambda f: report(task.key, f, bytes)
+        )
+        head = model.head()
+
+        def answer(at: int) -> torch.Tensor:
+            found = (
+                self.extractor.features(*tap, chunks, range(at, at + 1)) for tap in genome.taps
+            )
+            return cast(torch.Tensor, head(list(map(torch.from_numpy, found))))
+
+        logits = torch.cat(list(threads.mapped(self.extractor.lanes, answer, range(len(chunks)))))
+        answers = Answers(labels, probabilities(logits), self.inputs.classes)
+        metrics = self.scorer.reported(self._metrics(genome, answers, logits, lambda: model))
+        return Outcome(task.key, test=metrics, answers=answers.digest("test"))
+
+
+def _genome(job: Job) -> BackboneSet:
+    assert isinstance(job.genome, BackboneSet)
+    return job.genome
