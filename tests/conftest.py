@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import no_spinning  # noqa: F401
 
@@ -129,6 +130,15 @@ def either(request, tmp_path_factory):
     if request.param == "postgresql":
         return request.getfixturevalue("served")
     return tmp_path_factory.mktemp("new")
+
+
+@pytest.fixture(scope="session")
+def without_phylon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blocker")
+    block = "import sys; sys.modules.update(phylon=None, phylon_trainers=None, phylon_cli=None)"
+    (folder / "sitecustomize.py").write_text(block)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"PYTHONPATH": str(folder), "PATH": path, "ORT_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import runpy
 import sys
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -17,7 +18,12 @@ import torch
 
 def answers(case):
     folder = case["folder"]
-    raw = pd.read_csv(case["data"]) if "csv" in case["data"] else np.load(case["data"])["images"]
+    if isinstance(case["data"], list):
+        raw = [Path(each).read_bytes() for each in case["data"]]
+    elif "csv" in case["data"]:
+        raw = pd.read_csv(case["data"])
+    else:
+        raw = np.load(case["data"])["images"]
     io = runpy.run_path(f"{folder}/model_io.py")
     extra = {"phylon.json": ""}
     program = torch.export.load(f"{folder}/model.pt2", extra_files=extra).module()

@@ -3,18 +3,39 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from phylon.config.checking import family_for
+from phylon.config import plugins
 from phylon.config.plan import Plan, on_disk
 
 QUICK = {"device": "cpu", "precision": "float32", "final_flip": False}
+BACKBONE = "mobilenetv3_small_050.lamb_in1k"  # 6 MB, from the Hugging Face hub
+SHAPES = ("disc", "bars", "cross")
 
 
 def photo(seed, side=48):
     """Smooth patches of colour."""
     patches = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), dtype=np.uint8)
     return Image.fromarray(patches).resize((side, side))
+
+
+def drawing(seed, shape, radius=20):
+    """One of `SHAPES` on a photo, at a place that the seed decides."""
+    image = photo(seed).resize((96, 72)).point(lambda value: value // 2)
+    draw, (x, y) = ImageDraw.Draw(image), np.random.default_rng(seed).integers(28, 46, 2).tolist()
+    if shape == "disc":
+        draw.circle((x, y), radius, "white")
+    for step in {"bars": (-12, 0, 12), "cross": (0,)}.get(shape, ()):
+        draw.line((x - radius, y + step, x + radius, y + step), "white", 4)
+    if shape == "cross":
+        draw.line((x, y - radius, x, y + radius), "white", 4)
+    return image
+
+
+def drawings(folder, seeds):
+    for seed in seeds:
+        put(f"{folder}/{SHAPES[seed % 3]}/{seed}.png", drawing(seed, SHAPES[seed % 3]))
+    return Path(folder).resolve()
 
 
 def put(path, image, **options):
@@ -35,7 +56,7 @@ def seeds_of(names):
 
 def family_of(data, **settings):
     source = on_disk(data, Path.cwd())
-    assert family_for(source) == "cnn"
+    assert "cnn" in plugins.families_for(source, {})
     return Plan.make("cnn", source, QUICK | settings).family
 
 

@@ -15,6 +15,7 @@ import pytest
 
 import phylon
 from helpers import TINY, history, query, stripes
+from photos import BACKBONE
 from phylon.config import plugins
 from phylon.config.plan import Plan
 from phylon.genomes.cells.genome import OPS, Cell
@@ -28,11 +29,13 @@ VALUES = [True, False, 0, 0.5, 1, 2, 3, 5, 8, 13, 100, 200_000]
 VALUES += ["balanced", "accuracy", "mae", "b", "kind", "utf-8", ","]
 # Those that have no other value on every machine and for this data.
 FIXED = {"cnn": {"task", "device"}, "graph": {"output"}, "cell": set(), "dense": set()}
+FIXED["pretrained"] = set()
 USUAL = {
     "cell": {"strategy": "aging"},
     "cnn": TINY | {"final_threads": 1, "candidate_epochs": 1, "candidate_images": 40},
     "dense": {"target": "label", "folds": 2},
     "graph": {"strategy": "sdag", "learning_rounds": 6, "sample_rows": 50, "target": "label"},
+    "pretrained": {"backbones": BACKBONE, "candidate_images": 20, "test_fraction": 0.5},
 }
 FAMILIES = [
     name for name, kind in plugins.families().items() if "phylon_trainers" in kind.__module__
@@ -53,7 +56,11 @@ def data(tmp_path_factory):
         scores = pd.DataFrame(rng.uniform(1, 99, (len(names), 3)).round(1), names, columns)
         scores.to_csv(folder / file, index_label="cellstr")
     tables = dict.fromkeys(("graph", "dense"), folder / "table.csv")
-    return tables | {"cnn": folder / "images.npz", "cell": folder}
+    return tables | {
+        "cnn": folder / "images.npz",
+        "pretrained": folder / "images.npz",
+        "cell": folder,
+    }
 
 
 def literals(annotation):

@@ -65,7 +65,7 @@ class GreedyBackbones(Strategy[State]):
         else:
             first = cast(BackboneSpace, search.space).first
             assert first  # or the family would have refused the caps
-            member = Member(search.birth(first, "starter"), *search.evaluate([Job(first, 0)]))
+            member = Member(search.birth(first, "starter"), search.evaluate([Job(first, 0)])[0])
         inputs = cast(BackboneSet, member.individual.genome).inputs
         return Generation([member], State(inputs=tuple(inputs)))
 

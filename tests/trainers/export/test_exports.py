@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import os
 import runpy
 import socket
 import subprocess
@@ -27,15 +26,6 @@ pytestmark = pytest.mark.xdist_group("exports")
 
 GRAPH = {"phases": 2, "population": 5, "final_epochs": 3}
 DENSE = {"generations": 2, "folds": 2, "ensemble": 2}
-
-
-@pytest.fixture(scope="module")
-def without_phylon(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("blocker")
-    block = "import sys; sys.modules.update(phylon=None, phylon_trainers=None, phylon_cli=None)"
-    (folder / "sitecustomize.py").write_text(block)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"PYTHONPATH": str(folder), "PATH": path, "ORT_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.fixture(scope="module")

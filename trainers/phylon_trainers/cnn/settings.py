@@ -68,7 +68,7 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     }
 
     task: Literal["classification"] = Field(
-        "classification", description="The only task for images."
+        "classification", description="The only task for this family."
     )
     layout: Literal["graph", "units"] = Field(
         "graph",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch.nn import functional
 from phylon.genomes.blocks.size import Shape
 from phylon.interfaces.family import Row
 from phylon.utils.logs import log
-from phylon_trainers.common.metrics import of_classes
+from phylon_trainers.common.metrics import Answers, of_amounts, of_classes, of_labels
 from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images import (
     cached_decoding,
@@ -39,6 +39,8 @@ from phylon_trainers.export.bundle import Bundle
 from phylon_trainers.export.model import ExportableModel
 from phylon_trainers.export.portable import answer_rows
 
+Output = Literal["softmax", "binary", "linear"]
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -56,6 +58,34 @@ class Inputs:
     @property
     def shape(self) -> Shape:
         return Shape(self.channels, self.height, self.width)
+
+    @property
+    def targets(self) -> Mapping[str, Any]:
+        """How a list's numbers or yes/no labels are read. Empty for classes."""
+        found: Mapping[str, Any] = self.reading.get("columns", {}).get("targets", {})
+        return found
+
+    @property
+    def output(self) -> Output:
+        return "softmax" if not self.targets else "binary" if "labels" in self.targets else "linear"
+
+    def answers(self, logits: Tensor, actual: NDArray[Any]) -> Answers:
+        """A regression's logits are its targets."""
+        return Answers(actual, self.outputs(logits), () if self.targets else self.classes)
+
+    def outputs(self, logits: Tensor) -> NDArray[np.float64]:
+        if self.output == "softmax":
+            return probabilities(logits)
+        return (logits.double().sigmoid() if self.output == "binary" else logits.double()).numpy()
+
+    def metrics(self, logits: Tensor, actual: NDArray[Any]) -> dict[str, float]:
+        if self.output == "softmax":
+            return score(logits, torch.from_numpy(actual))
+        found = logits.double().numpy()
+        if self.output == "binary":
+            return of_labels(actual.astype(int), found)
+        errors = (found - actual) / self.reading["target_scales"]
+        return of_amounts(actual, found, float((errors**2).mean()))
 
     def spec(self) -> dict[str, Any]:
         """Without an empty `reading`, which would change stored runs' job keys and model files."""
@@ -88,15 +118,15 @@ class ImageModel(ExportableModel):
 
     def predict(self, source: Any) -> list[Row]:
         names, _, logits = self._answered(source, labelled=False)
-        rows = answer_rows(probabilities(logits), self._about)
+        rows = answer_rows(self.inputs.outputs(logits), self._about)
         return [{"input": name} | row for name, row in zip(names, rows, strict=True)]
 
     def outputs(self, source: Any) -> NDArray[np.float64]:
-        return probabilities(self._answered(source, labelled=False)[2])
+        return self.inputs.outputs(self._answered(source, labelled=False)[2])
 
     def score(self, source: Any) -> dict[str, float]:
-        _, labels, logits = self._answered(source, labelled=True)
-        return score(logits, torch.from_numpy(labels))
+        _, actual, logits = self._answered(source, labelled=True)
+        return self.inputs.metrics(logits, actual)
 
     def _bundle(self, network: str, weights: Mapping[str, NDArray[Any]], *needs: str) -> Bundle:
         shape = (2, *self._sides, self.inputs.channels)
@@ -121,22 +151,27 @@ class ImageModel(ExportableModel):
 
     @property
     def _about(self) -> dict[str, Any]:
-        about = {**self.inputs.shape._asdict(), "classes": list(self.inputs.classes)}
+        about: dict[str, Any] = self.inputs.shape._asdict()
+        if targets := self.inputs.targets:
+            about["targets"] = [each["name"] for each in targets["columns"]]
+            about |= {"labels": targets["labels"]} if "labels" in targets else {}
+        else:
+            about["classes"] = list(self.inputs.classes)
         return about | ({"scale": self._scale} if self._scale else {})
 
     def _answered(
         self, source: Any, *, labelled: bool
-    ) -> tuple[Sequence[int | str], NDArray[np.int64], Tensor]:
-        """The images' names, labels and logits."""
+    ) -> tuple[Sequence[int | str], NDArray[Any], Tensor]:
+        """The images' names, labels or targets, and logits."""
         pictures = self._find(source, labelled=labelled)
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             found = self._load(pictures, Cache(Path(folder)) if self.is_mapped else None)
             if labelled:
                 found = fitted(found, pictures.where, self.inputs.channels, self.inputs.classes)
                 log.info("Scoring %d images of %s.", len(found), pictures.where)
-            names, labels, logits = found.names, found.labels, self.logits(found.images)
+            names, actual, logits = found.names, found.actual, self.logits(found.images)
             del found  # Windows cannot remove a file that is mapped
-        return names, labels, logits
+        return names, actual, logits
 
     def _find(self, source: Any, *, labelled: bool) -> Pictures:
         columns = Columns(trained=self.inputs.reading.get("columns"), classes=self.inputs.classes)

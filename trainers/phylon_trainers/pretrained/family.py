@@ -4,13 +4,15 @@ Every family is loaded to see whether it suits a user's data, so torch is import
 """
 
 import operator
+import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from phylon.errors import InputError
 from phylon.genomes.backbones.space import BackboneSpace
@@ -19,13 +21,10 @@ from phylon.interfaces.family import Family, Model
 from phylon.utils.hashing import digest
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.cache import Cache
-from phylon_trainers.data.images import copies, preview, splitting
-from phylon_trainers.data.images.dataset import ImageData, ImageSource
+from phylon_trainers.data.images import preview
+from phylon_trainers.data.images.dataset import ImageSource
 from phylon_trainers.data.images.settings import ImageSettings
 from phylon_trainers.pretrained.settings import PretrainedSettings
-
-if TYPE_CHECKING:
-    from phylon_trainers.pretrained.head import Examples
 
 # Below these, too little of a pretrained network can be used, and `cnn` is the default.
 SMALLEST = {"image_size": 64, "max_params": 200_000, "max_madds": 20_000_000}
@@ -55,56 +54,55 @@ class PretrainedFamily(Family):
         from phylon_trainers.common.image_model import Inputs
         from phylon_trainers.pretrained import hub, runners
         from phylon_trainers.pretrained.backbones import TimmBackbones
+        from phylon_trainers.pretrained.examples import Examples
         from phylon_trainers.pretrained.features import Chunks, Extractor
         from phylon_trainers.pretrained.head import HeadFitter
 
-        machine, weights = (
-            hardware.choose_machine(settings.device, operator.call),
-            hub.chosen(settings.backbones),
-        )
+        machine = hardware.choose_machine(settings.device, operator.call)  # jobs stay on this one
+        weights = hub.chosen(settings.backbones)
         chosen = {"device": machine.device, "backbones": tuple(each.entry for each in weights)}
         self.settings, self.hardware = settings.model_copy(update=chosen), {"device": machine.name}
-        self._scratch = None if given.cache else TemporaryDirectory(ignore_cleanup_errors=True)
-        cache = Cache(Path(self._scratch.name) if self._scratch else Path(str(given.cache)))
+        cache = Cache(given.cache or self._temporary_folder())
         self.data = source = ImageSource(given, settings, cache)
-        data, classes = source.images, source.images.train.classes
-        scorer = FitnessScorer.of(settings, classes)
-        self.objectives, examples = (
-            scorer.objectives,
-            _examples(data, scorer, settings.candidate_images),
-        )
+        data = source.images
 
-        backbones, caps = (
-            TimmBackbones(weights, data.shape),
-            (settings.max_params, settings.max_madds),
-        )
-        self.space = space = BackboneSpace(
-            backbones, len(classes), len(examples.sample.images), *caps
-        )
+        inputs = Inputs.fit(data.train.take(range(len(data.train))[:DESCRIBED_IMAGES]))
+        classes = () if inputs.targets else inputs.classes
+        scorer = FitnessScorer.of(settings, classes, is_multi_label=inputs.output == "binary")
+        examples = Examples.of(data, inputs.output, scorer, settings.candidate_images)
+        if inputs.output == "linear":
+            scales = {"target_scales": examples.scales.tolist()}
+            inputs = replace(inputs, reading={**inputs.reading, **scales})
+        if not examples.valid and len(np.unique(examples.groups)) < 2:
+            raise InputError(
+                f"{given.data}: the training images are all copies, or all in one group, so none "
+                "can be held out to judge a network. Add others, or name some with --valid."
+            )
+
+        backbones, landmarks = TimmBackbones(weights, data.shape), len(examples.sample.images)
+        caps = settings.max_params, settings.max_madds
+        self.space = space = BackboneSpace(backbones, examples.wanted.shape[1], landmarks, *caps)
         if space.first is None:
             raise InputError(
                 "No part of a pretrained network is within the size caps. Raise them, or use "
                 "--family cnn."
             )
-        extractor = Extractor(backbones, cache, machine.device, machine.cores)
-        inputs = Inputs.fit(data.train.take(range(min(len(data.train), DESCRIBED_IMAGES))))
-        fingerprints = {s: each for s, each in source.dataset.fingerprints.items() if s != "test"}
+        seen = {split: own for split, own in source.dataset.fingerprints.items() if split != "test"}
         decisive = {
             "settings": self.settings.model_dump(mode="json", exclude=NOT_IN_KEYS),
-            "data": [fingerprints, inputs.spec(), digest(examples.groups.tolist())],
+            "data": [seen, inputs.spec(), digest(examples.groups.tolist())],
         }
-        common = (
-            space,
-            extractor,
-            HeadFitter(extractor, examples),
-            examples,
-            inputs,
-            scorer,
-            decisive,
-        )
+        extractor = Extractor(backbones, cache, machine.device, machine.cores)
+        fitter, self.objectives = HeadFitter(extractor, examples), scorer.objectives
+        common = (space, extractor, fitter, examples, inputs, scorer, decisive)
         self.candidates, self.final = runners.SearchRunner(*common), runners.FinalRunner(*common)
-        test = (Chunks(data.test.images), data.test.labels) if data.test else None
+        test = (Chunks(data.test.images), data.test.actual) if data.test else None
         self.test = runners.TestRunner(*common, test)
+
+    def _temporary_folder(self) -> Path:
+        """It lasts as long as the family."""
+        weakref.finalize(self, shutil.rmtree, folder := Path(tempfile.mkdtemp()), True)
+        return folder
 
     @classmethod
     def suits(cls, source: str, given: Mapping[str, Any]) -> bool:
@@ -126,34 +124,3 @@ class PretrainedFamily(Family):
         from phylon_trainers.pretrained.model import PretrainedModel
 
         return PretrainedModel.from_bytes(artifact)
-
-
-def _examples(data: ImageData, scorer: FitnessScorer, most: int) -> "Examples":
-    from phylon_trainers.common.loss import Loss
-    from phylon_trainers.pretrained.features import Chunks
-    from phylon_trainers.pretrained.head import Examples
-
-    assert data.seen
-    train, order = data.train, _proportional(data.train.labels)
-    groups = copies.groups_of(splitting.stored_signatures(data.seen.train), train.labels)[order]
-    valid = data.valid and data.valid.take(_proportional(data.valid.labels)[:most].tolist())
-    judged = valid.labels if valid else train.labels[order[:most]]
-    shares, classes = scorer.weights(judged), np.arange(len(train.classes))
-    loss = Loss(
-        judged[:, None] == classes, np.ones(len(judged)) if shares is None else shares, "softmax"
-    )
-    return Examples(
-        Chunks(train.images[order[:most]]),
-        Chunks(train.images[order[most:]]),
-        (train.labels[order, None] == classes).astype(np.float32),
-        groups,
-        Chunks(valid.images) if valid else None,
-        loss,
-    )
-
-
-def _proportional(labels: NDArray[np.int64]) -> NDArray[np.intp]:
-    """An order that begins with one of each class, and then keeps the classes in their shares."""
-    by_class, counts = labels.argsort(kind="stable"), np.bincount(labels)
-    ranks = np.arange(len(labels)) - (counts.cumsum() - counts)[labels[by_class]]
-    return by_class[(ranks / counts[labels[by_class]]).argsort(kind="stable")]

@@ -120,7 +120,7 @@ class Extractor:
         """A field for each tap."""
         trunk, images = self.trunk(*piece[:2]), torch.from_numpy(piece.chunks[piece.at])
         widths, batches = self.backbones.widths(piece.backbone), []
-        for batch in images.split(CPU_BATCH if self.device == "cpu" else CHUNK):
+        for batch in torch.split(images, CPU_BATCH if self.device == "cpu" else CHUNK):
             began = monotonic()
             with torch.inference_mode():
                 batches.append(

@@ -6,28 +6,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from phylon.genomes.backbones.genome import BackboneSet, Input
 from phylon_trainers.common.loss import Calibration, Doubles, Loss
-from phylon_trainers.pretrained.features import CHUNK, Chunks, Extractor, Floats
+from phylon_trainers.pretrained.examples import Examples
+from phylon_trainers.pretrained.features import CHUNK, Extractor, Floats
 from phylon_trainers.pretrained.ridge import Ridge
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-LOGIT_SCALE = 8  # brings outputs from 0 to 1 into the range that the calibration searches
 CHUNKS_AT_ONCE = 64
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Any first few of the training images have the classes in their true shares."""
-
-    sample: Chunks  # the search's, which are the landmarks too
-    rest: Chunks
-    wanted: Floats  # for both, a column for each class
-    groups: NDArray[np.int64]  # equal for copies
-    valid: Chunks | None
-    loss: Loss  # of outputs for `valid` or, without that, for the sample
 
 
 class Tap(NamedTuple):
@@ -56,12 +43,13 @@ class FittedHead:
     taps: list[Tap]
     coefficients: Doubles
     prior: Doubles
-    outputs: Doubles  # the held-out ones, before the calibration
+    outputs: Doubles  # the held-out ones, as the ridge regression gives them
     calibration: Calibration
+    examples: Examples
 
     @cached_property
     def logits(self) -> Doubles:
-        return self.calibration(self.outputs)
+        return self._finished(self.outputs)
 
     def arguments(self) -> dict[str, Any]:
         """Of its `Head`."""
@@ -75,17 +63,21 @@ class FittedHead:
 
     def weights(self) -> dict[str, Floats]:
         centre, scale, landmarks = (np.hstack(each) for each in zip(*self.taps, strict=True))
-        weight = self.coefficients * (LOGIT_SCALE * self.calibration.scale)
+        bias = self._finished(self.prior)
+        weight = self._finished(self.coefficients + self.prior) - bias  # that step is affine
         found = {
             "centre": centre,
             "scale": scale,
-            "bias": self.calibration(LOGIT_SCALE * self.prior),
+            "bias": bias,
         }
         if gamma := self.genome.gamma:
             found |= {"landmarks": landmarks, "weight": weight / np.expm1(gamma)}
         else:
             found["weight"] = landmarks.T @ weight / len(self.taps)
         return {name: each.astype(np.float32) for name, each in found.items()}
+
+    def _finished(self, outputs: Doubles) -> Doubles:
+        return self.examples.in_units(self.calibration(self.examples.for_loss(outputs)))
 
 
 class HeadFitter:
@@ -128,11 +120,13 @@ class HeadFitter:
             options = np.array([known[count:] @ ridge.coefficients(each) for each in PENALTIES])
         else:
             options = ridge.held_out(examples.groups[:rows], PENALTIES)
-        options = LOGIT_SCALE * (options + prior)
-        best = np.argmin([examples.loss.at_best_scale(each).sum() for each in options])
+        options += prior
+        best = np.argmin(
+            [examples.loss.at_best_scale(each).sum() for each in examples.for_loss(options)]
+        )
         coefficients, outputs = ridge.coefficients(PENALTIES[best]), options[best]
-        calibration = calibrate(examples.loss, outputs)
-        return FittedHead(genome, list(taps), coefficients, prior, outputs, calibration)
+        calibration = calibrate(examples.loss, examples.for_loss(outputs))
+        return FittedHead(genome, list(taps), coefficients, prior, outputs, calibration, examples)
 
     def _more(self, genome: BackboneSet, taps: tuple[Tap, ...], chunks: range) -> Floats:
         features = (self._extractor.features(*s, self._examples.rest, chunks) for s in genome.taps)

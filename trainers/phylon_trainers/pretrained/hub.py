@@ -119,7 +119,7 @@ def _named(entry: str) -> Weights:
     except RuntimeError:
         tags = timm.list_pretrained(f"{asked.partition('.')[0]}.*")
         raise unknown("timm model in backbones:", asked, tags) from None
-    name = about.architecture + (f".{about.tag}" if about.tag else "") if about else asked
+    name = ".".join(filter(None, [about.architecture, about.tag])) if about else asked
     if file:
         path = Path(file.strip()).expanduser().resolve()
         if path.suffix != ".safetensors" or not path.is_file():

@@ -34,7 +34,7 @@ import timm
 ARGUMENTS = {arguments}
 
 
-class Network(Classifier):
+class Network(Predictor):
     def __init__(self):
         super().__init__(**ARGUMENTS)
 """
@@ -44,7 +44,7 @@ class Network(Classifier):
 class PretrainedModel(ImageModel):
     genome: BackboneSet
     inputs: Inputs
-    arguments: Mapping[str, Any]  # of its `Classifier`
+    arguments: Mapping[str, Any]  # of its `Predictor`
     weights: Mapping[str, NDArray[Any]]
     held_out: Mapping[str, Any]  # its answers in the validation, for the report
 
@@ -61,7 +61,11 @@ class PretrainedModel(ImageModel):
             weights |= {
                 f"trunks.{at}.{n}": whole[n].cpu().numpy() for n in backbones.names_in(branch)
             }
-        arguments = {"trunks": list(map(backbones.arguments, branches)), "head": head.arguments()}
+        arguments: dict[str, Any] = {
+            "trunks": list(map(backbones.arguments, branches)),
+            "head": head.arguments(),
+        }
+        arguments["output"] = inputs.output
         return cls(head.genome, inputs, arguments, weights, held_out)
 
     def to_bytes(self) -> bytes:
@@ -80,11 +84,11 @@ class PretrainedModel(ImageModel):
         return self.from_bytes(weights)
 
     def logits(self, images: Images) -> Tensor:
-        classifier, starts = self._classifier, range(0, len(images), CPU_BATCH)
+        predictor, starts = self._predictor, range(0, len(images), CPU_BATCH)
 
         @torch.no_grad()
         def answer(start: int) -> Tensor:
-            return classifier.logits(torch.tensor(np.asarray(images[start : start + CPU_BATCH])))
+            return predictor.logits(torch.tensor(np.asarray(images[start : start + CPU_BATCH])))
 
         with closing(threads.mapped(torch.get_num_threads(), answer, starts)) as batches:
             return torch.cat(list(shown(batches, "the images", "batches", len(starts))))
@@ -103,10 +107,8 @@ class PretrainedModel(ImageModel):
         return self._bundle(text, self.weights, "timm", "torchvision")
 
     @cached_property
-    def _classifier(self) -> network.Classifier:
+    def _predictor(self) -> network.Predictor:
         with torch.random.fork_rng([]):
-            classifier = network.Classifier(**self.arguments)
-        classifier.load_state_dict(
-            {name: torch.tensor(each) for name, each in self.weights.items()}
-        )
-        return classifier.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+            predictor = network.Predictor(**self.arguments)
+        predictor.load_state_dict({name: torch.tensor(each) for name, each in self.weights.items()})
+        return predictor.eval().to(memory_format=torch.channels_last)

@@ -29,9 +29,10 @@ class Trunk(nn.Module):
     ) -> None:
         super().__init__()
         self.stages, self.has_final, self.views = stages, has_final, views
-        self.backbone: Any = timm.create_model(name, num_classes=0, **options)
+        backbone: Any = timm.create_model(name, num_classes=0, **options)
         if not has_final:
-            self.backbone.prune_intermediate_layers(stages, prune_norm=True, prune_head=True)
+            backbone.prune_intermediate_layers(stages, prune_norm=True, prune_head=True)
+        self.backbone = backbone
         # Resizing is two matrix products, which every export format computes alike.
         self.register_buffer("rows", torch.zeros(sides[0], image[0]))
         self.register_buffer("columns", torch.zeros(image[1], sides[1]))
@@ -82,24 +83,31 @@ class Head(nn.Module):
         self.register_buffer("bias", torch.zeros(outputs))
 
     def forward(self, features: list[torch.Tensor]) -> torch.Tensor:
-        taps = ((torch.cat(features, 1) - self.centre) / self.scale).split(self.widths, 1)
+        taps = torch.split((torch.cat(features, 1) - self.centre) / self.scale, self.widths, 1)
         x = torch.cat([nn.functional.normalize(each, dim=1) for each in taps], 1)
         if self.gamma:
             x = (x @ self.landmarks.T * (self.gamma / len(taps))).exp() - 1
         return x @ self.weight + self.bias
 
 
-class Classifier(nn.Module):
-    """Takes N x H x W x C pixels from 0 to 255, and gives the probabilities of the classes."""
+class Predictor(nn.Module):
+    """Takes N x H x W x C pixels from 0 to 255, and gives probabilities, or the targets."""
 
-    def __init__(self, trunks: list[dict[str, Any]], head: dict[str, Any]) -> None:
+    def __init__(self, trunks: list[dict[str, Any]], head: dict[str, Any], output: str) -> None:
         super().__init__()
         self.trunks = nn.ModuleList(Trunk(**each) for each in trunks)
-        self.head = Head(**head)
+        self.head, self.output = Head(**head), output
 
     def logits(self, images: torch.Tensor) -> torch.Tensor:
         found: torch.Tensor = self.head([tap for trunk in self.trunks for tap in trunk(images)])
         return found
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.logits(images).softmax(dim=1)
+        x = self.logits(images)
+        return (
+            x.softmax(1)
+            if self.output == "softmax"
+            else x.sigmoid()
+            if self.output == "binary"
+            else x
+        )

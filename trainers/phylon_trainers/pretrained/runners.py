@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from phylon.genomes.backbones.genome import BackboneSet
 from phylon.genomes.backbones.space import BackboneSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
-from phylon_trainers.common.image_model import Inputs, probabilities, score
+from phylon_trainers.common.image_model import Inputs
 from phylon_trainers.common.loss import Loss
-from phylon_trainers.common.metrics import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.pretrained import threads
+from phylon_trainers.pretrained.examples import Examples
 from phylon_trainers.pretrained.features import VERSIONS, Chunks, Extractor, Piece
-from phylon_trainers.pretrained.head import Examples, FittedHead, HeadFitter
+from phylon_trainers.pretrained.head import FittedHead, HeadFitter
 from phylon_trainers.pretrained.model import PretrainedModel
 
 NOT_FINITE = "a backbone gave features that were not finite"
@@ -75,30 +75,31 @@ class PretrainedRunner(Runner):
         list(threads.mapped(self.extractor.lanes, self.fitter.prepare, taps))
 
     def _metrics(
-        self, genome: BackboneSet, answers: Answers, logits: torch.Tensor, model: Callable[[], Any]
+        self,
+        genome: BackboneSet,
+        logits: torch.Tensor,
+        actual: NDArray[Any],
+        model: Callable[[], PretrainedModel],
     ) -> dict[str, float]:
-        metrics = score(logits, torch.from_numpy(answers.actual))
+        """The model is made only if a user's fitness function asks for its outputs."""
+        metrics, size = self.inputs.metrics(logits, actual), self.space.size(genome)
+        answers = self.inputs.answers(logits, actual)
         return self.scorer.completed(
-            metrics,
-            lambda: answers.candidate(
-                metrics, *self.space.size(genome), lambda x: model().outputs(x)
-            ),
+            metrics, lambda: answers.candidate(metrics, *size, lambda x: model().outputs(x))
         )
 
     def _outcome(self, task: Task, head: FittedHead | None) -> Outcome:
         if head is None:
             return Outcome(task.key, failure=Failure.DIVERGED, error=NOT_FINITE)
         logits, size = torch.from_numpy(head.logits), self.space.size(head.genome)
-        metrics = self._metrics(head.genome, self._answers(head), logits, lambda: self._model(head))
+        metrics = self._metrics(
+            head.genome, logits, self.examples.actual, lambda: self._model(head)
+        )
         return Outcome(task.key, 0.0, self.scorer.rank(metrics), size.params, metrics)
 
     def _model(self, head: FittedHead) -> PretrainedModel:
-        held_out = self._answers(head).digest("valid")
-        return PretrainedModel.of(head, self.extractor, self.inputs, held_out)
-
-    def _answers(self, head: FittedHead) -> Answers:
-        labels, loss = self.examples.loss.wanted.argmax(1), self.examples.loss
-        return Answers(labels, loss.expected(head.logits), self.inputs.classes)
+        answers = self.inputs.answers(torch.from_numpy(head.logits), self.examples.actual)
+        return PretrainedModel.of(head, self.extractor, self.inputs, answers.digest("valid"))
 
 
 class SearchRunner(PretrainedRunner):
@@ -141,10 +142,9 @@ class FinalRunner(PretrainedRunner):
             pieces += self.extractor.missing(genome.inputs, examples.rest, more)
             self._prepare([task], pieces, report)
             head = self._fit(genome, more)
-            outcome = replace(
-                self._outcome(task, head), artifact=head and self._model(head).to_bytes()
-            )
-            yield replace(outcome, seconds=monotonic() - began)
+            outcome, model = self._outcome(task, head), self._model(head) if head else None
+            artifact = model.to_bytes() if model else None
+            yield replace(outcome, artifact=artifact, seconds=monotonic() - began)
 
     def _fit(self, genome: BackboneSet, more: int) -> FittedHead | None:
         def fit(genome: BackboneSet) -> FittedHead | None:
@@ -158,7 +158,7 @@ class FinalRunner(PretrainedRunner):
 class TestRunner(PretrainedRunner):
     """Without a test split, the report shows the answers for the held-out images."""
 
-    test: tuple[Chunks, NDArray[np.int64]] | None
+    test: tuple[Chunks, NDArray[Any]] | None  # with their labels or targets
 
     def seconds(self, jobs: Sequence[Job]) -> float:
         """For the one that would take longest."""
@@ -178,7 +178,7 @@ class TestRunner(PretrainedRunner):
     def _tested(self, task: Task, model: PretrainedModel, report: Report) -> Outcome:
         if not self.test:
             return Outcome(task.key, answers=model.held_out)
-        genome, (chunks, labels) = model.genome, self.test
+        genome, (chunks, actual) = model.genome, self.test
         self.extractor.compute(
             self._missing([task.job], chunks), lambda f: report(task.key, f, bytes)
         )
@@ -191,8 +191,8 @@ class TestRunner(PretrainedRunner):
             return cast(torch.Tensor, head(list(map(torch.from_numpy, found))))
 
         logits = torch.cat(list(threads.mapped(self.extractor.lanes, answer, range(len(chunks)))))
-        answers = Answers(labels, probabilities(logits), self.inputs.classes)
-        metrics = self.scorer.reported(self._metrics(genome, answers, logits, lambda: model))
+        answers = self.inputs.answers(logits, actual)
+        metrics = self.scorer.reported(self._metrics(genome, logits, actual, lambda: model))
         return Outcome(task.key, test=metrics, answers=answers.digest("test"))
 
 

@@ -9,8 +9,8 @@ from phylon_trainers.data.images.settings import ImageSettings
 
 
 class PretrainedSettings(Objective, ImageSettings):
-    task: Literal["classification"] = Field(
-        "classification", description="The only task for images."
+    task: Literal["classification", "regression"] | None = Field(
+        None, description="Unset: classification, unless a list's target is an amount."
     )
     image_size: int = Field(
         288,
@@ -43,3 +43,7 @@ class PretrainedSettings(Objective, ImageSettings):
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where the backbones run. `auto` takes CUDA if torch can use a card."
     )
+
+    @property
+    def list_task(self) -> str | None:
+        return self.task

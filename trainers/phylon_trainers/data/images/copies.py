@@ -78,6 +78,12 @@ def groups_of(signatures: Signatures, labels: NDArray[np.int64]) -> Groups:
     return _components(len(signatures), np.concatenate([*links, near[kept]]))
 
 
+def joined(groups: Groups, names: NDArray[np.str_]) -> Groups:
+    """Rows with one name are in one group too. The names are those of the first rows."""
+    named = np.flatnonzero(names != "")
+    return _components(len(groups), np.concatenate([_equal(groups), named[_equal(names[named])]]))
+
+
 def _thumbnails(images: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Brightness, and more coarsely colour, which JPEG preserves less well."""
     _, height, width, channels = images.shape
@@ -132,7 +138,7 @@ def _near_pairs(signatures: Signatures) -> NDArray[np.intp]:
     return found
 
 
-def _equal(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+def _equal(keys: NDArray[Any]) -> NDArray[np.intp]:
     """Pairs each row with the first that has its key."""
     _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
     return np.column_stack([np.arange(len(keys)), first[kinds]])

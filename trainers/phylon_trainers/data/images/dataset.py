@@ -55,8 +55,6 @@ class ImageData:
 
     def summary(self) -> Dataset:
         splits = self.splits
-        counts = np.bincount(self.train.labels)
-        sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
         scale = self.train.reading.get("scale")
         values = f" with values mostly from {scale['low']:g} to {scale['high']:g}" if scale else ""
         valid = f", {len(self.valid):,} validation" if self.valid else ""
@@ -65,14 +63,21 @@ class ImageData:
             description=f"{len(self.train):,} training{valid} and "
             f"{len(self.test or ()):,} test images, "
             f"{'grey' if self.shape.channels == 1 else 'colour'}{values}, "
-            f"at {self.shape.height}x{self.shape.width}; {len(counts)} classes of {sizes} "
-            f"training images: {some(self.train.classes)}",
+            f"at {self.shape.height}x{self.shape.width}; {self._task()}",
             fingerprints={name: fingerprint(images) for name, images in splits.items()},
             split={**held_out, **self.unused},
-            terminals={"outputs": [str(name) for name in self.train.classes]},
+            terminals={"outputs": self.train.target_names or [*map(str, self.train.classes)]},
             seen=self.seen,
             overlap=self.overlap,
         )
+
+    def _task(self) -> str:
+        if names := self.train.target_names:
+            has_labels = "labels" in self.train.reading["columns"]["targets"]
+            return f"{'yes or no for each' if has_labels else 'regression'} of {some(names)}"
+        counts = np.bincount(self.train.labels)
+        sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
+        return f"{len(counts)} classes of {sizes} training images: {some(self.train.classes)}"
 
 
 class ImageSource(DataSource):
@@ -108,6 +113,9 @@ def fingerprint(images: ImageSet) -> str:
     head, labels = json.dumps([images.images.shape, images.classes]), images.labels.astype("<i8")
     if scale := images.reading.get("scale"):
         head += json.dumps(scale)
+    head += "".join(
+        json.dumps(e.tolist()) for e in (images.targets, images.groups) if e is not None
+    )
 
     def compute() -> NDArray[np.str_]:
         hashed = hashlib.sha256(head.encode())

@@ -1,4 +1,4 @@
-"""Images that are listed in a table: a column of paths, and a column of labels."""
+"""Images that are listed in a table: a column of paths, and one or more of labels."""
 
 import re
 import shlex
@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phylon.errors import InputError
 from phylon.utils.logs import log
 from phylon_trainers.data.images.folders import EXTENSIONS
-from phylon_trainers.data.images.pictures import FilePictures, Label, some
+from phylon_trainers.data.images.pictures import NO_CLASSES, FilePictures, Label, some
+from phylon_trainers.data.images.settings import CLASSES_ONLY
 from phylon_trainers.data.images.table_preview import first_text
 from phylon_trainers.data.tables.settings import FileSettings
 
@@ -34,8 +36,29 @@ class Columns:
     target: Sequence[str] = ()
     drop: Sequence[str] = ()
     encoding: str | None = None
-    trained: Mapping[str, str] | None = None  # the training list's columns of `paths` and `labels`
+    # The training list's column of `paths`, and its column of `labels` or its `targets`.
+    trained: Mapping[str, Any] | None = None
     classes: Sequence[Label] = ()
+    task: str | None = CLASSES_ONLY
+    group_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a list says of each of its rows."""
+
+    labels: NDArray[np.int64]
+    classes: Sequence[Label]
+    is_given: NDArray[np.bool_]
+    reading: dict[str, Any]
+    targets: NDArray[np.float64] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        targets = self.reading.get("targets")
+        return (
+            [each["name"] for each in targets["columns"]] if targets else [self.reading["labels"]]
+        )
 
 
 def is_table_file(source: str) -> bool:
@@ -75,28 +98,58 @@ def read(source: Any, columns: Columns, *, labelled: bool) -> FilePictures:
     is_usable = np.array([path is not None for path in paths])
     _report_missing(table, names, is_usable, labelled)
 
-    labels, classes, used = np.zeros(len(rows), np.int64), [], {"paths": path_column}
+    found = Labels(np.zeros(len(rows), np.int64), [], np.ones(len(rows), bool), {})
+    group_column, groups = None, None
+    if columns.group_by and (not columns.classes or _present(table, [columns.group_by])):
+        group_column = table.column(columns.group_by)
+        groups = np.array([_group_name(text) for text in _texts(rows[group_column])])
     if labelled:
-        used["labels"] = label_column = _label_column(table, others, columns)
-        typed = [unicodedata.normalize("NFC", text) for text in _texts(rows[label_column])]
-        if unlabelled := [name for name, label in zip(names, typed, strict=True) if not label]:
-            log.warning(
-                "Skipped %d image(s) with no %r: %s.",
-                len(unlabelled),
-                label_column,
-                some(unlabelled),
-            )
-        is_usable &= np.array(typed) != ""
+        others = [name for name in others if name != group_column]
+        found = _labels(table, others, columns)
+        if unlabelled := [names[row] for row in np.flatnonzero(~found.is_given)]:
+            message = "Skipped %d image(s) with no %s: %s."
+            log.warning(message, len(unlabelled), some(found.names), some(unlabelled))
+        is_usable &= found.is_given
         if not is_usable.any():
-            raise InputError(f"{table.where}: expected labels in {label_column!r}, found none.")
-        found, labels = np.unique(typed, return_inverse=True)
-        classes = found.tolist()
+            raise InputError(f"{table.where}: expected labels in {some(found.names)}, found none.")
         if not columns.classes:
-            _refuse_continuous_labels(table, used, classes, int(is_usable.sum()))
-            _report_unused(table, path_column, [name for name in others if name != label_column])
+            _refuse_continuous_labels(table, path_column, found, int(is_usable.sum()))
+            _report_unused(table, path_column, [name for name in others if name not in found.names])
     kept = np.flatnonzero(is_usable)
-    files, names = [path for row in kept if (path := paths[row])], [names[row] for row in kept]
-    return FilePictures(table.where, files, names, labels[kept], classes, {"columns": used})
+    return FilePictures(
+        table.where,
+        [path for row in kept if (path := paths[row])],
+        [names[row] for row in kept],
+        found.labels[kept],
+        found.classes,
+        {"columns": {"paths": path_column} | found.reading},
+        None if found.targets is None else found.targets[kept],
+        None if groups is None else groups[kept],
+    )
+
+
+def _labels(table: "Table", others: Sequence[str], columns: Columns) -> Labels:
+    from phylon_trainers.data.images import list_targets
+
+    reading = (columns.trained or {}).get("targets")
+    if not columns.classes and not reading and columns.task != CLASSES_ONLY:
+        asked = table.columns(columns.target)
+        if not (asked[1:] and set(asked) <= set(others)):
+            asked = [_label_column(table, others, columns)]
+        reading = list_targets.inferred(table, asked, columns.task)
+    if reading:
+        targets, zeros = list_targets.read(table, reading), np.zeros(len(table), np.int64)
+        is_given = np.asarray(~np.isnan(targets).any(1))
+        return Labels(zeros, NO_CLASSES, is_given, {"targets": reading}, targets)
+    name = _label_column(table, others, columns)
+    typed = [unicodedata.normalize("NFC", text) for text in _texts(table.cells[name])]
+    classes, labels = np.unique(typed, return_inverse=True)
+    return Labels(labels, classes.tolist(), np.array(typed) != "", {"labels": name})
+
+
+def _group_name(text: str) -> str:
+    """`P7` and `p7` are one patient."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def _table(source: Any, encoding: str | None = None) -> "Table":
@@ -173,6 +226,7 @@ def _label_column(table: "Table", others: Sequence[str], columns: Columns) -> st
     if asked[1:] or not set(asked) <= set(others):
         raise InputError(
             f"{table.where}: expected --target to name one column of labels, found {some(asked)}."
+            + " Several targets need --family pretrained." * (set(asked) <= set(others))
         )
     if not asked and columns.classes and others[1:]:
         allowed = {"", *map(str, columns.classes)}
@@ -219,14 +273,13 @@ def _report_unused(table: "Table", path_column: str, unused: Sequence[str]) -> N
         )
 
 
-def _refuse_continuous_labels(
-    table: "Table", used: Mapping[str, str], classes: Sequence[str], count: int
-) -> None:
-    if len(classes) > max(20, count / 2):
+def _refuse_continuous_labels(table: "Table", path_column: str, found: Labels, count: int) -> None:
+    if len(found.classes) > max(20, count / 2):
         raise InputError(
-            f"{table.where}: expected classes in {used['labels']!r}, found {len(classes):,} "
-            f"different values for {count:,} images. Images can only be classified. To learn from "
-            f"the other columns, add --drop {shlex.quote(used['paths'])}."
+            f"{table.where}: expected classes in {some(found.names)}, found "
+            f"{len(found.classes):,} different values for {count:,} images. If they are amounts, "
+            "add --task regression. To learn from the other columns and not from the images, add "
+            f"--drop {shlex.quote(path_column)}."
         )
 
 

@@ -22,7 +22,7 @@ from phylon_trainers.data.images import (
 from phylon_trainers.data.images.copies import Signatures
 from phylon_trainers.data.images.files import Sides
 from phylon_trainers.data.images.lists import Columns
-from phylon_trainers.data.images.pictures import ImageSet, Label, Pictures, some
+from phylon_trainers.data.images.pictures import NO_CLASSES, ImageSet, Label, Pictures, some
 from phylon_trainers.data.images.settings import ImageSettings
 
 MAX_CLASSES = 10_000
@@ -52,7 +52,13 @@ class Loaded:
 
 
 def find(given: Sources, settings: ImageSettings) -> dict[str, Pictures]:
-    columns = Columns(settings.target, settings.drop, settings.encoding)
+    columns = Columns(
+        settings.target,
+        settings.drop,
+        settings.encoding,
+        task=settings.list_task,
+        group_by=settings.group_by,
+    )
     found = sources.splits(given.data, columns)
     train = found["train"]
     columns = replace(columns, trained=train.reading.get("columns"), classes=train.classes)
@@ -66,6 +72,9 @@ def find(given: Sources, settings: ImageSettings) -> dict[str, Pictures]:
             raise InputError(
                 f"{name!r} is a setting only for a table, or for a list of images. Leave it out."
             )
+    if "columns" not in train.reading and (settings.group_by or settings.list_task == "regression"):
+        what = "'group_by'" if settings.group_by else "A regression"
+        raise InputError(f"{what} needs a table that lists the images, with a column for that.")
     return found
 
 
@@ -90,6 +99,8 @@ def load_as_first_version(found: Mapping[str, Pictures], settings: ImageSettings
 
 def fitted(images: ImageSet, where: str, channels: int, classes: Sequence[Label]) -> ImageSet:
     """The same images with these channels, and labels that index these classes."""
+    if images.targets is None and tuple(classes) == NO_CLASSES:
+        raise InputError(f"{where}: expected a list of images, with the training list's targets.")
     position = {str(name): index for index, name in enumerate(classes)}
     present = [str(images.classes[label]) for label in np.unique(images.labels)]
     if unknown := [name for name in present if name not in position]:
@@ -128,6 +139,8 @@ def _working_sides(typical: Sides, limit: int) -> Sides:
 
 
 def _classes(train: ImageSet, where: str) -> list[Label]:
+    if train.targets is not None:
+        return [*NO_CLASSES]
     classes = [train.classes[label] for label in np.unique(train.labels)]
     if len(classes) < 2:
         advice = " If the class folders are inside that one, point at it."

@@ -24,6 +24,7 @@ from phylon_trainers.data.progress import shown
 Label = int | str
 Decoded = tuple[NDArray[Any], bytes]  # an image and its file's hash
 
+NO_CLASSES = ("",)  # images with `targets` are split as if they were all of one class
 MAX_BYTES = 8 * 2**30
 SIZE_SAMPLE = 200
 LARGE_PIXELS = 16_000_000
@@ -44,6 +45,8 @@ class ImageSet:
     is_eight_bit: NDArray[np.bool_]
     # What a model needs to read new images the same way: a deep set's `scale`, a list's `columns`.
     reading: Mapping[str, Any] = field(default_factory=dict)
+    targets: NDArray[np.float64] | None = None  # from a list: numbers, or several yes/no labels
+    groups: NDArray[np.str_] | None = None  # from a list too, and empty for an image without one
 
     def __len__(self) -> int:
         return len(self.images)
@@ -51,6 +54,15 @@ class ImageSet:
     @property
     def is_deep(self) -> bool:
         return bool(self.images.dtype != np.uint8)
+
+    @property
+    def actual(self) -> NDArray[Any]:
+        return self.labels if self.targets is None else self.targets
+
+    @property
+    def target_names(self) -> list[str]:
+        targets = self.reading.get("columns", {}).get("targets")
+        return [each["name"] for each in targets["columns"]] if targets else []
 
     def take(self, rows: Sequence[int]) -> "ImageSet":
         rows = list(rows)
@@ -61,6 +73,8 @@ class ImageSet:
             labels=self.labels[rows],
             originals=self.originals[rows],
             is_eight_bit=self.is_eight_bit[rows],
+            targets=_taken(self.targets, rows),
+            groups=_taken(self.groups, rows),
         )
 
     def scaled(self, scale: Mapping[str, float]) -> "ImageSet":
@@ -115,6 +129,8 @@ class FilePictures:
     labels: NDArray[np.int64]
     classes: Sequence[Label]
     reading: Mapping[str, Any] = field(default_factory=dict)
+    targets: NDArray[np.float64] | None = None
+    groups: NDArray[np.str_] | None = None
 
     @classmethod
     def under(
@@ -177,7 +193,8 @@ class FilePictures:
         is_eight_bit: NDArray[np.bool_],
     ) -> ImageSet:
         names, labels = [self.names[row] for row in rows], self.labels[rows]
-        return ImageSet(images, names, labels, self.classes, originals, is_eight_bit, self.reading)
+        listed = self.reading, _taken(self.targets, rows), _taken(self.groups, rows)
+        return ImageSet(images, names, labels, self.classes, originals, is_eight_bit, *listed)
 
     def _sides_of(self, path: Path) -> Sides:
         return pixels.file_sides(path)
@@ -227,6 +244,10 @@ def stacked(
 
 def hashes(contents: Iterable[bytes]) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in contents), "<u8")
+
+
+def _taken(values: NDArray[Any] | None, rows: list[int]) -> NDArray[Any] | None:
+    return None if values is None else values[rows]
 
 
 def _check_memory(where: str, count: int, sides: Sides, deep: bool) -> None:

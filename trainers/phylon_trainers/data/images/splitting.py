@@ -69,8 +69,9 @@ def given_rows(loaded: Loaded) -> Rows:
 
 
 def choose(loaded: Loaded, seen: Sequence[Seen], where: str) -> Choice:
-    parents = parents_rows(loaded, seen)
-    if parents is None and has_few_values(loaded):
+    has_groups = loaded.pool.groups is not None
+    parents = None if has_groups else parents_rows(loaded, seen)
+    if parents is None and not has_groups and has_few_values(loaded):
         choice = Choice(_drawn_one_by_one(loaded) | given_rows(loaded))
     else:
         choice = _grouped(loaded, seen, parents)
@@ -98,7 +99,6 @@ def _grouped(loaded: Loaded, seen: Sequence[Seen], parents: Rows | None) -> Choi
     overlap = sum(group in learned for own in groups.values() for group in own)
     if "test" in given:
         given["test"] = _unseen_test(given["test"], groups["test"], learned)
-    _report_copies(loaded, groups["train"])
     _check_given(loaded, groups, given | {"train": list(range(len(loaded.pool)))})
     if shared := sum(group in trained for group in groups.get("valid", ())):
         log.warning(
@@ -131,6 +131,11 @@ def _groups(
     validated = stored_signatures(b"".join(each.valid for each in seen))
     parts = [*own.values(), trained, validated]
     groups = copies.groups_of(np.concatenate(parts), loaded.pool.labels)
+    _report_copies(loaded, groups[: len(loaded.pool)].tolist())
+    if loaded.pool.groups is not None:
+        sets = [loaded.sets[split] for split in own]
+        names = [np.full(len(each), "") if each.groups is None else each.groups for each in sets]
+        groups = copies.joined(groups, np.concatenate(names))
     found = [each.tolist() for each in np.split(groups, np.cumsum([len(p) for p in parts[:-1]]))]
     return dict(zip(own, found[:-2], strict=True)), set(found[-2]), set(found[-1])
 
@@ -206,6 +211,8 @@ def _check_given(loaded: Loaded, groups: Mapping[str, Sequence[int]], rows: Rows
                 f"Expected splits with images of their own, but {found}. Give other data for one "
                 "of them, or leave it out to have Phylon split it off."
             )
+        if shared and loaded.pool.groups is not None:
+            found = f"{shared:,} of {total:,} groups of {split} images also have {other} images"
         if shared:
             log.warning("%s, so the %s score will be too optimistic.", found, split)
 
@@ -213,8 +220,8 @@ def _check_given(loaded: Loaded, groups: Mapping[str, Sequence[int]], rows: Rows
 def _check_drawn(loaded: Loaded, split: str, rows: Sequence[int], where: str) -> None:
     if not rows:
         raise InputError(
-            f"{where}: too few images to split off a {split} set. Expected at least 3 different "
-            "images in a class."
+            f"{where}: too few images to split off a {split} set. Expected at least 3 "
+            f"{'different images' if loaded.pool.groups is None else 'groups'} in a class."
         )
     present = set(loaded.pool.labels[rows].tolist())
     if absent := [name for label, name in enumerate(loaded.pool.classes) if label not in present]:
