@@ -11,11 +11,13 @@ from phylon_cli.main import cli
 
 OWNERS = {
     "run": "Every run",
-    "cnn": "Images",
+    "pretrained": "Photos",
+    "cnn": "Images, from scratch",
     "dense": "Tables",
     "graph": "Tables, as node graphs",
     "greedy.dense": "Strategy `greedy`, for dense networks",
-    "greedy.cnn": "Strategy `greedy`, for images",
+    "greedy.pretrained": "Strategy `greedy`, for pretrained networks",
+    "greedy.cnn": "Strategy `greedy`, for CNNs from scratch",
     "sdag": "Strategy `sdag`",
     "aging": "Strategy `aging`",
     "random": "Strategy `random`",
@@ -38,10 +40,10 @@ Most runs need only a few of these ten. The sections below list every setting.
 | `drop` | leave out columns, such as one that leaks the target | none |
 | `group_by` | keep the rows of one patient or customer in one [split](tables.md#splits) | unset |
 | `test` | give your own test data | 20% of the data is held out |
-| `image_size` | keep more detail in photos, at the cost of time | 32 pixels |
+| `image_size` | keep more detail in photos, at the cost of time | 288 pixels, or 32 from scratch |
 | `class_weight` | give a rare class more weight, as with `balanced` | equal weights |
 | `fitness` | choose the [metric](runs.md#what-is-optimised) that ranks candidates | `loss` |
-| `max_params` | limit the size of the model | none for tables, and 20,000,000 for images |
+| `max_params` | limit the size of the model | none, or 20,000,000 for a CNN from scratch |
 | `strategy` | choose another [search method](methods.md) | `greedy` |
 
 ## Giving a setting

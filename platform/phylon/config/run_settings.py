@@ -23,7 +23,7 @@ class Budget(Settings):
         None,
         ge=1,
         description="Generations in all, counting generation 0. Unset: 10; for `greedy` 20 on "
-        "dense networks and 4 on images; and 100 for `neat`. If another limit is given, or the "
+        "dense networks and 4 on CNNs; and 100 for `neat`. If another limit is given, or the "
         "method ends by itself, unset means no limit.",
     )
     time: float | None = Field(
@@ -66,9 +66,9 @@ class Budget(Settings):
 class RunSettings(Budget):
     family: str | None = Field(
         None,
-        description="The kind of network: `dense` or `graph` for tables, or `cnn` for images. "
-        "Unset: the best one for the data that has the strategy and the settings that you "
-        "give.",
+        description="The kind of network: `dense` or `graph` for tables, or `pretrained` or `cnn` "
+        "for images. Unset: the best one for the data that has the strategy and the settings that "
+        "you give.",
     )
     strategy: str | None = Field(
         None,
@@ -88,15 +88,15 @@ class RunSettings(Budget):
         None,
         ge=0,
         description=f"Epochs of the champion's final training; 0 for none. Unset: "
-        f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit.",
+        f"{DEFAULT_FINAL_EPOCHS}, or under `time` as many as fit. `pretrained` has at most 1.",
     )
     final_share: float = Field(
         0.35,
         gt=0,
         lt=1,
         description="Share of `time` kept for the final training, if `final_epochs` is unset. For "
-        "`greedy` it is 0.7 on images and 0.04 on dense networks, and for the methods that grow a "
-        "node graph 0.1.",
+        "`greedy` it is 0.7 on CNNs, 0.5 on pretrained and 0.04 on dense networks, and for the "
+        "methods that grow a node graph 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
     spare_weights: float = Field(
