@@ -15,6 +15,7 @@ from phylon.interfaces.schedule import Schedule
 from phylon.store.checkpoints import Checkpoints
 
 PROBE_SECONDS = 0.3
+NO_TIME = 1e-9  # for an epoch that has nothing left to compute
 MEASURING_SHARE = 0.05  # the most of a run's time that repeated measurements may take
 # A search that stops for time leaves up to a generation over, and the training takes that too.
 MOST_FILLING_EPOCHS = 5 * MOST_FINAL_EPOCHS
@@ -119,7 +120,8 @@ class TimeBudget:
         self._phase_ends, self._is_searching = self._time, False
         if "closing" in self._due:  # its slow part is done now, so that only the rest is left
             self._due["closing"] = 0
-        return self._fitting(0, self._pace(champion), stop_reason)
+        pace = self._pace(champion)
+        return 1 if pace == NO_TIME else self._fitting(0, pace, stop_reason)
 
     def overrun(self, champion: Job, epochs: float) -> float | None:
         """When the run will end, if that is well past its time."""
@@ -187,7 +189,7 @@ class TimeBudget:
         final, began = self.plan.family.final, self.clock.seconds
         if self._is_one_pass:
             self._test_seconds = self.plan.family.test.seconds([champion])
-            return max(final.seconds([champion]), 1e-9)
+            return max(final.seconds([champion]), NO_TIME)
         cost = final.cost(champion) or 1.0
         if not self._timed_cost / 2 < cost < self._timed_cost * 2 or began >= self._due["epoch"]:
             job = replace(champion, options=Schedule.lasting(MOST_FINAL_EPOCHS).options())

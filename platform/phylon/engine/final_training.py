@@ -56,8 +56,8 @@ class FinalTraining:
         context.run_store.stop_search(stop_reason, number, epochs, context.seconds)
         if end := context.budget.overrun(job, epochs):
             log.warning(
-                "The time is too short for the final training (epochs: %g). Unless that is in the "
-                "cache, the run will end at about %s.",
+                "The time is too short for the final training (epochs: %g) and the test. Unless "
+                "those are in the cache, the run will end at about %s.",
                 epochs,
                 clock_time(end),
             )

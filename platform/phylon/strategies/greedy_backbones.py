@@ -49,7 +49,7 @@ class GreedyBackbones(Strategy[State]):
         search.rng.shuffle(children)
         children.sort(key=lambda each: each.gamma == genome.gamma)  # the heads are few, and matter
         children = children[: self.population]
-        if not (children and state.refinements) and (new := self._new_input(genome, inputs, space)):
+        if not (children and state.refinements) and (new := _new_input(genome, inputs, search)):
             members = self._scored(space.with_input(genome, new), parent, search)
             return Generation([parent, *members], State(inputs=(*inputs, new)))
         members = self._scored(children, parent, search)
@@ -59,29 +59,19 @@ class GreedyBackbones(Strategy[State]):
         return Generation([parent, *members], state, is_last=not members)
 
     def _first(self, search: Search) -> Generation[State]:
+        """A very short run has no other generation, so this one tries several stages."""
         if search.ancestors:
             best = max(search.ancestors, key=lambda member: member.rank)
-            [member] = self._scored([cast(BackboneSet, best.individual.genome)], best, search)
+            genomes = [cast(BackboneSet, best.individual.genome)]
+            members = self._scored(genomes, best, search)
         else:
-            first = cast(BackboneSpace, search.space).first
-            assert first  # or the family would have refused the caps
-            member = Member(search.birth(first, "starter"), search.evaluate([Job(first, 0)])[0])
-        inputs = cast(BackboneSet, member.individual.genome).inputs
-        return Generation([member], State(inputs=tuple(inputs)))
-
-    @staticmethod
-    def _new_input(genome: BackboneSet, old: Sequence[Input], space: BackboneSpace) -> Input | None:
-        """The next backbone and, once all have been tried, the cheapest change to one in use."""
-
-        def cost(each: Input) -> int:
-            deepest = max(space.backbones.widths(each.backbone))
-            return space.backbones.size(each.backbone, each.size, deepest).madds * each.views
-
-        tried = {each.backbone for each in old}
-        if new := next((each for each in space.first_inputs() if each.backbone not in tried), None):
-            return new
-        others = [each for each in space.other_inputs(genome) if each not in old]
-        return min((e for e in others if space.with_input(genome, e)), key=cost, default=None)
+            space = cast(BackboneSpace, search.space)
+            assert space.first  # or the family would have refused the caps
+            genomes = space.with_input(space.first, space.first.inputs[0])
+            starters = [search.birth(genome, "starter") for genome in genomes]
+            results = search.evaluate([Job(genome, 0) for genome in genomes])
+            members = [Member(*pair) for pair in zip(starters, results, strict=True)]
+        return Generation(members, State(inputs=tuple(genomes[0].inputs)))
 
     @staticmethod
     def _scored(genomes: Sequence[BackboneSet], parent: Member, search: Search) -> list[Member]:
@@ -93,3 +83,23 @@ class GreedyBackbones(Strategy[State]):
             children.append(search.birth(genome, operator, {"parent": parent.individual}, made))
         results = search.evaluate([Job(genome, 0) for genome in genomes])
         return [Member(*pair) for pair in zip(children, results, strict=True)]
+
+
+def _new_input(genome: BackboneSet, old: Sequence[Input], search: Search) -> Input | None:
+    """The next backbone. Once all have been tried, the cheapest change to the best one in use."""
+    space, tried = cast(BackboneSpace, search.space), {each.backbone for each in old}
+    if new := next((each for each in space.first_inputs() if each.backbone not in tried), None):
+        return new
+    places: dict[str, int] = {}  # by how well each backbone has done without the others
+    for member in sorted(search.history, key=lambda member: member.rank, reverse=True):
+        names = {each.backbone for each in cast(BackboneSet, member.individual.genome).inputs}
+        if len(names) == 1:
+            places.setdefault(names.pop(), len(places))
+
+    def order(each: Input) -> tuple[int, int]:
+        deepest = max(space.backbones.widths(each.backbone))
+        madds = space.backbones.size(each.backbone, each.size, deepest).madds * each.views
+        return places.get(each.backbone, len(places)), madds
+
+    others = [each for each in space.other_inputs(genome) if each not in old]
+    return min((e for e in others if space.with_input(genome, e)), key=order, default=None)

@@ -46,7 +46,7 @@ class PretrainedFamily(Family):
     is_one_pass = True
     reading_settings = (
         *ImageSettings.model_fields,
-        *("backbones", "max_params", "max_madds", "device", "class_weight"),
+        *("backbones", "max_params", "max_madds", "device", "precision", "class_weight"),
     )
 
     def __init__(self, given: Sources, settings: PretrainedSettings) -> None:
@@ -60,7 +60,9 @@ class PretrainedFamily(Family):
 
         machine = hardware.choose_machine(settings.device, operator.call)  # jobs stay on this one
         weights = hub.chosen(settings.backbones)
-        chosen = {"device": machine.device, "backbones": tuple(each.entry for each in weights)}
+        precision = hardware.choose_precision(settings.precision, machine)
+        entries = tuple(each.entry for each in weights)
+        chosen = {"device": machine.device, "precision": precision, "backbones": entries}
         self.settings, self.hardware = settings.model_copy(update=chosen), {"device": machine.name}
         cache = Cache(given.cache or self._temporary_folder())
         self.data = source = ImageSource(given, settings, cache)
@@ -92,12 +94,14 @@ class PretrainedFamily(Family):
             "settings": self.settings.model_dump(mode="json", exclude=NOT_IN_KEYS),
             "data": [seen, inputs.spec(), digest(examples.groups.tolist())],
         }
-        extractor = Extractor(backbones, cache, machine.device, machine.cores)
+        own = hardware.Hardware(machine.device, lanes=machine.cores, precision=precision)
+        extractor = Extractor(backbones, cache, own)
         fitter, self.objectives = HeadFitter(extractor, examples), scorer.objectives
-        common = (space, extractor, fitter, examples, inputs, scorer, decisive)
-        self.candidates, self.final = runners.SearchRunner(*common), runners.FinalRunner(*common)
+        common = (fitter, examples, inputs, scorer, decisive)
+        self.candidates = runners.SearchRunner(space, extractor, *common)
+        self.final = runners.FinalRunner(space, extractor, *common)
         test = (Chunks(data.test.images), data.test.actual) if data.test else None
-        self.test = runners.TestRunner(*common, test)
+        self.test = runners.TestRunner(space, extractor.in_float32(), *common, test)
 
     def _temporary_folder(self) -> Path:
         """It lasts as long as the family."""

@@ -4,10 +4,10 @@ import hashlib
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import timm
@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from phylon.genomes.backbones.genome import Input
+from phylon_trainers.common.hardware import Hardware
 from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images.mapped import Images, remembered
 from phylon_trainers.pretrained import threads
@@ -27,8 +28,8 @@ Floats = NDArray[np.float32]
 VERSION = 1
 VERSIONS = {"trainer": VERSION, "torch": str(torch.__version__), "timm": timm.__version__}
 CHUNK = 32  # images in one file of the cache, which is the most that a kill loses on each core
-CPU_BATCH = 8
-TIMED_BATCHES = 40
+CPU_BATCH = 16  # with fewer, torch does not give pointwise convolutions to oneDNN
+TIMED_BATCHES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +67,28 @@ class Piece(NamedTuple):
 class Extractor:
     backbones: TimmBackbones
     cache: Cache
-    device: str
-    lanes: int
+    hardware: Hardware
     _trunks: dict[tuple[str, int], Trunk] = field(default_factory=dict)
     _image_seconds: dict[tuple[str, int], list[float]] = field(default_factory=dict)
+
+    @property
+    def lanes(self) -> int:
+        return self.hardware.lanes
+
+    def in_float32(self) -> Self:
+        """It computes as the saved model does."""
+        if self.hardware.precision == "float32":
+            return self
+        return replace(
+            self, hardware=replace(self.hardware, precision="float32"), _image_seconds={}
+        )
 
     def trunk(self, backbone: str, size: int) -> Trunk:
         if (backbone, size) not in self._trunks:
             trunk = self.backbones.loaded(backbone, size)
-            self._trunks[backbone, size] = trunk.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._trunks[backbone, size] = trunk.to(
+                self.hardware.device, memory_format=torch.channels_last
+            )  # type: ignore[call-overload]
         return self._trunks[backbone, size]
 
     def missing(
@@ -111,7 +125,7 @@ class Extractor:
 
     def _key(self, piece: Piece) -> list[Any]:
         weights, name = self.backbones.weights[piece.backbone].sha256, piece.chunks.names[piece.at]
-        return [VERSIONS, self.device, self.backbones.image, *piece[:3], weights, name]
+        return [VERSIONS, self.hardware.identity(), self.backbones.image, *piece[:3], weights, name]
 
     def _array(self, piece: Piece) -> NDArray[Any]:
         return self.cache.array(self._key(piece), lambda: self._computed(piece))
@@ -120,12 +134,13 @@ class Extractor:
         """A field for each tap."""
         trunk, images = self.trunk(*piece[:2]), torch.from_numpy(piece.chunks[piece.at])
         widths, batches = self.backbones.widths(piece.backbone), []
-        for batch in torch.split(images, CPU_BATCH if self.device == "cpu" else CHUNK):
+        device = self.hardware.device
+        for batch in torch.split(images, CPU_BATCH if device == "cpu" else CHUNK):
             began = monotonic()
             with torch.inference_mode():
-                batches.append(
-                    [tap.cpu() for tap in trunk.features(batch.to(self.device), piece.view)]
-                )
+                resized = trunk.resized(batch.to(device), piece.view)
+                with self.hardware.autocast():
+                    batches.append([tap.cpu() for tap in trunk.features(resized)])
             timed = self._image_seconds.setdefault(piece[:2], [])
             timed[:] = [*timed[-TIMED_BATCHES:], (monotonic() - began) / len(batch)]
         found = np.zeros(

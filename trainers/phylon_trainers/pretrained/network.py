@@ -40,24 +40,26 @@ class Trunk(nn.Module):
         self.register_buffer("std", torch.ones(3, 1, 1))
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
-        views = [self.features(images, view) for view in range(self.views)]
+        views = [self.features(self.resized(images, view)) for view in range(self.views)]
         return [torch.stack(each).mean(0) for each in zip(*views, strict=True)]
 
-    def features(self, images: torch.Tensor, view: int) -> list[torch.Tensor]:
-        """For a stage, each channel's mean and deviation over the positions."""
+    def resized(self, images: torch.Tensor, view: int) -> torch.Tensor:
         x = self.rows @ (images.permute(0, 3, 1, 2).float() @ self.columns)
         x = (x.flip(FLIPS[view]) if view else x).sub(self.mean) / self.std
-        x = x.contiguous(memory_format=torch.channels_last)
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def features(self, x: torch.Tensor) -> list[torch.Tensor]:
+        """For a stage, each channel's mean and deviation over the positions."""
         if not self.stages:
-            return [self.backbone(x)]
+            return [self.backbone(x).float()]
         if self.has_final:
             x, maps = self.backbone.forward_intermediates(x, indices=self.stages)
-            final = [self.backbone.forward_head(x, pre_logits=True)]
+            final = [self.backbone.forward_head(x, pre_logits=True).float()]
         else:
             cut = {"stop_early": True, "intermediates_only": True}
             maps, final = self.backbone.forward_intermediates(x, indices=self.stages, **cut), []
         pooled = []
-        for each in maps:
+        for each in (stage.float() for stage in maps):
             mean = each.mean((2, 3), keepdim=True)
             deviation = (each - mean).square().mean((2, 3)).sqrt()
             pooled.append(torch.cat([mean.flatten(1), deviation], 1))
@@ -104,10 +106,6 @@ class Predictor(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         x = self.logits(images)
-        return (
-            x.softmax(1)
-            if self.output == "softmax"
-            else x.sigmoid()
-            if self.output == "binary"
-            else x
-        )
+        if self.output == "linear":
+            return x
+        return x.softmax(1) if self.output == "softmax" else x.sigmoid()

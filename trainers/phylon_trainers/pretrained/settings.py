@@ -43,6 +43,11 @@ class PretrainedSettings(Objective, ImageSettings):
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where the backbones run. `auto` takes CUDA if torch can use a card."
     )
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto",
+        description="Of the backbones' arithmetic on training and validation images. `auto` takes "
+        "bfloat16 where the card or CPU has it.",
+    )
 
     @property
     def list_task(self) -> str | None:

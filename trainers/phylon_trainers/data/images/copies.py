@@ -5,6 +5,7 @@ one another and all others lie several times as far away. The second test keeps 
 apart, such as digits or views from a fixed camera, which have many neighbours equally far away.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ Signatures = NDArray[np.void]
 Groups = NDArray[np.int64]  # a number for each image, equal for copies
 
 SIDE, COLOUR_SIDE = 8, 2
+LUMA = (0.299, 0.587, 0.114)
 # What identifies an image. Runs store these for their descendants, so the layout must not change.
 SIGNATURE = np.dtype(
     [
@@ -86,19 +88,20 @@ def joined(groups: Groups, names: NDArray[np.str_]) -> Groups:
 
 def _thumbnails(images: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Brightness, and more coarsely colour, which JPEG preserves less well."""
-    _, height, width, channels = images.shape
-    planes = np.moveaxis(images, -1, 1)
-    grey = planes[:, 0] if channels == 1 else images @ [0.299, 0.587, 0.114]
-    colour = np.zeros((len(images), 2, COLOUR_SIDE, COLOUR_SIDE))
-    if channels == 3:
-        differences = planes[:, ::2] - grey[:, None]
-        colour = (
-            _resize_matrix(height, COLOUR_SIDE) @ differences @ _resize_matrix(width, COLOUR_SIDE).T
-        )
-    grey = _resize_matrix(height, SIDE) @ grey @ _resize_matrix(width, SIDE).T
-    return grey.reshape(len(images), -1), colour.reshape(len(images), -1)
+    count, height, width, channels = images.shape
+
+    def shrunk(side: int) -> NDArray[np.float64]:
+        rows = _resize_matrix(height, side) @ images.reshape(count, height, -1)
+        return _resize_matrix(width, side) @ rows.reshape(count, side, width, channels)
+
+    if channels == 1:
+        return shrunk(SIDE).reshape(count, -1), np.zeros((count, 2 * COLOUR_SIDE**2))
+    coarse = shrunk(COLOUR_SIDE)
+    colour = np.moveaxis(coarse, -1, 1)[:, ::2] - (coarse @ LUMA)[:, None]
+    return (shrunk(SIDE) @ LUMA).reshape(count, -1), colour.reshape(count, -1)
 
 
+@cache
 def _resize_matrix(length: int, side: int) -> NDArray[np.float64]:
     """The matrix that resizes one axis."""
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
