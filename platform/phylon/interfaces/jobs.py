@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from phylon.interfaces.artifact import Artifact
@@ -107,6 +108,16 @@ class Advance:
 
 # A runner calls it with a job's key, its progress, and a function for when a snapshot is due.
 Report = Callable[[str, float, Callable[[], bytes]], None]
+
+
+@dataclass(frozen=True)
+class SharedFile:
+    """A large file that a runner reads, and that never changes.
+
+    Workers on this machine get its path. Those of a cluster get the path of a copy.
+    """
+
+    path: Path
 
 
 class Runner(ABC):

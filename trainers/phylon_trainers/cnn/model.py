@@ -43,7 +43,7 @@ class CnnModel(ImageModel):
         return self.from_bytes(weights)
 
     def logits(self, images: Images) -> Tensor:
-        return logits_of(self.network, torch.tensor(images))
+        return logits_of(self.network, images)
 
     def bundle(self) -> Bundle:
         source = network_source.write(self.genome, self.inputs.shape, len(self.inputs.classes))

@@ -97,15 +97,13 @@ class CnnRunner(Runner):
 
     @cached_property
     def _tensors(self) -> dict[str, Examples]:
-        """The data goes to the device once, and stays there as bytes."""
-        device = self.hardware.home_of(
-            sum(np.asarray(each.images).nbytes for each in self.data.values())
-        )
+        """The data goes to a card once, and stays there as bytes. Otherwise it is not copied."""
+        device = self.hardware.home_of(sum(each.images.nbytes for each in self.data.values()))
 
         def moved(images: ImageSet) -> Examples:
-            weights = self.scorer.weights(images.labels)
+            pixels, weights = images.images, self.scorer.weights(images.labels)
             return Examples(
-                torch.from_numpy(images.images).to(device),
+                pixels if device == "cpu" else torch.tensor(np.asarray(pixels), device=device),
                 torch.from_numpy(images.labels).to(device),
                 None if weights is None else torch.from_numpy(weights).to(device),
             )

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from phylon_trainers.cnn.scoring import batch_of
+from phylon_trainers.data.images.mapped import Images
 from phylon_trainers.data.images.pictures import ImageSet
-from phylon_trainers.data.images.pixels import Pixels
 
 SAMPLE, MIN_IMAGES, SIDE, FILTERS = 3000, 200, 32, 32
 # Guessing has an accuracy of 0.5. Photos give a little more, because photographers have habits.
@@ -28,7 +29,7 @@ def is_symmetric(train: ImageSet) -> bool:
     return bool(is_correct.mean() < MAX_ACCURACY and lowest.max() < MAX_CLASS_ACCURACY)
 
 
-def _differences(images: Pixels) -> Tensor:
+def _differences(images: Images) -> Tensor:
     """Each image's features minus its mirror's: each filter's mean by quadrant, and its maximum."""
     generator = torch.Generator().manual_seed(0)
     filters = torch.randn(FILTERS, images.shape[3], 5, 5, generator=generator)
@@ -39,8 +40,8 @@ def _differences(images: Pixels) -> Tensor:
         return torch.cat([functional.adaptive_avg_pool2d(maps, 2).flatten(1), maps.amax((2, 3))], 1)
 
     found, (_, height, width, _) = [], images.shape
-    for chunk in torch.split(torch.from_numpy(images), 50):
-        batch = chunk.permute(0, 3, 1, 2).float()
+    for rows in torch.arange(len(images)).split(50):
+        batch = batch_of(images, rows).permute(0, 3, 1, 2).float()
         batch = functional.adaptive_avg_pool2d(batch, (min(SIDE, height), min(SIDE, width)))
         found.append(features(batch) - features(batch.flip(3)))
     return torch.cat(found).double()

@@ -20,11 +20,12 @@ from phylon_trainers.cnn.augmentation import augment
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.optimiser import Optimiser
 from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.scoring import logits_of
+from phylon_trainers.cnn.scoring import batch_of, logits_of
 from phylon_trainers.common import saving
 from phylon_trainers.common.hardware import Hardware
 from phylon_trainers.common.image_model import score
 from phylon_trainers.common.lanes import in_lanes
+from phylon_trainers.data.images.mapped import Images
 
 NORM_MOMENTUM = 0.1
 SMALLEST_SHARD = 16
@@ -40,7 +41,7 @@ class StoppedError(Exception):
 
 
 class Examples(NamedTuple):
-    images: Tensor
+    images: Tensor | Images  # a tensor if they are on a card
     labels: Tensor
     weights: Tensor | None = None  # of each example in the loss
 
@@ -80,7 +81,7 @@ class Training:
         while self.step < self.total_steps:
             epoch, done = divmod(self.step, self.epoch_steps)
             order = torch.randperm(len(self.train.labels), generator=self._random("order", epoch))
-            batches = torch.split(order.to(self.train.images.device), self.batch_size)
+            batches = torch.split(order.to(self.train.labels.device), self.batch_size)
             last = min(self.epoch_steps, self.total_steps - epoch * self.epoch_steps)
             for index in range(done, last):
                 self._learn(batches[index])
@@ -104,7 +105,8 @@ class Training:
 
     def _learn(self, batch: Tensor) -> None:
         device = self.network.mean.device
-        images = augment(self.train.images[batch], self.recipe, self._random("augment", self.step))
+        images = batch_of(self.train.images, batch)
+        images = augment(images, self.recipe, self._random("augment", self.step))
         parts = min(self.recipe.shards, math.ceil(len(batch) / SMALLEST_SHARD))
         shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()

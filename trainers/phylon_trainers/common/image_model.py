@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -93,11 +93,13 @@ class Inputs:
 
     @classmethod
     def fit(cls, train: ImageSet) -> Self:
-        images = np.asarray(train.images)
+        images = train.images
         _, height, width, channels = images.shape
-        sums, squares = np.zeros((2, channels))
+        (sums, squares), brightest = np.zeros((2, channels)), []
         # Chunks need no copy of all the images, and whole numbers add up alike on every machine.
-        for chunk in np.array_split(images, 1 + images.size // 2**22):
+        for rows in np.array_split(range(len(images)), min(len(images), 1 + images.size // 2**22)):
+            chunk = np.asarray(images[rows])
+            brightest.append(chunk.max())
             for channel in range(channels):
                 steps = (chunk[..., channel].ravel() * np.float32(STEPS_A_LEVEL)).astype(np.int64)
                 sums[channel] += steps.sum() / STEPS_A_LEVEL
@@ -105,13 +107,12 @@ class Inputs:
         total = len(train) * height * width
         mean = sums / total
         std = np.sqrt((squares / total - mean**2).clip(1e-2))
-        statistics = mean.tolist(), std.tolist(), int(images.max())
+        statistics = mean.tolist(), std.tolist(), int(max(brightest))
         return cls(channels, height, width, train.classes, *statistics, train.reading)
 
 
 class ImageModel(ExportableModel):
     inputs: Inputs
-    is_mapped: ClassVar[bool] = False  # its images are large, so they wait in temporary files
 
     @abstractmethod
     def logits(self, images: mapped.Images) -> Tensor: ...
@@ -165,7 +166,7 @@ class ImageModel(ExportableModel):
         """The images' names, labels or targets, and logits."""
         pictures = self._find(source, labelled=labelled)
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            found = self._load(pictures, Cache(Path(folder)) if self.is_mapped else None)
+            found = self._load(pictures, Cache(Path(folder)))
             if labelled:
                 found = fitted(found, pictures.where, self.inputs.channels, self.inputs.classes)
                 log.info("Scoring %d images of %s.", len(found), pictures.where)
@@ -183,7 +184,7 @@ class ImageModel(ExportableModel):
             return sources.held_out(source, "test", columns)
         return sources.unlabelled(source, columns)
 
-    def _load(self, pictures: Pictures, cache: Cache | None) -> ImageSet:
+    def _load(self, pictures: Pictures, cache: Cache) -> ImageSet:
         found = cached_decoding.load(pictures, self._sides, bool(self._scale), cache)
         found = replace(found, images=mapped.with_channels(found.images, self.inputs.channels))
         if self._scale:

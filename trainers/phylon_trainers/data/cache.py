@@ -21,11 +21,11 @@ class Cache:
     folder: Path
 
     def has(self, key: Any) -> bool:
-        return self._path(key).exists()
+        return self.path(key).exists()
 
     def array(self, key: Any, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """Mapped from its file, which stays open for as long as the array or a view of it lives."""
-        path = self._path(key)
+        path = self.path(key)
         with suppress(OSError, ValueError, EOFError):  # a damaged file is computed again
             return np.asarray(np.load(path, mmap_mode="r"))
         array = compute()
@@ -36,5 +36,5 @@ class Cache:
         except OSError as error:
             raise InfrastructureError(f"Cannot use the cache in {self.folder}: {error}.") from None
 
-    def _path(self, key: Any) -> Path:
+    def path(self, key: Any) -> Path:
         return self.folder / f"{digest(key)}.npy"

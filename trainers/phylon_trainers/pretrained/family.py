@@ -4,12 +4,8 @@ Every family is loaded to see whether it suits a user's data, so torch is import
 """
 
 import operator
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +16,6 @@ from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family, Model
 from phylon.utils.hashing import digest
 from phylon_trainers.common.objective import FitnessScorer
-from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images import preview
 from phylon_trainers.data.images.dataset import ImageSource
 from phylon_trainers.data.images.settings import ImageSettings
@@ -64,8 +59,7 @@ class PretrainedFamily(Family):
         entries = tuple(each.entry for each in weights)
         chosen = {"device": machine.device, "precision": precision, "backbones": entries}
         self.settings, self.hardware = settings.model_copy(update=chosen), {"device": machine.name}
-        cache = Cache(given.cache or self._temporary_folder())
-        self.data = source = ImageSource(given, settings, cache)
+        self.data = source = ImageSource(given, settings)
         data = source.images
 
         inputs = Inputs.fit(data.train.take(range(len(data.train))[:DESCRIBED_IMAGES]))
@@ -95,18 +89,13 @@ class PretrainedFamily(Family):
             "data": [seen, inputs.spec(), digest(examples.groups.tolist())],
         }
         own = hardware.Hardware(machine.device, lanes=machine.cores, precision=precision)
-        extractor = Extractor(backbones, cache, own)
+        extractor = Extractor(backbones, source.cache, own)
         fitter, self.objectives = HeadFitter(extractor, examples), scorer.objectives
         common = (fitter, examples, inputs, scorer, decisive)
         self.candidates = runners.SearchRunner(space, extractor, *common)
         self.final = runners.FinalRunner(space, extractor, *common)
         test = (Chunks(data.test.images), data.test.actual) if data.test else None
         self.test = runners.TestRunner(space, extractor.in_float32(), *common, test)
-
-    def _temporary_folder(self) -> Path:
-        """It lasts as long as the family."""
-        weakref.finalize(self, shutil.rmtree, folder := Path(tempfile.mkdtemp()), True)
-        return folder
 
     @classmethod
     def suits(cls, source: str, given: Mapping[str, Any]) -> bool:

@@ -48,8 +48,6 @@ class PretrainedModel(ImageModel):
     weights: Mapping[str, NDArray[Any]]
     held_out: Mapping[str, Any]  # its answers in the validation, for the report
 
-    is_mapped = True
-
     @classmethod
     def of(
         cls, head: FittedHead, extractor: Extractor, inputs: Inputs, held_out: Mapping[str, Any]

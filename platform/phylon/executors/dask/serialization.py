@@ -1,10 +1,11 @@
 """A runner in parts that are named by their hashes, so that a worker is sent each only once.
 
-Its large arrays are parts of their own. So the runners of a run, and the runs of a sweep, share
-their data, and the processes of one worker map the same files.
+Its large arrays and its files are parts of their own. So the runners of a run, and the runs of a
+sweep, share their data, and the processes of one worker map the same files.
 """
 
 import hashlib
+import io
 import json
 import mmap
 import pickle
@@ -15,14 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from phylon.errors import InfrastructureError
-from phylon.interfaces.jobs import Outcome, Report, Runner, Task
+from phylon.interfaces.jobs import Outcome, Report, Runner, SharedFile, Task
 
 OWN_PART_BYTES = 2**14
 
 
 @dataclass(frozen=True)
 class PackedRunner:
-    parts: tuple[str, ...]  # the pickle, and then its arrays
+    parts: tuple[str, ...]  # the pickle, its arrays, and then its files
     identity: str
     is_private: bool
 
@@ -55,6 +56,7 @@ class RemoteCall(Runner):
 
 def pack(runner: Runner) -> tuple[PackedRunner, dict[str, memoryview]]:
     arrays: list[memoryview] = []
+    files: dict[SharedFile, int] = {}
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < OWN_PART_BYTES:
@@ -62,15 +64,27 @@ def pack(runner: Runner) -> tuple[PackedRunner, dict[str, memoryview]]:
         arrays.append(buffer.raw())
         return False
 
-    contents = [memoryview(pickle.dumps(runner, 5, buffer_callback=stays_inside)), *arrays]
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            return files.setdefault(value, len(files)) if isinstance(value, SharedFile) else None
+
+    Pickler(head := io.BytesIO(), 5, buffer_callback=stays_inside).dump(runner)
+    # The files are in reverse, so that each is found by its place from the end.
+    copies = [memoryview(_mapped(each.path)) for each in reversed(files)]
+    contents = [head.getbuffer(), *arrays, *copies]
     names = tuple(hashlib.sha256(content).hexdigest()[:32] for content in contents)
     packed_runner = PackedRunner(names, json.dumps(runner.identity()), runner.is_private)
     return packed_runner, dict(zip(names, contents, strict=True))
 
 
 def _unpack(packed_runner: PackedRunner, folder: Path) -> Runner:
-    head, *arrays = (folder / name for name in packed_runner.parts)
-    runner: Runner = pickle.loads(head.read_bytes(), buffers=map(_mapped, arrays))
+    head, *others = (folder / name for name in packed_runner.parts)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> SharedFile:
+            return SharedFile(others[-1 - place])
+
+    runner: Runner = Unpickler(io.BytesIO(head.read_bytes()), buffers=map(_mapped, others)).load()
     # A job's key names the coordinator's versions, and would be false of a result made by others.
     theirs, own = json.loads(packed_runner.identity), json.loads(json.dumps(runner.identity()))
     if others := [name for name in theirs | own if theirs.get(name) != own.get(name)]:

@@ -1,12 +1,16 @@
 """Images that are decoded into the cache are the same as those that are decoded into memory."""
 
 import os
+import pickle
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from photos import album, photo, put
+from phylon.errors import InfrastructureError
+from phylon.executors.dask.serialization import Delivered, RemoteCall, pack
 from phylon.interfaces.data_source import Sources
 from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images import dataset, mapped
@@ -84,3 +88,25 @@ def test_damaged_files_in_the_cache_are_made_again(cache):
     for at, path in enumerate(cache.folder.iterdir()):
         path.write_bytes(path.read_bytes()[: (0, 60, -3)[at % 3]])
     assert_same(read(folder, cache), read(folder))
+
+
+def test_workers_get_paths_and_a_cluster_gets_each_file_once(cache, tmp_path):
+    data = read(album("photos", range(24)), cache)
+    sets = data.train.images, data.valid.images
+    expected = [np.asarray(each) for each in sets]
+    sent = pickle.dumps(sets)
+    assert len(sent) < expected[0].nbytes / 4
+    received = [pickle.loads(sent)]
+
+    packed, parts = pack(RemoteCall(print, (*sets, np.arange(9000))))
+    assert len(parts) == 2 + len(sets[0].parts)
+    for name, content in parts.items():
+        (tmp_path / name).write_bytes(content)
+    shutil.rmtree(cache.folder)  # a cluster's worker has no access to it
+    *images, array = pickle.loads(pickle.dumps(Delivered(packed, tmp_path))).arguments
+    assert array.tolist() == [*range(9000)]
+    for found in (*received, images):
+        for own, wanted in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(own, wanted)
+    with pytest.raises(InfrastructureError, match="Cannot read the decoded images"):
+        pickle.loads(sent)

@@ -34,14 +34,16 @@ def load(pictures: Pictures, sides: Sides, deep: bool | None, cache: Cache | Non
         states = [_state(pictures.paths[row]) for row in rows]
         key = [VERSION, decoders, type(pictures).__name__, sides, deep, states]
         part, key = decoding.part(rows, key, cache)
-        parts += [part] * bool(len(part))
-        keys.append(key)
+        if len(part):
+            parts.append(part)
+            keys.append(key)
     pictures.check_any(parts)
     rows_read, originals, is_eight_bit = (
         np.concatenate([part[name] for part in parts]) for name in ("row", "original", "is_8_bit")
     )
-    images = MappedImages.of([part["image"] for part in parts], cache, keys)
-    return pictures.as_set(images, rows_read.tolist(), originals, is_eight_bit)
+    return pictures.as_set(
+        MappedImages.of(cache, keys), rows_read.tolist(), originals, is_eight_bit
+    )
 
 
 @dataclass

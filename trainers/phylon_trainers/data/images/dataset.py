@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,10 +88,15 @@ class ImageSource(DataSource):
     reads = sources.READS
     to_file = staticmethod(memory.to_npz)
 
-    def __init__(self, given: Sources, settings: ImageSettings, cache: Cache | None = None) -> None:
-        """With a cache, files are decoded into it and not into memory."""
-        self.images = read(given, settings, cache)
+    def __init__(self, given: Sources, settings: ImageSettings) -> None:
+        self.cache = Cache(given.cache or self._temporary_folder())
+        self.images = read(given, settings, self.cache)
         self.dataset = self.images.summary()
+
+    def _temporary_folder(self) -> Path:
+        """It lasts as long as this source."""
+        weakref.finalize(self, shutil.rmtree, folder := Path(tempfile.mkdtemp()), True)
+        return folder
 
     @classmethod
     def accepts(cls, source: str, given: Mapping[str, Any]) -> bool:
@@ -100,6 +109,7 @@ class ImageSource(DataSource):
 
 
 def read(given: Sources, settings: ImageSettings, cache: Cache | None = None) -> ImageData:
+    """With a cache, files are decoded into it and not into memory."""
     found = loading.find(given, settings)
     if given.history.stored:
         return _as_stored(found, settings, given.history.stored, given.data, cache)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from phylon.errors import InfrastructureError
+from phylon.interfaces.jobs import SharedFile
 from phylon.utils.hashing import digest
 from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images import pixels
@@ -16,11 +18,25 @@ from phylon_trainers.data.images import pixels
 PART_BYTES = 2**27  # of one file, which is in memory while it is made
 
 
+class Part:
+    """The images in one file of the cache. A worker maps the file too, and so shares its memory."""
+
+    def __init__(self, file: SharedFile) -> None:
+        try:
+            content = np.asarray(np.load(file.path, mmap_mode="r"))
+        except OSError as error:
+            raise InfrastructureError(f"Cannot read the decoded images: {error}.") from None
+        self.file, self.images = file, content["image"] if content.dtype.names else content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, (self.file,)
+
+
 @dataclass(frozen=True, eq=False)
 class MappedImages:
     """It is used like an array of N x H x W x C. Taking some of its rows copies no pixel."""
 
-    parts: Sequence[NDArray[Any]]  # each with channels and a type of its own
+    parts: Sequence[Part]  # each with channels and a type of its own
     places: NDArray[np.intp]  # for each image, its part and its row there
     channels: int
     dtype: np.dtype[Any]
@@ -28,21 +44,26 @@ class MappedImages:
     origin: str  # stands for the content of the parts
 
     @classmethod
-    def of(cls, parts: Sequence[NDArray[Any]], cache: Cache, keys: Any) -> "MappedImages":
-        places = np.array([(at, row) for at, part in enumerate(parts) for row in range(len(part))])
-        channels, dtype = (
-            max(part.shape[-1] for part in parts),
-            np.result_type(*{part.dtype for part in parts}),
-        )
+    def of(cls, cache: Cache, keys: Sequence[Any]) -> "MappedImages":
+        """The cache has an array for each key."""
+        parts = [Part(SharedFile(cache.path(key))) for key in keys]
+        arrays = [part.images for part in parts]
+        places = np.array([(at, row) for at, own in enumerate(arrays) for row in range(len(own))])
+        channels = max(own.shape[-1] for own in arrays)
+        dtype = np.result_type(*{own.dtype for own in arrays})
         return cls(parts, places, channels, dtype, cache, digest(keys))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), *self.parts[0].shape[1:3], self.channels
+        return len(self), *self.parts[0].images.shape[1:3], self.channels
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def key(self) -> list[Any]:
@@ -56,7 +77,7 @@ class MappedImages:
         if not isinstance(rows, int | np.integer):
             return replace(self, places=self.places[rows])
         part, row = self.places[rows]
-        image = self.parts[part][row].astype(self.dtype, copy=False)
+        image = self.parts[part].images[row].astype(self.dtype, copy=False)
         return pixels.with_channels(image, self.channels)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
@@ -91,12 +112,12 @@ def as_floats(images: Images, key: Any, convert: Callable[[int], NDArray[Any]]) 
     if not isinstance(images, MappedImages):
         return np.fromiter(map(convert, range(len(images))), kind, len(images))
 
-    def part(rows: range) -> NDArray[Any]:
+    def stored(rows: range) -> list[Any]:
         whole = [images.key, key, rows.start, rows.stop]
-        return images.cache.array(whole, lambda: np.fromiter(map(convert, rows), kind, len(rows)))
+        images.cache.array(whole, lambda: np.fromiter(map(convert, rows), kind, len(rows)))
+        return whole
 
-    parts = [part(rows) for rows in part_rows(len(images), kind.itemsize)]
-    return MappedImages.of(parts, images.cache, [images.key, key])
+    return MappedImages.of(images.cache, [*map(stored, part_rows(len(images), kind.itemsize))])
 
 
 def part_rows(count: int, image_bytes: int) -> list[range]:
