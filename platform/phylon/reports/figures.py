@@ -20,7 +20,7 @@ MOST_POINTS = 2000
 
 
 class Sized(NamedTuple):
-    params: int
+    size: int
     score: float
     label: str
 
@@ -75,16 +75,18 @@ def counting_axis(last: int) -> Figure:
 def pareto_front(points: Iterable[Sized], metric: str) -> list[Sized]:
     """The points that score better than every smaller one, smallest first."""
     sign, front = -1 if metric in LOWER_IS_BETTER else 1, list[Sized]()
-    for point in sorted(points, key=lambda each: (each.params, -sign * each.score)):
+    for point in sorted(points, key=lambda each: (each.size, -sign * each.score)):
         if not front or sign * point.score > sign * front[-1].score:
             front.append(point)
     return front
 
 
-def against_size(points: Sequence[Sized], metric: str, best: Sized | None, name: str) -> Figure:
+def against_size(
+    points: Sequence[Sized], metric: str, best: Sized | None, name: str, unit: str = "parameters"
+) -> Figure:
     def marks(title: str, own: Sequence[Sized], colour: str, **more: Any) -> Figure:
         sizes, scores, labels = zip(*own, strict=True)
-        hover = "%{text}<br>%{x:,} params<br>%{y:.4g}<extra></extra>"
+        hover = "%{text}<br>%{x:,} " + unit + "<br>%{y:.4g}<extra></extra>"
         return trace(title, sizes, scores, colour, text=labels, hovertemplate=hover, **more)
 
     front = thinned(pareto_front(points, metric))
@@ -94,8 +96,8 @@ def against_size(points: Sequence[Sized], metric: str, best: Sized | None, name:
     ]
     if best:
         traces.append(marks(name, [best], ORANGE, marker={"symbol": "star", "size": 15}))
-    sizes = [point.params for point in points]
+    sizes = [point.size for point in points]
     span = max(sizes) / max(1, min(sizes))
     scale = log_axis(span) if span > 20 else {}
     percent = {"tickformat": "~%"} if "accuracy" in metric else {}
-    return figure(traces, "parameters", f"validation {metric}", xaxis=scale, yaxis=percent)
+    return figure(traces, unit, f"validation {metric}", xaxis=scale, yaxis=percent)

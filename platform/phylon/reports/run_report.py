@@ -2,8 +2,9 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy.orm import Session
 
@@ -36,7 +37,8 @@ def page(session: Session, run: RunRow, drawn: Row | None = None) -> Page:
         _fitness(steps, "generation", "Fitness by generation"),
         _fitness(steps, "seconds", "Fitness over time"),
         _tree(len(drawn["individuals"]), len(records)),
-        _size(records, champion),
+        _front(records, champion, "size", "parameters", lambda each: each.params),
+        _front(records, champion, "cost", "multiply-adds", lambda each: each.metrics.get("madds")),
         _operators(records, gained, ancestry.kinds_of_change(session, run.id)),
         _age(steps),
         _diversity(steps),
@@ -155,23 +157,29 @@ def _tree(drawn: int, total: int) -> Panel:
     return Panel("tree", "Family tree", note, is_wide=True)
 
 
-def _size(records: Records, champion: Key | None) -> Panel | None:
+def _front(
+    records: Records,
+    champion: Key | None,
+    name: str,
+    unit: str,
+    size: Callable[[Any], float | None],
+) -> Panel | None:
     """Shows only the individuals whose fitness can be compared with the champion's."""
     if champion is None:
         return None
     best = records[champion]
     metric = next((name for name in ("accuracy", "rmse") if name in best.metrics), "fitness")
     points = {
-        key: Sized(each.params, each.metrics.get(metric, each.fitness), f"#{each.number}")
+        key: Sized(round(own), each.metrics.get(metric, each.fitness), f"#{each.number}")
         for key, each in records.items()
-        if each.fitness is not None and each.params is not None and each.scale == best.scale
+        if each.fitness is not None and (own := size(each)) is not None and each.scale == best.scale
     }
     if not points:
         return None
     note = "Scores in the search, before the final training. Nothing smaller beats the front."
-    chart = figures.against_size([*points.values()], metric, points.get(champion), "champion")
+    chart = figures.against_size([*points.values()], metric, points.get(champion), "champion", unit)
     title = "Error" if metric == "rmse" else metric.title()
-    return Panel("size", f"{title} against size", note, chart)
+    return Panel(name, f"{title} against {name}", note, chart)
 
 
 def _operators(records: Records, gained: Gains, kinds: Sequence[tuple[Key, str]]) -> Panel | None:

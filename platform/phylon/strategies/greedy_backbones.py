@@ -10,7 +10,7 @@ from typing import cast
 
 from pydantic import BaseModel, Field
 
-from phylon.genomes.backbones.genome import BackboneSet, Input, changes
+from phylon.genomes.backbones.genome import BATCH, QUARTERS, BackboneSet, Input, changes
 from phylon.genomes.backbones.space import BackboneSpace
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Generation, Member, Search, Strategy
@@ -96,10 +96,13 @@ def _new_input(genome: BackboneSet, old: Sequence[Input], search: Search) -> Inp
         if len(names) == 1:
             places.setdefault(names.pop(), len(places))
 
-    def order(each: Input) -> tuple[int, int]:
+    def order(each: Input) -> tuple[int, float]:
         deepest = max(space.backbones.widths(each.backbone))
-        madds = space.backbones.size(each.backbone, each.size, deepest).madds * each.views
-        return places.get(each.backbone, len(places)), madds
+        madds = space.backbones.size(each.backbone, each.size, deepest).madds
+        tuning = each.steps * BATCH * (1 + 2 * each.tuned / QUARTERS)  # in forward passes
+        return places.get(each.backbone, len(places)), madds * (
+            each.views * space.landmarks + tuning
+        )
 
     others = [each for each in space.other_inputs(genome) if each not in old]
     return min((e for e in others if space.with_input(genome, e)), key=order, default=None)

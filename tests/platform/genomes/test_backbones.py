@@ -31,7 +31,7 @@ CAPS = st.sampled_from([{}, {"max_params": 5000}, {"max_params": 60_000}, {"max_
 @settings(max_examples=40)
 @given(st.integers(0, 1000), CAPS)
 def test_operators_give_canonical_genomes_within_the_caps_and_record_each_change(seed, caps):
-    rng, space = Random(seed), BackboneSpace(TwoBackbones(), 3, 100, **caps)
+    rng, space = Random(seed), BackboneSpace(TwoBackbones(), 3, 100, **caps, tuning_images=500)
     genome = space.sample(rng)
     for _ in range(8):
         options = [space.mutate(genome, rng), space.mutate_genes(genome, 0.5, rng)]
@@ -58,10 +58,11 @@ def test_under_a_cap_the_first_network_is_cut_short_or_gets_smaller_images():
 def test_changes_say_what_happened_to_each_backbone():
     small, large = Input("small", 128), Input("large", 64)
     parent = BackboneSet.of([(small, 1), (large, 2)], 1)
-    child = BackboneSet.of([(Input("small", 224, 2), tap) for tap in (1, FINAL)], 0)
+    child = BackboneSet.of([(Input("small", 224, 2, 1, 128), tap) for tap in (1, FINAL)], 0)
     assert BackboneSet.describe_changes(changes(parent, child)).split("; ") == [
         "size of small from 128 to 224",
         "views of small from 1 to 2",
+        "tuning of small from none to 25% for 128 steps",
         "taps of small from stage 1 to stage 1 + final features",
         "without large at 64: stage 2",
         "head from kernel with gamma 1 to linear",

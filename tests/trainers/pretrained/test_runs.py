@@ -67,7 +67,9 @@ def test_it_learns_and_tries_each_backbone(run, data):
     used = {op for [op] in query(run.workspace, "SELECT op FROM genes")}
     assert used == {BACKBONE, "test_vit.r160_in1k"}
     assert {"add_backbone", "head", "taps"} <= {*run.table("mutations").kind}
-    assert BACKBONE in run.report(run.workspace / "report.html").read_text()
+    page = run.report(run.workspace / "report.html").read_text()
+    assert BACKBONE in page
+    assert "Accuracy against cost" in page
 
 
 def test_another_run_finds_the_features_and_gc_drops_them(run, data, settings, monkeypatch):
@@ -80,6 +82,22 @@ def test_another_run_finds_the_features_and_gc_drops_them(run, data, settings, m
     assert [*own.parent.iterdir()] == [own]
     again = phylon.train(run, mlflow=False).summary()
     assert again["test"] == run.summary()["test"]
+
+
+def test_the_search_stops_before_an_input_for_which_there_is_no_time(
+    run, data, settings, monkeypatch
+):
+    def seconds(_, pieces):
+        return 1e6 * any(
+            each.network.size > 100 and each.network.backbone != BACKBONE for each in pieces
+        )
+
+    monkeypatch.setattr(Extractor, "seconds", seconds)
+    options = settings | {"generations": 20, "candidate_images": 70, "mlflow": False}
+    timed = phylon.evolve(data, workspace=run.workspace, time="1h", **options)
+    assert timed.summary()["stop_reason"] == "time"
+    assert timed.summary()["model"]["epochs"] == 1
+    assert not any("test_vit" in spec for spec in timed.table("genes").op)
 
 
 def test_a_killed_run_ends_as_an_unbroken_one(run, data, settings, tmp_path):
@@ -195,5 +213,6 @@ def test_copies_do_not_vouch_for_each_other_in_the_cross_validation(listed):
 
 def test_given_validation_images_judge_the_candidates(data, run):
     options = {"valid": data / "test", "test_fraction": 0, "workspace": run.workspace}
+    options["precision"] = "float32"  # as in `score`
     judged = phylon.evolve(data / "train", **options, **QUICK)
     assert judged.summary()["valid"] == pytest.approx(judged.score(data / "test"), abs=1e-4)

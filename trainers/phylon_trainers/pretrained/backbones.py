@@ -20,10 +20,13 @@ from phylon.genomes.blocks.size import Shape
 from phylon_trainers.pretrained import hub
 from phylon_trainers.pretrained.network import Trunk
 
+# Part of every key. Raise it with any change that alters a feature, a fine-tuning or a head.
+VERSION = 1
+VERSIONS = {"trainer": VERSION, "torch": str(torch.__version__), "timm": timm.__version__}
 SIZES = (64, 96, 128, 160, 224, 288, 384, 512)
 USUAL_SIZE = 224  # smaller images gain from being enlarged up to it
 # The later default backbones cost several times as much, and begin with smaller images.
-FIRST_SIZES = dict(zip(hub.DEFAULTS, (224, 128, 128), strict=True))
+FIRST_SIZES = dict(zip(hub.DEFAULTS, (224, 160, 128), strict=True))
 STAGES = 4
 STEP, SHORTEST = 16, 32  # of a side, for a network without patches
 
@@ -80,7 +83,7 @@ class TimmBackbones:
 
 
 def _arguments(image: Shape, branch: Branch) -> dict[str, Any]:
-    (name, size, views), traits = branch.input, _traits(branch.input.backbone)
+    (name, size, views, *_), traits = branch.input, _traits(branch.input.backbone)
     step, stretch = traits.patch or STEP, math.sqrt(image.height / image.width)
     shortest = step * math.ceil(SHORTEST / step)
     sides = [max(shortest, step * round(side / step)) for side in (size * stretch, size / stretch)]

@@ -6,13 +6,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from phylon.genomes.backbones.genome import BATCH
 from phylon_trainers.common.image_model import Output
 from phylon_trainers.common.loss import Doubles, Loss
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images import copies, splitting
 from phylon_trainers.data.images.dataset import ImageData
 from phylon_trainers.data.images.pictures import ImageSet
-from phylon_trainers.pretrained.features import Chunks, Floats
+from phylon_trainers.pretrained.chunks import Chunks
+from phylon_trainers.pretrained.features import Floats
 
 LOGIT_SCALE = 8  # brings outputs from 0 to 1 into the range that the calibration searches
 
@@ -28,6 +30,8 @@ class Examples:
     loss: Loss  # of outputs for those
     centres: Doubles  # of a regression's targets
     scales: Doubles
+    tuning: Chunks  # for fine-tuning. There are none if there would be too few
+    tuning_wanted: Floats
 
     @classmethod
     def of(cls, data: ImageData, output: Output, scorer: FitnessScorer, most: int) -> Self:
@@ -49,6 +53,9 @@ class Examples:
         sample, rest = train.take(order[:most]), train.take(order[most:])
         judged = data.valid.take(_proportional(data.valid.labels)[:most]) if data.valid else sample
         shares = scorer.weights(judged.labels)
+        # A backbone that had seen the judged images, or their groups, would score too well on them.
+        unseen = [*order] if data.valid else _outside(groups, order[:most])
+        tuning = train.take(unseen if len(unseen) >= max(BATCH, len(sample) // 2) else [])
         return cls(
             Chunks(sample.images),
             Chunks(rest.images),
@@ -59,6 +66,8 @@ class Examples:
             Loss(wanted(judged), np.ones(len(judged)) if shares is None else shares, output),
             centres,
             scales,
+            Chunks(tuning.images),
+            wanted(tuning),
         )
 
     def for_loss(self, outputs: Doubles) -> Doubles:
@@ -67,6 +76,12 @@ class Examples:
 
     def in_units(self, outputs: Doubles) -> Doubles:
         return outputs * self.scales + self.centres
+
+
+def _outside(groups: NDArray[np.int64], rows: list[int]) -> list[int]:
+    """The rows that share no group with these."""
+    found: list[int] = np.flatnonzero(~np.isin(groups, groups[rows])).tolist()
+    return found
 
 
 def _proportional(labels: NDArray[np.int64]) -> list[int]:

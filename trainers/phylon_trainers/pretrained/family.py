@@ -49,9 +49,11 @@ class PretrainedFamily(Family):
         from phylon_trainers.common.image_model import Inputs
         from phylon_trainers.pretrained import hub, runners
         from phylon_trainers.pretrained.backbones import TimmBackbones
+        from phylon_trainers.pretrained.chunks import Chunks
         from phylon_trainers.pretrained.examples import Examples
-        from phylon_trainers.pretrained.features import Chunks, Extractor
+        from phylon_trainers.pretrained.features import Extractor
         from phylon_trainers.pretrained.head import HeadFitter
+        from phylon_trainers.pretrained.tuning import Tuner
 
         machine = hardware.choose_machine(settings.device, operator.call)  # jobs stay on this one
         weights = hub.chosen(settings.backbones)
@@ -77,7 +79,8 @@ class PretrainedFamily(Family):
 
         backbones, landmarks = TimmBackbones(weights, data.shape), len(examples.sample.images)
         caps = settings.max_params, settings.max_madds
-        self.space = space = BackboneSpace(backbones, examples.wanted.shape[1], landmarks, *caps)
+        tuning_images, outputs = examples.tuning_wanted.shape
+        self.space = space = BackboneSpace(backbones, outputs, landmarks, *caps, tuning_images)
         if space.first is None:
             raise InputError(
                 "No part of a pretrained network is within the size caps. Raise them, or use "
@@ -89,7 +92,10 @@ class PretrainedFamily(Family):
             "data": [seen, inputs.spec(), digest(examples.groups.tolist())],
         }
         own = hardware.Hardware(machine.device, lanes=machine.cores, precision=precision)
-        extractor = Extractor(backbones, source.cache, own)
+        tuning = examples.tuning, examples.tuning_wanted, inputs.output
+        extractor = Extractor(
+            backbones, source.cache, own, Tuner(backbones, source.cache, own, *tuning)
+        )
         fitter, self.objectives = HeadFitter(extractor, examples), scorer.objectives
         common = (fitter, examples, inputs, scorer, decisive)
         self.candidates = runners.SearchRunner(space, extractor, *common)

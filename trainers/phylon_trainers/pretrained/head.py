@@ -9,8 +9,9 @@ import numpy as np
 
 from phylon.genomes.backbones.genome import BackboneSet, Input
 from phylon_trainers.common.loss import Calibration, Doubles, Loss
+from phylon_trainers.pretrained.chunks import CHUNK
 from phylon_trainers.pretrained.examples import Examples
-from phylon_trainers.pretrained.features import CHUNK, Extractor, Floats
+from phylon_trainers.pretrained.features import Extractor, Floats
 from phylon_trainers.pretrained.ridge import Ridge
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)

@@ -55,7 +55,7 @@ class PretrainedModel(ImageModel):
         backbones, branches = extractor.backbones, head.genome.branches
         weights = {f"head.{name}": each for name, each in head.weights().items()}
         for at, branch in enumerate(branches):
-            whole = extractor.trunk(*branch.input[:2]).state_dict()
+            whole = extractor.trunk(branch.input).state_dict()
             weights |= {
                 f"trunks.{at}.{n}": whole[n].cpu().numpy() for n in backbones.names_in(branch)
             }

@@ -1,6 +1,6 @@
 """The jobs: a candidate's head on the search's sample, the final head, and the test.
 
-They have no snapshots. Their slow part is the features, which a resumed job finds in the cache.
+Only fine-tuning has snapshots. A resumed job finds the features in the cache.
 """
 
 import math
@@ -15,15 +15,17 @@ import scipy
 import torch
 from numpy.typing import NDArray
 
-from phylon.genomes.backbones.genome import BackboneSet
+from phylon.genomes.backbones.genome import BackboneSet, Input
 from phylon.genomes.backbones.space import BackboneSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon_trainers.common.image_model import Inputs
 from phylon_trainers.common.loss import Loss
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.pretrained import threads
+from phylon_trainers.pretrained.backbones import VERSIONS
+from phylon_trainers.pretrained.chunks import Chunks
 from phylon_trainers.pretrained.examples import Examples
-from phylon_trainers.pretrained.features import VERSIONS, Chunks, Extractor, Piece
+from phylon_trainers.pretrained.features import Extractor, Piece
 from phylon_trainers.pretrained.head import FittedHead, HeadFitter
 from phylon_trainers.pretrained.model import PretrainedModel
 
@@ -57,21 +59,35 @@ class PretrainedRunner(Runner):
             **self.decisive,
         }
 
+    def _inputs(self, jobs: Sequence[Job]) -> list[Input]:
+        return [
+            *dict.fromkeys(e for job in jobs if not self._excess(job) for e in _genome(job).inputs)
+        ]
+
     def _missing(self, jobs: Sequence[Job], *sets: Chunks | None) -> list[Piece]:
-        inputs = [each for job in jobs if not self._excess(job) for each in _genome(job).inputs]
+        inputs = self._inputs(jobs)
         return [piece for each in sets if each for piece in self.extractor.missing(inputs, each)]
 
     def _excess(self, job: Job) -> str | None:
         return self.space.excess(_genome(job))
 
     def _prepare(self, tasks: Sequence[Task], pieces: Sequence[Piece], report: Report) -> None:
-        def on_progress(fraction: float) -> None:
-            for task in tasks:
-                report(task.key, 0.9 * fraction, bytes)
+        """The tasks share this work, and the first one keeps its snapshots."""
+        inputs, tuner = self._inputs([task.job for task in tasks]), self.extractor.tuner
+        untuned, done = [*filter(tuner.is_missing, inputs)], 0
 
+        def on_progress(fraction: float, snapshot: Callable[[], bytes] = bytes) -> None:
+            for task in tasks:
+                own = snapshot if task is tasks[0] else bytes
+                report(task.key, 0.9 * (done + fraction) / (len(untuned) + 1), own)
+
+        self.extractor.keep_only(inputs)
+        self.fitter.keep_only({*inputs})
+        for each in untuned:
+            tuner.trunk(each, tasks[0].snapshot, on_progress)
+            done += 1
         self.extractor.compute(pieces, on_progress)
         taps = dict.fromkeys(tap for task in tasks for tap in _genome(task.job).taps)
-        self.fitter.keep_only({each for each, _ in taps})
         list(threads.mapped(self.extractor.lanes, self.fitter.prepare, taps))
 
     def _metrics(
@@ -108,7 +124,9 @@ class SearchRunner(PretrainedRunner):
     def seconds(self, jobs: Sequence[Job]) -> float:
         pieces = self._missing(jobs, self.examples.sample, self.examples.valid)
         heads = math.ceil(len(jobs) / self.extractor.lanes) * self._head_seconds
-        return self.extractor.seconds(pieces) + heads
+        tuner = self.extractor.tuner
+        tuning = sum(map(tuner.seconds, filter(tuner.is_missing, self._inputs(jobs))))
+        return tuning + self.extractor.seconds(pieces) + heads
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[Outcome]:
         for task in tasks:
@@ -125,7 +143,10 @@ class SearchRunner(PretrainedRunner):
 
         with closing(threads.mapped(lanes, fit, tasks)) as heads:
             for task, (head, self._head_seconds) in zip(tasks, heads, strict=True):
-                yield replace(self._outcome(task, head), seconds=shared + self._head_seconds)
+                outcome = self._outcome(task, head)
+                madds = {"madds": float(self.space.size(head.genome).madds)} if head else {}
+                seconds = shared + self._head_seconds
+                yield replace(outcome, metrics={**outcome.metrics, **madds}, seconds=seconds)
 
 
 class FinalRunner(PretrainedRunner):

@@ -1,4 +1,4 @@
-"""Frozen, pretrained backbones side by side, and a head that reads some of their stages."""
+"""Pretrained backbones side by side, and a head that reads some of their stages."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 from phylon.interfaces.genome import Change, Genome, Node, Terminals
 
 FINAL = 1000  # as a tap, the features that the backbone's own classifier had. It sorts last
+QUARTERS = 4
+BATCH = 32  # images in a step of fine-tuning
 
 
 class Input(NamedTuple):
@@ -15,9 +17,18 @@ class Input(NamedTuple):
     backbone: str
     size: int  # the side of a square with the area to which images are resized
     views: int = 1  # features are averaged over the image, its mirror, and both upside down
+    tuned: int = 0  # how many quarters of its layers are fine-tuned, from the last
+    steps: int = 0  # of that
+
+    @property
+    def tuning(self) -> str:
+        return f"{self.tuned / QUARTERS:.0%} for {self.steps} steps" if self.tuned else "none"
 
     def __str__(self) -> str:
-        return f"{self.backbone} at {self.size}" + f" in {self.views} views" * (self.views > 1)
+        views, tuning = f" in {self.views} views", f", fine-tuned {self.tuning}"
+        return (
+            f"{self.backbone} at {self.size}{views * (self.views > 1)}{tuning * (self.tuned > 0)}"
+        )
 
 
 class Branch(NamedTuple):
@@ -58,6 +69,7 @@ class BackboneSet(Genome):
     def spec(self) -> dict[str, Any]:
         genes = [
             {"op": each.backbone, "inputs": [], "size": each.size, "views": each.views}
+            | {"tuned": each.tuned, "steps": each.steps}
             | {"taps": ["final" if tap == FINAL else tap for tap in taps]}
             for each, taps in self.branches
         ]
@@ -66,7 +78,10 @@ class BackboneSet(Genome):
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> Self:
         taps = (
-            (Input(gene["op"], gene["size"], gene["views"]), FINAL if tap == "final" else tap)
+            (
+                Input(gene["op"], *(gene[name] for name in Input._fields[1:])),
+                FINAL if tap == "final" else tap,
+            )
             for gene in spec["genes"]
             for tap in gene["taps"]
         )
@@ -79,7 +94,8 @@ class BackboneSet(Genome):
         nodes, tapped = [Node("input", lines=("image",))], []
         for each, taps in self.branches:
             views = f", {each.views} views" * (each.views > 1)
-            nodes.append(Node("conv", [0], (each.backbone, f"at {each.size}{views}")))
+            tuning = [f"fine-tuned {each.tuning}"] if each.tuned else []
+            nodes.append(Node("conv", [0], (each.backbone, f"at {each.size}{views}", *tuning)))
             backbone = len(nodes) - 1
             for tap in taps:
                 lines = (listed([tap]),)
@@ -114,6 +130,7 @@ def changes(parent: BackboneSet, child: BackboneSet) -> list[Change]:
         pairs = {
             "size": (old.input.size, new.input.size),
             "views": (old.input.views, new.input.views),
+            "tuning": (old.input.tuning, new.input.tuning),
             "taps": (listed(old.taps), listed(new.taps)),
         }
         found += [

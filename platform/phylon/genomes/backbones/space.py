@@ -7,12 +7,13 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple, Protocol
 
-from phylon.genomes.backbones.genome import BackboneSet, Input, changes
+from phylon.genomes.backbones.genome import BATCH, QUARTERS, BackboneSet, Input, changes
 from phylon.interfaces.genome import SAMPLE_ATTEMPTS, Mutant
 
 GAMMAS = (0.0, 0.5, 1.0, 2.0, 4.0)
 VIEWS = (1, 2, 4)
 MOST_TAPS = 8
+FIRST_TUNED, FIRST_STEPS, MOST_EPOCHS = 2, 128, 30
 
 
 class Size(NamedTuple):
@@ -44,6 +45,7 @@ class BackboneSpace:
     landmarks: int  # the training images with which a kernel head compares a new one
     max_params: int | None = None
     max_madds: int | None = None
+    tuning_images: int = 0  # that fine-tuning may learn from
 
     load = staticmethod(BackboneSet.from_spec)
 
@@ -59,6 +61,8 @@ class BackboneSpace:
     def excess(self, genome: BackboneSet) -> str | None:
         if foreign := {each.backbone for each in genome.inputs} - {*self.backbones.names}:
             return f"the backbone {min(foreign)}, which is not among `backbones`"
+        if not self.tuning_images and any(each.tuned for each in genome.inputs):
+            return "fine-tuning, for which there are too few images"
         if not self._is_capped:
             return None
         size = self.size(genome)
@@ -82,7 +86,7 @@ class BackboneSpace:
         return next((self._alone(each)[-1] for each in self.first_inputs()), None)
 
     def other_inputs(self, genome: BackboneSet) -> list[Input]:
-        """Its own, each with the next size or more views, and under a cap with a smaller size."""
+        """Its own, with the next size, or more views or fine-tuning. Under a cap, smaller too."""
         found = []
         for each in genome.inputs:
             sizes = self.backbones.sizes(each.backbone)
@@ -90,6 +94,7 @@ class BackboneSpace:
             near += [size for size in sizes if size < each.size][-1:] if self.max_madds else []
             found += [each._replace(size=size) for size in near]
             found += [each._replace(views=views) for views in VIEWS if views == 2 * each.views]
+            found += self._more_tuned(each)
         return found
 
     def with_input(self, genome: BackboneSet, new: Input) -> list[BackboneSet]:
@@ -146,6 +151,14 @@ class BackboneSpace:
     @property
     def _is_capped(self) -> bool:
         return bool(self.max_params or self.max_madds)
+
+    def _more_tuned(self, each: Input) -> list[Input]:
+        most_steps = MOST_EPOCHS * self.tuning_images // BATCH
+        if not each.tuned:
+            options = [each._replace(tuned=FIRST_TUNED, steps=min(FIRST_STEPS, most_steps))]
+        else:
+            options = [each._replace(tuned=2 * each.tuned), each._replace(steps=2 * each.steps)]
+        return [new for new in options if new.tuned <= QUARTERS and 0 < new.steps <= most_steps]
 
     def _alone(self, each: Input) -> list[BackboneSet]:
         """Each tap that fits by itself, from the shallowest."""
