@@ -26,7 +26,7 @@ VERSIONS = {"trainer": VERSION, "torch": str(torch.__version__), "timm": timm.__
 SIZES = (64, 96, 128, 160, 224, 288, 384, 512)
 USUAL_SIZE = 224  # smaller images gain from being enlarged up to it
 # The later default backbones cost several times as much, and begin with smaller images.
-FIRST_SIZES = dict(zip(hub.DEFAULTS, (224, 160, 128), strict=True))
+FIRST_SIZES = dict(zip(hub.DEFAULTS, (224, 128, 128), strict=True))
 STAGES = 4
 STEP, SHORTEST = 16, 32  # of a side, for a network without patches
 

@@ -98,10 +98,11 @@ class BackboneSpace:
         return found
 
     def with_input(self, genome: BackboneSet, new: Input) -> list[BackboneSet]:
-        """The ways to use it: alone, beside the genome's taps, or for its backbone's old input."""
+        """The ways to use it: alone, or beside the genome's other backbones."""
         taps = [(new, tap) for tap in self.backbones.widths(new.backbone)]
         moved = [(new if each.backbone == new.backbone else each, tap) for each, tap in genome.taps]
-        options = [moved, taps[-1:], taps[-3:], *([*genome.taps, tap] for tap in taps[1:] or taps)]
+        kept = [tap for tap in genome.taps if tap in moved]
+        options = [moved, taps[-1:], taps[-3:], *([*kept, tap] for tap in taps[1:] or taps)]
         found = self._fitting(BackboneSet.of(each, genome.gamma) for each in options)
         found += self._alone(new)[-1:]
         return [each for each in dict.fromkeys(found) if new in each.inputs]
