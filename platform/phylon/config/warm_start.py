@@ -101,7 +101,8 @@ class WarmStart:
         too_large = [f"individual {n} has {reason}" for n, reason in reasons.items() if reason]
         if len(too_large) == len(reasons):
             raise InputError(
-                f"In {self.run.name!r}, {too_large[0]}. Raise that cap, or take a smaller one."
+                f"In {self.run.name!r}, {too_large[0]}. Raise that cap, take a smaller one, or "
+                "start from scratch."
             )
         if too_large:
             log.warning("Left out %d that are too large: %s.", len(too_large), too_large[0])

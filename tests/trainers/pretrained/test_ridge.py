@@ -12,7 +12,7 @@ def fitted(features, wanted, penalty):
 
 
 @hypothesis_settings(max_examples=25)
-@given(st.integers(0, 1000), st.integers(4, 12), st.integers(0, 9), st.integers(2, 20))
+@given(st.integers(0, 1000), st.integers(4, 12), st.integers(0, 30), st.sampled_from([2, 3, 20]))
 def test_it_equals_a_fit_without_each_group(seed, landmarks, more, group_count):
     rng, rows = np.random.default_rng(seed), landmarks + more
     points, wanted = rng.normal(size=(rows, 30)) / 30**0.5, rng.normal(size=(rows, 2))

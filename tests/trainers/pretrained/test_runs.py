@@ -211,6 +211,28 @@ def test_copies_do_not_vouch_for_each_other_in_the_cross_validation(listed):
     assert "on the 120 validation" in run.report(listed / "report.html").read_text()
 
 
+@pytest.mark.parametrize("gamma", [0, 0.5])
+def test_cross_validation_is_at_chance_on_random_labels(listed, gamma, monkeypatch):
+    """With more features than images, a fit can recover any label that leaks into it."""
+    features = np.random.default_rng(0).normal(size=(60, 1024)).astype("f")
+    monkeypatch.setattr(Extractor, "features", lambda *_: features)
+    options = {"backbones": BACKBONE, "device": "cpu", "target": "noise", "test_fraction": 0}
+    family = Plan.make("pretrained", str(listed / "list.csv"), options, workspace=listed).family
+    genome = BackboneSet.of([(Input(BACKBONE, 64), FINAL)], gamma)
+    [outcome] = family.candidates.run([Task("0", Job(genome, 0))], lambda *_: None)
+    assert outcome.metrics["accuracy"] < 0.7
+
+
+def test_a_changed_file_of_weights_is_refused(data, run, settings, tmp_path):
+    path = tmp_path / "own.safetensors"
+    save_file(timm.create_model("test_vit").state_dict(), path)
+    options = QUICK | {"backbones": f"test_vit={path}", "workspace": run.workspace}
+    first = phylon.evolve(data, **options)
+    save_file(timm.create_model("test_vit").state_dict(), path)
+    with pytest.raises(phylon.InputError, match="has changed since the run began"):
+        phylon.resume(first, generations=2)
+
+
 def test_given_validation_images_judge_the_candidates(data, run):
     options = {"valid": data / "test", "test_fraction": 0, "workspace": run.workspace}
     options["precision"] = "float32"  # as in `score`

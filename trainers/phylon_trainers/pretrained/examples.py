@@ -57,17 +57,17 @@ class Examples:
         unseen = [*order] if data.valid else _outside(groups, order[:most])
         tuning = train.take(unseen if len(unseen) >= max(BATCH, len(sample) // 2) else [])
         return cls(
-            Chunks(sample.images),
-            Chunks(rest.images),
-            wanted(train)[order],
-            groups[order],
-            Chunks(judged.images) if data.valid else None,
-            judged.actual,
-            Loss(wanted(judged), np.ones(len(judged)) if shares is None else shares, output),
-            centres,
-            scales,
-            Chunks(tuning.images),
-            wanted(tuning),
+            sample=Chunks(sample.images),
+            rest=Chunks(rest.images),
+            wanted=wanted(train)[order],
+            groups=groups[order],
+            valid=Chunks(judged.images) if data.valid else None,
+            actual=judged.actual,
+            loss=Loss(wanted(judged), np.ones(len(judged)) if shares is None else shares, output),
+            centres=centres,
+            scales=scales,
+            tuning=Chunks(tuning.images),
+            tuning_wanted=wanted(tuning),
         )
 
     def for_loss(self, outputs: Doubles) -> Doubles:

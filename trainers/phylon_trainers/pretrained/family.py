@@ -66,6 +66,11 @@ class PretrainedFamily(Family):
 
         inputs = Inputs.fit(data.train.take(range(len(data.train))[:DESCRIBED_IMAGES]))
         classes = () if inputs.targets else inputs.classes
+        if len(classes) > settings.candidate_images:
+            raise InputError(
+                f"{given.data}: found {len(classes):,} classes, and the search uses only "
+                f"{settings.candidate_images:,} images. Set candidate_images to several for each."
+            )
         scorer = FitnessScorer.of(settings, classes, is_multi_label=inputs.output == "binary")
         examples = Examples.of(data, inputs.output, scorer, settings.candidate_images)
         if inputs.output == "linear":
@@ -78,9 +83,10 @@ class PretrainedFamily(Family):
             )
 
         backbones, landmarks = TimmBackbones(weights, data.shape), len(examples.sample.images)
-        caps = settings.max_params, settings.max_madds
         tuning_images, outputs = examples.tuning_wanted.shape
-        self.space = space = BackboneSpace(backbones, outputs, landmarks, *caps, tuning_images)
+        self.space = space = BackboneSpace(
+            backbones, outputs, landmarks, settings.max_params, settings.max_madds, tuning_images
+        )
         if space.first is None:
             raise InputError(
                 "No part of a pretrained network is within the size caps. Raise them, or use "
@@ -92,10 +98,10 @@ class PretrainedFamily(Family):
             "data": [seen, inputs.spec(), digest(examples.groups.tolist())],
         }
         own = hardware.Hardware(machine.device, lanes=machine.cores, precision=precision)
-        tuning = examples.tuning, examples.tuning_wanted, inputs.output
-        extractor = Extractor(
-            backbones, source.cache, own, Tuner(backbones, source.cache, own, *tuning)
+        tuner = Tuner(
+            backbones, source.cache, own, examples.tuning, examples.tuning_wanted, inputs.output
         )
+        extractor = Extractor(backbones, source.cache, own, tuner)
         fitter, self.objectives = HeadFitter(extractor, examples), scorer.objectives
         common = (fitter, examples, inputs, scorer, decisive)
         self.candidates = runners.SearchRunner(space, extractor, *common)

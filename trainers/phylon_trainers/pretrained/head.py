@@ -43,7 +43,7 @@ class FittedHead:
     genome: BackboneSet
     taps: list[Tap]
     coefficients: Doubles
-    prior: Doubles
+    intercept: Doubles
     outputs: Doubles  # the held-out ones, as the ridge regression gives them
     calibration: Calibration
     examples: Examples
@@ -64,13 +64,9 @@ class FittedHead:
 
     def weights(self) -> dict[str, Floats]:
         centre, scale, landmarks = (np.hstack(each) for each in zip(*self.taps, strict=True))
-        bias = self._finished(self.prior)
-        weight = self._finished(self.coefficients + self.prior) - bias  # that step is affine
-        found = {
-            "centre": centre,
-            "scale": scale,
-            "bias": bias,
-        }
+        bias = self._finished(self.intercept)
+        weight = self._finished(self.coefficients + self.intercept) - bias  # that step is affine
+        found = {"centre": centre, "scale": scale, "bias": bias}
         if gamma := self.genome.gamma:
             found |= {"landmarks": landmarks, "weight": weight / np.expm1(gamma)}
         else:
@@ -90,10 +86,8 @@ class HeadFitter:
 
     def prepare(self, source: tuple[Input, int]) -> None:
         if source not in self._known:
-            tap, valid = (
-                Tap.of(self._extractor.features(*source, self._examples.sample)),
-                self._examples.valid,
-            )
+            valid = self._examples.valid
+            tap = Tap.of(self._extractor.features(*source, self._examples.sample))
             rows = [tap.normalised(self._extractor.features(*source, valid))] if valid else []
             self._known[source] = tap, np.vstack([tap.landmarks, *rows]) @ tap.landmarks.T
 
@@ -115,10 +109,15 @@ class HeadFitter:
             kernel[count + start * CHUNK :][: len(block)] = block
         if not (np.isfinite(kernel.sum()) and np.isfinite(known.sum())):
             return None
+        # The 1 is an intercept, which each fold fits for itself. Without it, a held-out image would
+        # give its label away: the features are centred, so it is minus the sum of all the others.
+        kernel += 1
         prior = examples.wanted[:rows].mean(0, dtype=float)
         ridge = Ridge.of(kernel, examples.wanted[:rows] - prior)
         if examples.valid:
-            options = np.array([known[count:] @ ridge.coefficients(each) for each in PENALTIES])
+            options = np.array(
+                [(known[count:] + 1) @ ridge.coefficients(each) for each in PENALTIES]
+            )
         else:
             options = ridge.held_out(examples.groups[:rows], PENALTIES)
         options += prior
@@ -127,7 +126,10 @@ class HeadFitter:
         )
         coefficients, outputs = ridge.coefficients(PENALTIES[best]), options[best]
         calibration = calibrate(examples.loss, examples.for_loss(outputs))
-        return FittedHead(genome, list(taps), coefficients, prior, outputs, calibration, examples)
+        intercept = prior + coefficients.sum(0)
+        return FittedHead(
+            genome, list(taps), coefficients, intercept, outputs, calibration, examples
+        )
 
     def _more(self, genome: BackboneSet, taps: tuple[Tap, ...], chunks: range) -> Floats:
         features = (self._extractor.features(*s, self._examples.rest, chunks) for s in genome.taps)

@@ -36,8 +36,8 @@ class Weights:
     def entry(self) -> str:
         """As the setting `backbones` names these very weights."""
         if self.file:
-            return f"{self.name}={self.file}"
-        return self.name if self.name in DEFAULTS else f"{self.name}@{self.revision}"
+            return f"{self.name}@{self.sha256}={self.file}"
+        return self.name if self in DEFAULTS.values() else f"{self.name}@{self.revision}"
 
 
 # From the cheapest. All are under the Apache License 2.0.
@@ -124,8 +124,14 @@ def _named(entry: str) -> Weights:
         path = Path(file.strip()).expanduser().resolve()
         if path.suffix != ".safetensors" or not path.is_file():
             raise InputError(f"{path}: expected a .safetensors file with the weights of {name}.")
-        return Weights(name, _sha256(path), file=path)
-    if name in DEFAULTS:
+        found = Weights(name, _sha256(path), file=path)
+        if revision not in ("", found.sha256):  # a run records the hash in place of a revision
+            raise InputError(
+                f"{path} has changed since the run began. Put it back as it was, or start a new "
+                "run that sets `backbones`."
+            )
+        return found
+    if name in DEFAULTS and revision in ("", DEFAULTS[name].revision):
         return DEFAULTS[name]
     if not about or about.hf_hub_id != f"timm/{name}":
         raise InputError(

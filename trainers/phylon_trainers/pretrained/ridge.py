@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from phylon_trainers.common.loss import Doubles
 
-SMALLEST_EIGENVALUE = 1e-4  # of a kernel with 1 on its diagonal. Less is rounding in float32
+SMALLEST_EIGENVALUE = 1e-4  # of a kernel with 1 or 2 on its diagonal. Less is rounding in float32
 ROWS_AT_ONCE = 2000
 
 
@@ -48,6 +48,10 @@ class Ridge:
         landmarks = self.kernel.shape[1]
         found = np.empty((len(penalties), landmarks, self.wanted.shape[1]))
         for rows in _by_size(groups, landmarks):
+            if rows.shape[1] > landmarks:
+                for own in rows:
+                    found[:, own[own < landmarks]] = self._refitted(own, penalties)
+                continue
             features = (self.kernel[rows.ravel()] @ self.basis).reshape(*rows.shape, -1)
             wanted, is_landmark = self.wanted[rows], rows < landmarks
             for at, penalty in enumerate(penalties):
@@ -58,6 +62,16 @@ class Ridge:
                 errors = np.linalg.solve(np.eye(rows.shape[1]) - leverage, errors)
                 found[at, rows[is_landmark]] = (wanted - errors)[is_landmark]
         return found
+
+    def _refitted(self, rows: NDArray[np.intp], penalties: tuple[float, ...]) -> list[Doubles]:
+        """For a large group, it is quicker to take its part out of the equations."""
+        features = self.kernel[rows] @ self.basis
+        moments = np.diag(self.values) - features.T @ features
+        products = self.projected - features.T @ self.wanted[rows]
+        landmarks, identity = features[rows < self.kernel.shape[1]], np.eye(len(moments))
+        return [
+            landmarks @ np.linalg.solve(moments + each * identity, products) for each in penalties
+        ]
 
 
 def _by_size(groups: NDArray[Any], landmarks: int) -> Iterator[NDArray[np.intp]]:

@@ -142,11 +142,11 @@ class SearchRunner(PretrainedRunner):
             return self.fitter.fit(_genome(task.job), 0, Loss.calibration), monotonic() - began
 
         with closing(threads.mapped(lanes, fit, tasks)) as heads:
-            for task, (head, self._head_seconds) in zip(tasks, heads, strict=True):
-                outcome = self._outcome(task, head)
+            for task, (head, seconds) in zip(tasks, heads, strict=True):
+                outcome, self._head_seconds = self._outcome(task, head), seconds
                 madds = {"madds": float(self.space.size(head.genome).madds)} if head else {}
-                seconds = shared + self._head_seconds
-                yield replace(outcome, metrics={**outcome.metrics, **madds}, seconds=seconds)
+                metrics = {**outcome.metrics, **madds}
+                yield replace(outcome, metrics=metrics, seconds=shared + seconds)
 
 
 class FinalRunner(PretrainedRunner):

@@ -4,6 +4,7 @@ It learns from images that judge no candidate, under a linear layer that is then
 batch is a function of the step, so a training that resumes from a snapshot ends as an unbroken one.
 """
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import monotonic
@@ -49,7 +50,8 @@ class Tuner:
     def key(self, each: Input) -> str:
         if each not in self._keys:
             weights = self.backbones.weights[each.backbone].sha256
-            data = [self.backbones.image, self.chunks.names, self.wanted.tolist(), self.output]
+            targets = hashlib.sha256(self.wanted.tobytes()).hexdigest()
+            data = [self.backbones.image, self.chunks.names, targets, self.output]
             self._keys[each] = digest([VERSIONS, self.hardware.identity(), weights, each, data])
         return self._keys[each]
 

@@ -32,7 +32,7 @@ def load(pictures: Pictures, sides: Sides, deep: bool | None, cache: Cache | Non
     parts, keys = [], []
     for rows in part_rows(count, 3 * sides[0] * sides[1]):
         states = [_state(pictures.paths[row]) for row in rows]
-        key = [VERSION, decoders, type(pictures).__name__, sides, deep, states]
+        key = [VERSION, decoders, type(pictures).__name__, sides, deep, rows.start, states]
         part, key = decoding.part(rows, key, cache)
         if len(part):
             parts.append(part)
@@ -55,7 +55,7 @@ class _Decoding:
 
     def part(self, rows: range, key: Any, cache: Cache) -> tuple[NDArray[Any], Any]:
         """With its final key. A file that was skipped is tried again, and reported again."""
-        key, is_known = [key, rows.start], cache.has([key, rows.start])
+        is_known = cache.has(key)
         part = cache.array(key, lambda: self._decoded(rows))
         if is_known:
             list(islice(self.progress, len(rows)))

@@ -278,7 +278,8 @@ def _refuse_continuous_labels(table: "Table", path_column: str, found: Labels, c
         raise InputError(
             f"{table.where}: expected classes in {some(found.names)}, found "
             f"{len(found.classes):,} different values for {count:,} images. If they are amounts, "
-            "add --task regression. To learn from the other columns and not from the images, add "
+            "add --task regression, which needs the family `pretrained` and its weights. To learn "
+            "from the other columns and not from the images, add "
             f"--drop {shlex.quote(path_column)}."
         )
 
