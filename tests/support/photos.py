@@ -1,5 +1,6 @@
 """Made-up images, and how a run would read them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -62,4 +63,6 @@ def family_of(data, **settings):
 
 def splits_of(data, **settings):
     """The images of each split, as the final training gets them."""
-    return family_of(data, **settings).data.images.splits
+    source = family_of(data, **settings).data
+    splits = source.images.splits.items()
+    return {split: replace(each, images=np.asarray(each.images)) for split, each in splits}

@@ -34,7 +34,8 @@ def family_for(source: str, given: Values = NOTHING, swept: Collection[str] = ()
         try:
             check(name, given)
         except InputError:
-            return has_names, False, False, family.priority
+            strategy = {"strategy": given.get("strategy")}
+            return has_names, False, has_names and family.suits(source, strategy), family.priority
         return has_names, True, has_names and family.suits(source, given), family.priority
 
     return max(names, key=merit) if names[1:] else names[0]

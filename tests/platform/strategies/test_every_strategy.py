@@ -15,7 +15,9 @@ from sklearn.datasets import load_iris
 import phylon
 import toy
 from helpers import complete, count, history, kill, query, set_flags, start, stripes, wait_until
+from photos import BACKBONE
 from phylon.config import plugins
+from phylon.genomes.backbones.space import BackboneSpace
 from phylon.genomes.layers.space import LayerSpace
 from phylon.genomes.nodes.space import NodeSpace
 from phylon_trainers.export.programs import build
@@ -24,7 +26,8 @@ SEARCHES = plugins.every_strategy()
 ON_TABLES = [name for name, each in SEARCHES.items() if each.space_type in (NodeSpace, LayerSpace)]
 # These hand weights on, and the toy has none.
 ON_IMAGES = [n for n, each in SEARCHES.items() if each.inherits_weights and n not in ON_TABLES]
-ON_TOY = [name for name in SEARCHES if name not in ON_TABLES + ON_IMAGES]
+ON_PHOTOS = [name for name, each in SEARCHES.items() if each.space_type is BackboneSpace]
+ON_TOY = [name for name in SEARCHES if name not in ON_TABLES + ON_IMAGES + ON_PHOTOS]
 
 
 def for_each(names):
@@ -42,6 +45,7 @@ SMALL = {
     "greedy": {"population": 5, "family": "graph"},
     "greedy.dense": {"folds": 2},
     "greedy.cnn": {"population": 3, "start_depth": 16, "growth": 0.2, "stale_phases": 10},
+    "greedy.pretrained": {"population": 3, "backbones": BACKBONE, "max_madds": 10**7},
     "cascade": {"population": 3},
     "node-splitting": {},
     "forward-thinking": {"population": 3, "evolve_layers": True, "width": 8},
@@ -91,6 +95,8 @@ def reference_of(new_workspace, tmp_path_factory):
             options = {"data": "iris", "final_epochs": 2}
         elif strategy in ON_IMAGES:
             options = {"data": images, "final_epochs": 2, "device": "cpu", "final_threads": 1}
+        elif strategy in ON_PHOTOS:
+            options = {"data": images, "device": "cpu"}
         else:
             options = {"data": "toy", "job_seconds": 0.05, "fault": "nan"}
         options["generations"], folder = 10, new_workspace()

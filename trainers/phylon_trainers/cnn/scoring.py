@@ -25,4 +25,4 @@ def logits_of(network: Network, images: Tensor | Images, lanes: int = 1) -> Tens
 
     network.eval()
     size = CPU_BATCH if network.has_kernels() else GPU_BATCH
-    return torch.cat(in_lanes(lanes, answer, torch.arange(len(images)).split(size)))
+    return torch.cat(in_lanes(lanes, answer, torch.split(torch.arange(len(images)), size)))

@@ -40,7 +40,7 @@ def _differences(images: Images) -> Tensor:
         return torch.cat([functional.adaptive_avg_pool2d(maps, 2).flatten(1), maps.amax((2, 3))], 1)
 
     found, (_, height, width, _) = [], images.shape
-    for rows in torch.arange(len(images)).split(50):
+    for rows in torch.split(torch.arange(len(images)), 50):
         batch = batch_of(images, rows).permute(0, 3, 1, 2).float()
         batch = functional.adaptive_avg_pool2d(batch, (min(SIDE, height), min(SIDE, width)))
         found.append(features(batch) - features(batch.flip(3)))

@@ -85,7 +85,8 @@ class Tuner:
 
         values = torch.tensor(self.cache.array(self.key(each), trained))
         tensors = _tuned(trunk := self.backbones.loaded(each.backbone, each.size), each)
-        for tensor, own in zip(tensors, values.split([t.numel() for t in tensors]), strict=True):
+        parts = torch.split(values, [tensor.numel() for tensor in tensors])
+        for tensor, own in zip(tensors, parts, strict=True):
             tensor.copy_(own.view(tensor.shape))
         return trunk
 
@@ -117,7 +118,7 @@ class Tuning:
         self.step += 1
 
     def snapshot(self) -> bytes:
-        arrays = {}
+        arrays: dict[str, NDArray[Any]] = {}
         for at, tensor in enumerate(self._tensors):
             own = {"value": tensor, **self._optimiser.state[tensor]}
             arrays |= {f"{at}.{name}": _array(each) for name, each in own.items()}
@@ -160,7 +161,10 @@ class Tuning:
         for tensor, group, rate, *own in zip(
             self._tensors, groups, self._rates, *gradients, strict=True
         ):
-            tensor.grad, group["lr"] = torch.empty_like(tensor).copy_(sum(own)), share * rate
+            tensor.grad, group["lr"] = (
+                torch.empty_like(tensor).copy_(sum(own[1:], own[0])),
+                share * rate,
+            )
         self._optimiser.step()
 
 
