@@ -27,7 +27,7 @@ COMMANDS += [["-m", "mlflow", "server"], ["-P", "-m", "mlflow", "server"], ["-m"
 HASH_SEEDS = ("1", "7")
 # The variables that begin so are read when Python starts, or when a library is imported.
 READ_EARLY = ("PYTHON", "NUMBA_", "OMP_", "MKL_", "OPENBLAS_", "CUDA_", "DASK_", "LC_", "LANG")
-READ_EARLY += ("HOME", "XDG_", "TMPDIR", "TZ")
+READ_EARLY += ("HOME", "XDG_", "TMPDIR", "TZ", "HF_")
 SERVER_NAME = "fork-server"
 PR_SET_CHILD_SUBREAPER = 36
 

@@ -74,9 +74,11 @@ class TimeBudget:
         self._step_seconds = [*self._step_seconds[-1:], seconds]
         self._step_cost, self._cost = self._cost, 0.0
 
-    def add_jobs(self, cost: float) -> float:
-        """Returns the work of these jobs as a multiple of the last generation's, or 0."""
+    def add_jobs(self, cost: float) -> None:
         self._cost += cost
+
+    def growth(self, cost: float) -> float:
+        """The work of these jobs as a multiple of the last generation's, or 0."""
         return cost / self._step_cost if self._step_cost else 0.0
 
     def generation_seconds(self) -> float:
@@ -103,13 +105,14 @@ class TimeBudget:
         self._phase_ends = self._training_ends(pace) - epochs * pace
         return self._phase_ends
 
-    def added_seconds(self, runner: Runner, jobs: Sequence[Job]) -> float:
-        """What these jobs take by their runner's word, and add to the test if one of them wins."""
-        if self._time == math.inf or not self.checkpoints.last.champion:
-            return 0.0
-        return runner.seconds(jobs) + max(
-            0, self.plan.family.test.seconds(jobs) - self._test_seconds
-        )
+    def fits(self, runner: Runner, jobs: Sequence[Job], deadline: float) -> bool:
+        """It counts what these jobs take, and what they add to the test if one of them wins."""
+        if not self.clock.seconds < deadline < math.inf:  # the runner may be slow to answer
+            return deadline == math.inf
+        needed = self.growth(sum(map(runner.cost, jobs))) * self.generation_seconds()
+        needed += runner.seconds(jobs)
+        needed += max(0, self.plan.family.test.seconds(jobs) - self._test_seconds)
+        return self.clock.seconds + needed <= deadline
 
     def final_epochs(self, champion: Job, stop_reason: str) -> float:
         """The first decision on the length of the final training."""

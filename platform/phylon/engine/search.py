@@ -69,8 +69,8 @@ class SearchLoop:
         context, ancestors = self._context, self._checkpoints.ancestors()
         while not (reason := self._reason_to_stop()):
             began, meter = context.seconds, Meter(self._checkpoints)
-            evaluate = partial(self._evaluate, meter)
-            step = Step(self._checkpoints, self._settings.seed, ancestors, evaluate)
+            evaluate, has_time = partial(self._evaluate, meter), partial(self._has_time_for, meter)
+            step = Step(self._checkpoints, self._settings.seed, ancestors, evaluate, has_time)
             try:
                 last, charged = meter.charge(step.take(self._method))
             except OverBudgetError as limit:
@@ -135,14 +135,17 @@ class SearchLoop:
             meter.results += results
             return results
 
+    def _has_time_for(self, meter: Meter, jobs: Sequence[Job]) -> bool:
+        with meter.paused():
+            deadline = self._budget.search_deadline(self._context.champion_job())
+            return self._budget.fits(self._runner, jobs, deadline)
+
     def _check_cost(self, jobs: Sequence[Job], deadline: float) -> None:
         if self._settings.time or self._settings.compute:
-            growth = self._budget.add_jobs(sum(map(self._runner.cost, jobs)))
-            needed = self._budget.added_seconds(self._runner, jobs)
-            needed += growth * self._budget.generation_seconds()
-            if self._context.seconds + needed > deadline:
+            if not self._budget.fits(self._runner, jobs, deadline):
                 raise OverBudgetError("time")
-            last = self._checkpoints.last
+            self._budget.add_jobs(cost := sum(map(self._runner.cost, jobs)))
+            last, growth = self._checkpoints.last, self._budget.growth(cost)
             if last.champion and stopping.is_nearest_end(self._settings, last, growth):
                 raise OverBudgetError("compute")
 

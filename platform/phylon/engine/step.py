@@ -26,6 +26,7 @@ class Step:
         seed: int,
         ancestors: Sequence[Member] = (),
         evaluate: Callable[[Sequence[Job]], list[Evaluation]] | None = None,
+        has_time_for: Callable[[Sequence[Job]], bool] = lambda _: True,
     ) -> None:
         last, space = checkpoints.last, checkpoints.space
         self.ancestors = ancestors
@@ -35,6 +36,7 @@ class Step:
         self.births: list[Birth] = []
         self.predictions: dict[int, Prediction] = {}
         self._last, self._evaluate, self._history = last, evaluate, checkpoints.history
+        self._has_time_for = has_time_for
 
     @property
     def history(self) -> Sequence[Member]:
@@ -76,6 +78,9 @@ class Step:
     def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
         assert self._evaluate
         return self._evaluate(jobs)
+
+    def has_time_for(self, jobs: Sequence[Job]) -> bool:
+        return self._has_time_for(jobs)
 
     def take(self, method: Method[Any]) -> Checkpoint:
         # The state is read from its JSON even when nothing was interrupted, so that a resumed

@@ -92,6 +92,9 @@ class Search(Protocol):
     def evaluate(self, jobs: Sequence[Job]) -> list[Evaluation]:
         """Results in the order asked: parallel, cached, stored and charged to the budget."""
 
+    def has_time_for(self, jobs: Sequence[Job]) -> bool:
+        """False if evaluating these would end the search, because of the limit on time."""
+
 
 class Method(Settings, Generic[State]):
     """Makes a run's generations: a strategy, or a study.

@@ -2,10 +2,11 @@
 
 Running a backbone over the images is slow, and trying its stages and heads afterwards is quick. So
 one generation brings in one new input, and the next few make the best of the features at hand.
-The cheapest inputs come first, so that a short run still has a good model.
+The cheapest inputs come first, so that a short run still has a good model. One for which there is
+no time is passed over.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from pydantic import BaseModel, Field
@@ -49,9 +50,14 @@ class GreedyBackbones(Strategy[State]):
         search.rng.shuffle(children)
         children.sort(key=lambda each: each.gamma == genome.gamma)  # the heads are few, and matter
         children = children[: self.population]
-        if not (children and state.refinements) and (new := _new_input(genome, inputs, search)):
-            members = self._scored(space.with_input(genome, new), parent, search)
-            return Generation([parent, *members], State(inputs=(*inputs, new)))
+        if not (children and state.refinements):
+            options = _new_inputs(genome, inputs, search)
+            new = next((each for each in options if _has_time_for(genome, each, search)), None)
+            if not new and not children:  # asking for it stops the search, until it has more time
+                new = next(_new_inputs(genome, inputs, search), None)
+            if new:
+                members = self._scored(space.with_input(genome, new), parent, search)
+                return Generation([parent, *members], State(inputs=(*inputs, new)))
         members = self._scored(children, parent, search)
         has_gained = any(each.rank > parent.rank for each in members)
         left = max(0, state.refinements - 1) if has_gained else 0
@@ -85,11 +91,16 @@ class GreedyBackbones(Strategy[State]):
         return [Member(*pair) for pair in zip(children, results, strict=True)]
 
 
-def _new_input(genome: BackboneSet, old: Sequence[Input], search: Search) -> Input | None:
-    """The next backbone. Once all have been tried, the cheapest change to the best one in use."""
+def _has_time_for(genome: BackboneSet, new: Input, search: Search) -> bool:
+    children = cast(BackboneSpace, search.space).with_input(genome, new)
+    return search.has_time_for([Job(child, 0) for child in children])
+
+
+def _new_inputs(genome: BackboneSet, old: Sequence[Input], search: Search) -> Iterator[Input]:
+    """The next backbone. Then the changes to those in use, from the best one's cheapest."""
     space, tried = cast(BackboneSpace, search.space), {each.backbone for each in old}
     if new := next((each for each in space.first_inputs() if each.backbone not in tried), None):
-        return new
+        yield new
     places: dict[str, int] = {}  # by how well each backbone has done without the others
     for member in sorted(search.history, key=lambda member: member.rank, reverse=True):
         names = {each.backbone for each in cast(BackboneSet, member.individual.genome).inputs}
@@ -105,4 +116,9 @@ def _new_input(genome: BackboneSet, old: Sequence[Input], search: Search) -> Inp
         )
 
     others = [each for each in space.other_inputs(genome) if each not in old]
-    return min((e for e in others if space.with_input(genome, e)), key=order, default=None)
+    offered = set()
+    for each in sorted(others, key=order):
+        # If a cheaper change has no time, nor has a fine-tuning, and even timing one is slow.
+        if not (each.tuned and each.backbone in offered) and space.with_input(genome, each):
+            offered.add(each.backbone)
+            yield each

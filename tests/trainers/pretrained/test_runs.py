@@ -31,6 +31,7 @@ from phylon.interfaces.jobs import Job, Task
 from phylon_trainers.pretrained import backbones
 from phylon_trainers.pretrained.features import Extractor
 from phylon_trainers.pretrained.model import PretrainedModel
+from stalling_hub import stalling_hub
 
 pytestmark = pytest.mark.xdist_group("pretrained")
 QUICK = {"backbones": BACKBONE, "device": "cpu", "generations": 1, "mlflow": False}
@@ -84,20 +85,22 @@ def test_another_run_finds_the_features_and_gc_drops_them(run, data, settings, m
     assert again["test"] == run.summary()["test"]
 
 
-def test_the_search_stops_before_an_input_for_which_there_is_no_time(
-    run, data, settings, monkeypatch
-):
+def test_the_search_passes_over_inputs_for_which_there_is_no_time(run, data, settings, monkeypatch):
     def seconds(_, pieces):
-        return 1e6 * any(
-            each.network.size > 100 and each.network.backbone != BACKBONE for each in pieces
-        )
+        return 1e6 * any(each.network.backbone != BACKBONE or each.view > 1 for each in pieces)
 
     monkeypatch.setattr(Extractor, "seconds", seconds)
-    options = settings | {"generations": 20, "candidate_images": 70, "mlflow": False}
+    options = settings | {"generations": 100, "candidate_images": 70, "mlflow": False}
     timed = phylon.evolve(data, workspace=run.workspace, time="1h", **options)
     assert timed.summary()["stop_reason"] == "time"
     assert timed.summary()["model"]["epochs"] == 1
-    assert not any("test_vit" in spec for spec in timed.table("genes").op)
+    assert {*timed.table("genes").op} == {BACKBONE}
+    assert "views" in {*timed.table("mutations").kind}
+
+    monkeypatch.undo()
+    longer = timed.summary()["generations"] + 1
+    resumed = phylon.resume(timed, time="2h", generations=longer)
+    assert "test_vit.r160_in1k" in {*resumed.table("genes").op}
 
 
 def test_a_killed_run_ends_as_an_unbroken_one(run, data, settings, tmp_path):
@@ -115,7 +118,10 @@ def test_a_killed_run_ends_as_an_unbroken_one(run, data, settings, tmp_path):
     before = cached()
     wait_until(lambda: cached() > before, process)  # while it computes features
     kill(process)
-    complete(tmp_path, "resume")
+    with stalling_hub(tmp_path / "hub") as (variables, has_stalled):
+        wait_until(has_stalled, process := start(tmp_path, "resume", **variables))
+        kill(process)  # while it downloads the weights, as it would on another machine
+        complete(tmp_path, "resume", **variables)
 
     assert history(tmp_path) == history(run.workspace)
     assert phylon.Workspace(tmp_path).run("run")._stored_model() == run._stored_model()
