@@ -107,8 +107,10 @@ class TimeBudget:
 
     def fits(self, runner: Runner, jobs: Sequence[Job], deadline: float) -> bool:
         """It counts what these jobs take, and what they add to the test if one of them wins."""
-        if not self.clock.seconds < deadline < math.inf:  # the runner may be slow to answer
-            return deadline == math.inf
+        if deadline == math.inf:
+            return True
+        if self.clock.seconds >= deadline:  # the runner may be slow to answer, so it is not asked
+            return False
         needed = self.growth(sum(map(runner.cost, jobs))) * self.generation_seconds()
         needed += runner.seconds(jobs)
         needed += max(0, self.plan.family.test.seconds(jobs) - self._test_seconds)

@@ -161,10 +161,8 @@ class Tuning:
         for tensor, group, rate, *own in zip(
             self._tensors, groups, self._rates, *gradients, strict=True
         ):
-            tensor.grad, group["lr"] = (
-                torch.empty_like(tensor).copy_(sum(own[1:], own[0])),
-                share * rate,
-            )
+            tensor.grad = torch.empty_like(tensor).copy_(sum(own[1:], own[0]))
+            group["lr"] = share * rate
         self._optimiser.step()
 
 
