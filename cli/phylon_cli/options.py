@@ -24,6 +24,9 @@ workspace = click.option(
     help="Where runs are kept. Default: $PHYLON_WORKSPACE, or .phylon.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+raw = click.option(
+    "--raw", is_flag=True, help="Do not escape text such as +ve, which a spreadsheet would run."
+)
 workers = click.option(
     "--workers", type=int, metavar="N", help="Worker processes. Default: one a core."
 )
@@ -50,6 +53,12 @@ valid = click.option(
     "--valid", metavar="DATA", help="Validation data. Default: split off from DATA."
 )
 test = click.option("--test", metavar="DATA", help="Test data. Default: split off from DATA.")
+threshold = click.option(
+    "--threshold",
+    "decision_threshold",
+    metavar="RULE",
+    help="For two classes: a probability, or as in recall:0.8, precision:0.6, cost:5 or f1.",
+)
 seed = click.option("--seed", type=int, metavar="N", help="Seed of the search and of all training.")
 device = click.option("--device", metavar="auto|cpu|cuda|mps", help="Where to train.")
 name = click.option("--name", metavar="RUN", help="The run's name. Default: DATA's, with a number.")

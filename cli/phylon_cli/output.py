@@ -40,7 +40,8 @@ def say(message: str) -> None:
 
 class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        if not getattr(record, "is_stored", False):
+            say(record.getMessage())
 
 
 def show_log() -> None:
@@ -80,11 +81,23 @@ def use_utf8() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=False)
 
 
-def print_csv(rows: Sequence[Row]) -> None:
+def print_csv(rows: Iterable[Row], is_raw: bool | None = None) -> None:
+    """Text stays text in a spreadsheet, unless `is_raw`. It is None if that is no option."""
     use_utf8()
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(escape_formula, rows[0]))
-    writer.writerows(map(escape_formula, row.values()) for row in rows)
+    writer, changed = csv.writer(sys.stdout, lineterminator="\n"), None
+    for count, row in enumerate(rows):
+        for cells in [[*row.values()]] if count else [[*row], [*row.values()]]:
+            safe = cells if is_raw else [*map(escape_formula, cells)]
+            if changed is None and safe != cells:
+                changed = next(a for a, b in zip(cells, safe, strict=True) if a != b)
+            writer.writerow(safe)
+        if count % BATCH_ROWS == 0 and not streams.has_reader():
+            break
+    if changed is not None and is_raw is not None:
+        say(
+            f"{changed!r} is written as {escape_formula(changed)}, so that a spreadsheet takes it "
+            "as text. To join the output to your own data in a program, add --raw."
+        )
 
 
 @contextmanager

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import phylon
-from phylon.interfaces.progress import clock_time
+from phylon.interfaces.progress import clock_time, significant
 from phylon_cli.output import Row, echo, print_rows
+
+MAIN_METRICS = (
+    *("accuracy", "balanced_accuracy", "auc", "mae", "rmse", "r2"),
+    *("loss", "weighted_loss", "fitness"),
+)
 
 
 def print_run(run: "phylon.Run") -> None:
     from phylon.config.genome_types import genome_type  # too slow for --help
+    from phylon.reports import scores
 
     summary = run.summary()
     if summary["strategy"] == "tendency":
@@ -39,7 +45,7 @@ def print_run(run: "phylon.Run") -> None:
         genome = genome_type(champion["kind"], summary["family"]).from_spec(champion["spec"])
         lines["champion"] = (
             f"individual {champion['individual']}, born in generation {champion['born']}, "
-            f"fitness {champion['fitness']:.4f}, {champion['params'] or 0:,} params"
+            f"fitness {_fitness(summary)}, {champion['params'] or 0:,} params"
             + "".join(f"\n{'':10}{line}" for line in genome.describe())
         )
     if model := summary["model"]:
@@ -53,11 +59,34 @@ def print_run(run: "phylon.Run") -> None:
         if summary["model_is_outdated"]:
             lines["model"] += " (an earlier champion; the new one is not trained yet)"
         for split in ("valid", "test"):
-            lines[split] = ", ".join(f"{k} {value:.4f}" for k, value in summary[split].items())
+            shown = [name for name in summary[split] if name in MAIN_METRICS] or summary[split]
+            lines[split] = ", ".join(f"{n} {significant(summary[split][n])}" for n in shown)
     echo("\n".join(f"{label:<10}{text}" for label, text in lines.items() if text))
+    if rows := scores.table(summary):
+        echo(f"\nOn {_count(summary['examples'], 'test example')}, beside simple models:\n")
+        print_rows(rows, as_json=False)
+    for text in (
+        " ".join(scores.explanation(summary)),
+        *map("Warning: {}".format, summary["warnings"]),
+    ):
+        if text:
+            echo(f"\n{text}")
 
 
-def print_sweep(summary: Row) -> None:
+def _fitness(summary: Row) -> str:
+    """With the name of its metric."""
+    from phylon.interfaces.family import LOWER_IS_BETTER
+
+    value, metric = significant(summary["champion"]["fitness"]), summary["settings"].get("fitness")
+    if metric not in (summary["valid"] or ()):
+        return value
+    metric = "weighted_loss" if metric == "loss" and "weighted_loss" in summary["valid"] else metric
+    return f"{value} ({'minus the ' * (metric in LOWER_IS_BETTER)}{metric})"
+
+
+def print_sweep(summary: dict[str, Any]) -> None:
+    from phylon.reports import sweep_verdict  # too slow for --help
+
     metric, better = summary["metric"], "higher" if summary["direction"] == "maximize" else "lower"
     seeds = _count(len(summary["seeds"]), "seed")
     echo(f"Sweep {summary['name']}: validation {metric} over {seeds}; {better} is better.\n")
@@ -75,13 +104,11 @@ def print_sweep(summary: Row) -> None:
         rows.append(row)
     print_rows(with_setting_columns(rows), as_json=False)
     echo("")
-    if len(summary["seeds"]) == 1:
-        echo("With one seed, the order may be luck. For error bars, add seeds = [0, 1, 2].")
-    if shares := summary["importance"]:
-        echo("Importance: " + ", ".join(f"{axis} {share:.0%}" for axis, share in shares.items()))
-    if best := summary["best"]:
-        test = "" if best["test"] is None else f" Its mean test {metric} is {best['test']:#.4g}."
-        echo(f"Best: trial {best['trial']}, whose best run is {best['run']}.{test}")
+    for sentence in sweep_verdict.sentences(summary):
+        echo(sentence)
+    title, shares = sweep_verdict.importance(summary)
+    if shares:
+        echo(f"{title}: " + ", ".join(f"{axis} {share:.0%}" for axis, share in shares.items()))
     for trial in summary["trials"]:
         if trial["error"]:
             echo(f"Trial {trial['trial']} failed at {trial['error']}")

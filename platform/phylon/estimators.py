@@ -19,6 +19,7 @@ from phylon.api.evolve import evolve
 from phylon.config import plugins
 from phylon.config.plan import PathLike
 from phylon.errors import InputError
+from phylon.interfaces.family import Model
 
 SETTINGS = ("strategy", "population", "generations", "time", "fitness", "max_params", "max_madds")
 MIN_ROWS_TO_SPLIT = 30  # a smaller table has no validation split
@@ -102,10 +103,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         table = X if is_frame and self._has_types else pd.DataFrame(checked)
         return table.set_axis(getattr(self, "feature_names_in_", range(table.shape[1])), axis=1)
 
-    def _outputs(self, X: Any) -> NDArray[np.float64]:
+    def _loaded(self) -> Model:
         check_is_fitted(self)
-        X, (family, artifact) = self._checked(X, reset=False), self._model
-        model = plugins.family_named(family).load_model(artifact)
+        return plugins.family_named(self._model[0]).load_model(self._model[1])
+
+    def _outputs(self, model: Model, X: Any) -> NDArray[np.float64]:
+        X = self._checked(X, reset=False)
         if X.ndim > 2:
             return model.outputs(X)
         # Columns without names must be those of the table that it was fitted on.
@@ -155,13 +158,14 @@ class PhylonClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """For a `y` with several columns of 0 and 1, the probability of a 1 in each."""
-        return self._outputs(X)[:, np.argsort(np.argsort(self._labels()))]
+        return self._outputs(self._loaded(), X)[:, np.argsort(np.argsort(self._labels()))]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        probabilities = self.predict_proba(X)
+        """By the model's threshold or class weights, if it has any."""
         if self._is_multi_label:
-            return (probabilities > 0.5).astype(int)
-        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
+            return (self.predict_proba(X) > 0.5).astype(int)
+        chosen = (model := self._loaded()).chosen(self._outputs(model, X))
+        return np.asarray(self.classes_[np.argsort(self._labels())[chosen]])
 
     def _labels(self) -> NDArray[Any]:
         """The labels that the run gets. Its reader strips spaces, which could merge two classes."""
@@ -186,7 +190,7 @@ class PhylonRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._fit(*_weighted(X, y, sample_weight), task="regression")
 
     def predict(self, X: Any) -> NDArray[np.float64]:
-        outputs = self._outputs(X)
+        outputs = self._outputs(self._loaded(), X)
         return outputs[:, 0] if self._is_flat else outputs
 
 

@@ -31,7 +31,8 @@ NAME = Path("/proc/self/comm")
 PRELOADED = """
     phylon_cli.main phylon.store.postgres sqlalchemy.dialects.postgresql
     mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store optuna distributed dask.cli
-    ot sklearn.datasets sklearn.neural_network plotly.offline rich.progress tabulate
+    ot sklearn.datasets sklearn.linear_model sklearn.neural_network
+    plotly.offline rich.progress tabulate
 """
 
 

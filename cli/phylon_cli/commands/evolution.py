@@ -28,6 +28,7 @@ from phylon_cli.summaries import print_run
     "for tables cascade, forward-thinking, neat or node-splitting; or FILE.py:Class.",
 )
 @click.option("--fitness", metavar="NAME", help="A metric, or FILE.py:function. Default: loss.")
+@options.threshold
 @click.option("--from", "from_run", metavar="RUN", help="Start from this run's champion.")
 @click.option("--from-individual", type=int, metavar="N", help="Or from another individual of it.")
 @click.option("--from-generation", metavar="N|last", help="Or from a whole generation of it.")

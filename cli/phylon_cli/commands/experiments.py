@@ -53,6 +53,7 @@ def sweep(file: str, dry_run: bool, as_json: bool, **given: Any) -> None:
 @click.option(
     "--epochs", "--final-epochs", type=int, metavar="N", help="Default: the run's model's, or 30."
 )
+@options.threshold
 @click.option("--name", metavar="RUN", help="The new run's name. Default: RUN-train-1, and so on.")
 @options.new_run
 def train(run: str, pairs: tuple[str, ...], **given: Any) -> None:

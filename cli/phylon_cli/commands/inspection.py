@@ -5,6 +5,7 @@ from contextlib import closing
 import click
 
 import phylon
+from phylon.interfaces.progress import significant
 from phylon.utils.names import composed
 from phylon_cli import ancestry, options
 from phylon_cli.commands import cli
@@ -19,7 +20,8 @@ def runs(as_json: bool, workspace: str | None) -> None:
     rows = phylon.Workspace(workspace).runs()
     if not as_json:
         for row in rows:  # a family gives its headline metric first
-            row["test"] = next((f"{k} {value:.4f}" for k, value in (row["test"] or {}).items()), "")
+            scores = (row["test"] or {}).items()
+            row["test"] = next((f"{name} {significant(value)}" for name, value in scores), "")
     print_rows(rows, as_json)
 
 
@@ -77,27 +79,32 @@ def lineage(
 
 @cli.command()
 @click.argument("query")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every digit.")
+@options.raw
 @options.json_and_workspace
-def sql(query: str, as_json: bool, workspace: str | None) -> None:
+def sql(query: str, as_csv: bool, raw: bool, as_json: bool, workspace: str | None) -> None:
     """Run a read-only SQL query.
 
     Example: phylon sql "SELECT generation, max(fitness) FROM population GROUP BY 1"
     """
+    if as_csv and as_json:
+        raise phylon.InputError("Expected --csv or --json, and not both.")
     with closing(phylon.Workspace(workspace).iter_sql(query)) as rows:
-        stream_rows(rows, as_json)
+        print_csv(rows, raw) if as_csv else stream_rows(rows, as_json)
 
 
 @cli.command()
 @click.argument("run")
 @click.argument("inputs", metavar="INPUT")
+@options.raw
 @options.json_and_workspace
-def predict(run: str, inputs: str, as_json: bool, workspace: str | None) -> None:
+def predict(run: str, inputs: str, raw: bool, as_json: bool, workspace: str | None) -> None:
     """Predict for a table, an image, a folder or an .npz file, as CSV.
 
     Example: phylon predict photos-1 new/ > predictions.csv
     """
     rows = phylon.Workspace(workspace).run(run).predict(inputs)
-    (print_json if as_json else print_csv)(rows)
+    print_json(rows) if as_json else print_csv(rows, raw)
 
 
 @cli.command()

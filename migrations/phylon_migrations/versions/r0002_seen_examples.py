@@ -1,30 +1,71 @@
-"""The examples that a run learned from, weights by hash, charges, schedules and ensembles."""
+"""The examples that a run learned from, weights by hash, charges, schedules, ensembles, answers."""
 
 import hashlib
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 
+from phylon_migrations.versions import r0001_first_schema as first
+
 revision = "0002"
 down_revision = "0001"
 
-RUNS = """
-    SELECT r.name, r.strategy, r.status, r.seed, r.settings, s.name AS sweep, r.mlflow_run_id,
-           r.started_at, r.heartbeat_at, r.trainer, r.data, r.dataset, r.environment, r.seconds,
-           r.stop_reason, r.error,
-           (SELECT g.champion FROM core_generations g WHERE g.run_id = r.id
-            ORDER BY g.number DESC LIMIT 1) AS champion, t.number AS trial{more}
-    FROM core_runs r
-    LEFT JOIN core_trials t ON t.id = r.trial_id
-    LEFT JOIN core_sweeps s ON s.id = t.sweep_id"""
+FINAL_COLUMNS = ("schedule", "test", "answers", "findings")
 
-
-FINAL_COLUMNS = ("schedule", "test", "answers")
+# An individual's fitness in the first generation that it lived in, and how that was scored.
+SCORE = """
+    JOIN core_members m ON m.run_id = {run} AND m.individual = {individual}
+     AND m.generation = (SELECT min(generation) FROM core_members
+                         WHERE run_id = {run} AND individual = {individual})
+    JOIN core_evaluations e ON e.id = m.evaluation_id"""
+SCALE = """(SELECT {jobs} || ' ' || coalesce(g.phase, '')
+            FROM core_generations g JOIN core_runs s ON s.id = g.run_id
+            WHERE g.run_id = m.run_id AND g.number = m.generation)"""
+JOBS = {
+    "sqlite": "json_extract(s.environment, '$.jobs')",
+    "postgresql": "(CAST(s.environment AS json) ->> 'jobs')",
+}
+# It follows the fitter parents up to the first that was scored in the same way as the child.
+GAIN = f""", (
+    WITH RECURSIVE line(run_id, number, fitness, scale, own_fitness, own_scale, is_child) AS (
+        SELECT m.run_id, m.individual, e.fitness, {SCALE}, e.fitness, {SCALE}, 1
+        FROM (SELECT 1) AS one {SCORE.format(run="p.run_id", individual="p.child")}
+        UNION
+        SELECT m.run_id, m.individual, e.fitness, {SCALE}, l.own_fitness, l.own_scale, 0
+        FROM line l JOIN core_parents q ON q.run_id = l.run_id AND q.child = l.number
+        {SCORE.format(run="q.parent_run_id", individual="q.parent")}
+        WHERE (l.is_child = 1 OR l.scale <> l.own_scale) AND e.fitness = (
+            SELECT max(e.fitness) FROM core_parents x
+            {SCORE.format(run="x.parent_run_id", individual="x.parent")}
+            WHERE x.run_id = l.run_id AND x.child = l.number)
+    )
+    SELECT max(own_fitness - fitness) FROM line WHERE is_child = 0 AND scale = own_scale
+) AS gain"""
+# Each is added after that text of the first schema's view. Genomes leave out `relu`.
+ACTIVATIONS = {
+    "sqlite": {
+        "'$.target') AS target": """coalesce(json_extract(j.value, '$.activation'),
+            CASE WHEN json_extract(j.value, '$.kernel') > 0 THEN 'relu' END) AS activation""",
+        "+ 1 + n.key": """CASE
+            WHEN n.key < json_array_length(g.spec, '$.nodes') - json_extract(g.spec, '$.outputs')
+            THEN coalesce(json_extract(g.spec, '$.activation'), 'relu') END""",
+    },
+    "postgresql": {
+        "AS bigint) AS target": """coalesce(j.value ->> 'activation',
+            CASE WHEN j.value ->> 'kernel' IS NOT NULL THEN 'relu' END) AS activation""",
+        "AS integer) + n.n": """CASE
+            WHEN n.n <= json_array_length(CAST(g.spec AS json) -> 'nodes')
+                        - CAST(CAST(g.spec AS json) ->> 'outputs' AS integer)
+            THEN coalesce(CAST(g.spec AS json) ->> 'activation', 'relu') END""",
+    },
+}
 
 
 def upgrade() -> None:
     _move_weights()
     _add_ensembles()
+    _add_answers()
     op.create_table(
         "core_charges",
         sa.Column("run_id", sa.Integer(), _key("core_charges", "run_id"), nullable=False),
@@ -43,13 +84,74 @@ def upgrade() -> None:
     op.add_column("core_datasets", sa.Column("seen_in_train", sa.LargeBinary()))
     op.add_column("core_datasets", sa.Column("seen_in_valid", sa.LargeBinary()))
     op.add_column("core_runs", sa.Column("overlap", sa.Integer()))
-    view = RUNS.format(more=", r.overlap")
+    dialect = op.get_bind().dialect.name
+    _widen_view("runs", first.VIEWS["runs"].replace("AS trial", "AS trial, r.overlap"))
+    last, gain = "i.born AS generation", GAIN.format(jobs=JOBS[dialect])
+    _widen_view("lineage", first.VIEWS["lineage"].replace(last, last + gain))
+    genes = first.GENES[dialect]
+    for last, activation in ACTIVATIONS[dialect].items():
+        genes = genes.replace(last, f"{last}, {activation}")
+    _widen_view("genes", genes)
+
+
+def _widen_view(name: str, query: str) -> None:
     if op.get_bind().dialect.name == "postgresql":
         # Replacing it keeps its grants, and the views that users have built on it.
-        op.execute(f"CREATE OR REPLACE VIEW runs AS {view}")
+        op.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
     else:
-        op.execute("DROP VIEW runs")
-        op.execute(f"CREATE VIEW runs AS {view}")
+        op.execute(f"DROP VIEW {name}")
+        op.execute(f"CREATE VIEW {name} AS {query}")
+
+
+def _table_of_finals(name: str, key: str, *columns: sa.Column[Any]) -> None:
+    op.create_table(
+        name,
+        *(sa.Column(each, sa.Integer(), nullable=False) for each in ("run_id", "final", key)),
+        *columns,
+        sa.ForeignKeyConstraint(
+            ["run_id", "final"],
+            ["core_finals.run_id", "core_finals.number"],
+            name=f"fk_{name}_run_id_final",
+        ),
+        sa.PrimaryKeyConstraint("run_id", "final", key, name=f"pk_{name}"),
+    )
+
+
+def _add_answers() -> None:
+    texts = ("actual_class", "prediction_class")
+    numbers = ("actual_number", "prediction_number", "probability")
+    _table_of_finals(
+        "core_answers",
+        "position",
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("split", "input", "target")),
+        *(sa.Column(name, sa.Text()) for name in texts),
+        *(sa.Column(name, sa.Double()) for name in numbers),
+        sa.Column("error", sa.Double(), nullable=False),
+    )
+    _table_of_finals(
+        "core_importances",
+        "position",
+        sa.Column("input", sa.Text(), nullable=False),
+        sa.Column("importance", sa.Double(), nullable=False),
+    )
+    # Only SQLite lets one column have both classes and numbers.
+    number = (
+        "a.{0}_number" if op.get_bind().dialect.name == "sqlite" else "CAST(a.{0}_number AS text)"
+    )
+    actual, prediction = map(
+        f"coalesce(a.{{0}}_class, {number}) AS {{0}}".format, ("actual", "prediction")
+    )
+    op.execute(
+        f"""CREATE VIEW answers AS
+            SELECT r.name AS run, a.final AS final_number, a.split, a.input, {actual},
+                   {prediction}, a.probability, a.error, a.target
+            FROM core_answers a JOIN core_runs r ON r.id = a.run_id"""
+    )
+    op.execute(
+        """CREATE VIEW importances AS
+           SELECT r.name AS run, i.final AS final_number, i.input, i.importance
+           FROM core_importances i JOIN core_runs r ON r.id = i.run_id"""
+    )
 
 
 def _key(table: str, column: str) -> sa.ForeignKey:
@@ -59,19 +161,8 @@ def _key(table: str, column: str) -> sa.ForeignKey:
 def _add_ensembles() -> None:
     """Each earlier model is one individual."""
     op.add_column("core_runs", sa.Column("pool", sa.Integer()))
-    op.create_table(
-        "core_model_members",
-        sa.Column("run_id", sa.Integer(), nullable=False),
-        sa.Column("final", sa.Integer(), nullable=False),
-        sa.Column("individual", sa.Integer(), nullable=False),
-        sa.Column("weight", sa.Double(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["run_id", "final"],
-            ["core_finals.run_id", "core_finals.number"],
-            name="fk_core_model_members_run_id_final",
-        ),
-        sa.PrimaryKeyConstraint("run_id", "final", "individual", name="pk_core_model_members"),
-    )
+    weight: sa.Column[float] = sa.Column("weight", sa.Double(), nullable=False)
+    _table_of_finals("core_model_members", "individual", weight)
     op.execute(
         """INSERT INTO core_model_members SELECT run_id, number, individual, 1 FROM core_finals
            WHERE evaluation_id IS NOT NULL"""
@@ -129,13 +220,16 @@ def downgrade() -> None:
     )
     op.drop_table("core_run_weights")
     op.drop_table("core_charges")
-    op.execute("DROP VIEW model_members")
-    op.drop_table("core_model_members")
+    for name in ("model_members", "answers", "importances"):
+        op.execute(f"DROP VIEW {name}")
+        op.drop_table(f"core_{name}")
     op.drop_column("core_evaluations", "weights")
     for name in FINAL_COLUMNS:
         op.drop_column("core_finals", name)
-    op.execute("DROP VIEW runs")
-    op.execute(f"CREATE VIEW runs AS {RUNS.format(more='')}")
+    views = {name: first.VIEWS[name] for name in ("runs", "lineage")}
+    for name, query in (views | {"genes": first.GENES[op.get_bind().dialect.name]}).items():
+        op.execute(f"DROP VIEW {name}")
+        op.execute(f"CREATE VIEW {name} AS {query}")
     op.drop_column("core_runs", "overlap")
     op.drop_column("core_runs", "pool")
     op.drop_column("core_datasets", "seen_in_valid")

@@ -24,7 +24,6 @@ from phylon.errors import InfrastructureError, InputError, LockLostError
 from phylon.executors import concurrent_runs
 from phylon.interfaces.executor import Executor, Limits
 from phylon.interfaces.progress import Callback, Progress, Watcher
-from phylon.reports.model_results import never_predicted
 from phylon.store.artifacts import Snapshots
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.evaluations import EvaluationLog
@@ -33,7 +32,7 @@ from phylon.store.run_store import RunStore, schedule_of
 from phylon.store.store import Store
 from phylon.tracking.mirror import Mirror
 from phylon.utils.hashing import digest
-from phylon.utils.logs import log
+from phylon.utils.logs import STORED, log
 from phylon.utils.names import stem_of, without_endings
 
 Pruner = Callable[[RunRow], bool]
@@ -164,18 +163,20 @@ class Driver:
                     run_store.record("failed", clock.seconds, str(error) or type(error).__name__)
                 else:
                     run_store.record("interrupted", clock.seconds)
+            mirror.catch_up()
             raise
-        finally:
-            mirror.close()
+        mirror.finish()
 
     def _run_phases(self, context: Context, should_prune: Callable[[], bool]) -> None:
-        final, method = FinalTraining(context), context.plan.method
-        if context.run_store.row().stop_reason is None:
+        row, method = context.run_store.row(), context.plan.method
+        final = FinalTraining(context, lambda: None if method else self.store.parent_model(row))
+        if row.stop_reason is None:
             search = method and SearchLoop(context, method, should_prune, self.callbacks)
             final.plan(search.run() if search else final.train_ancestors())
-        classes = context.plan.dataset.terminals.get("outputs", ())
-        if (done := final.run()) and (text := never_predicted(done.answers, classes)):
-            log.warning("%s", text)
+        # A sweep shows nothing of the test split but for its best trial.
+        if (done := final.run()) and row.trial_id is None:
+            for text in done.findings.get("warnings", ()):
+                log.warning("%s", text, extra=STORED)
         if lost := self.store.lost_model(context.run_store.row()):
             log.warning("The model's file is missing or damaged, so it is trained again.")
             final.replace_model(schedule_of(lost[0]), lost[1].artifact)

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from phylon.api import maintenance, output_files
 from phylon.api.run import Run, located
@@ -15,6 +16,9 @@ from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
 from phylon.tracking import folders, ui
 from phylon.utils.names import composed
+
+if TYPE_CHECKING:
+    import pandas
 
 LISTED = ("name", "status", "strategy", "generations", "seconds")
 
@@ -34,7 +38,17 @@ class Sweep:
         """Its trials in order of rank, its best run, and the importance of each axis."""
         from phylon.sweeps import ranking  # late, since it imports Optuna
 
+        self._sweep_store.store.mark_killed_runs()
         return ranking.summary(self._sweep_store)
+
+    def table(self) -> "pandas.DataFrame":
+        """A row for each trial, in order of rank, with a column for each swept setting."""
+        import pandas
+
+        trials = self.summary()["trials"]
+        settings = pandas.DataFrame([trial.pop("settings") for trial in trials])
+        results = pandas.DataFrame(trials)
+        return settings.rename(columns={name: f"{name}_setting" for name in results}).join(results)
 
     def report(self, output: PathLike | None = None, *, force: bool = False) -> Path:
         """Write the HTML page that compares its trials, and return the path."""

@@ -1,17 +1,20 @@
 """The settings that every run has, whatever its strategy and family."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field, field_validator
 
-from phylon.interfaces.settings import Settings
+from phylon.interfaces.settings import UNSET, Settings
 
 NO_SEARCH = "retrain"  # what a run of `phylon train` stores in place of a strategy
+EXPERIMENT = "phylon"
 DEFAULT_FINAL_EPOCHS = 30
 # Past this, a time budget is better spent on the search.
 MOST_FINAL_EPOCHS = 100
 
+_TAG = re.compile(r"(?!mlflow\.|phylon\.)\w[\w\- ]*([./][\w\- ]+)*")
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _DURATION = re.compile(f"(?:{_NUMBER}d)?(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s)?")
 
@@ -99,6 +102,20 @@ class RunSettings(Budget):
         "methods that grow a node graph 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")
+    mlflow_experiment: str = Field(
+        EXPERIMENT, min_length=1, max_length=200, description="The MLflow experiment for the run."
+    )
+    mlflow_tags: dict[str, str] | None = Field(
+        None, description="Tags for the run in MLflow, as in `team:risk,ticket:42`."
+    )
+    mlflow_notes: str | None = Field(
+        None, max_length=2000, description="Your own text for the run's description in MLflow."
+    )
+    report_pictures: bool = Field(
+        True,
+        description="Store small copies of the images that the model gets most wrong, for the "
+        "report. They then go to the database and to MLflow.",
+    )
     spare_weights: float = Field(
         16,
         ge=0,
@@ -114,3 +131,20 @@ class RunSettings(Budget):
         description="A job in a worker that takes no training step for this long is stopped, and "
         "fails after three attempts.",
     )
+
+    @field_validator("mlflow_tags", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any) -> Any:
+        if isinstance(value, str) and value.lower() not in UNSET:
+            value = {name: text for name, _, text in (p.partition(":") for p in value.split(","))}
+        if not isinstance(value, Mapping):
+            return value
+        tags = {str(name).strip(): str(text).strip() for name, text in value.items()}
+        if not all(
+            _TAG.fullmatch(n) and len(n) <= 250 and 0 < len(t) <= 2000 for n, t in tags.items()
+        ):
+            raise ValueError(
+                "expected short values under names of letters, digits and `_-./`, which do not "
+                "begin with `mlflow.` or `phylon.`"
+            )
+        return tags

@@ -16,7 +16,10 @@ from phylon.store.models import AncestorRow, EvaluationRow, GenomeRow, Individua
 from phylon.store.store import Store
 from phylon.utils.logs import log
 
-RUN_SETTINGS = ("seed", "mlflow", "snapshot_seconds", "spare_weights")
+RUN_SETTINGS = (
+    *("seed", "snapshot_seconds", "spare_weights", "report_pictures"),
+    *("mlflow", "mlflow_experiment", "mlflow_tags"),
+)
 
 
 @dataclass(frozen=True)

@@ -186,6 +186,7 @@ class TimeBudget:
             self._closing_each = seconds / individuals
             self._put_off("closing", seconds)
         closing = self._closing_each * individuals + self.plan.family.test_epochs * pace
+        closing += self.plan.family.assessment_seconds
         # A short budget is better a little late than spent on nothing but the closing.
         return self._time - min(closing, self._time / 3) - self._test_seconds
 

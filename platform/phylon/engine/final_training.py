@@ -3,6 +3,7 @@
 Only then is the test split looked at, by a job of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from phylon.engine.context import Context
@@ -23,6 +24,7 @@ from phylon.utils.logs import log
 @dataclass
 class FinalTraining:
     context: Context
+    parent_model: Callable[[], bytes | None]  # an earlier one, to test on the same examples
 
     def train_ancestors(self) -> str:
         """For a run without a search. Copies of its ancestors are trained, as generation 0."""
@@ -122,7 +124,11 @@ class FinalTraining:
         for name, share in (tested.shares or {"": 1.0}).items():
             number = numbers.get(name, champion.individual.number)
             members[number] = members.get(number, 0.0) + share
-        return context.run_store.finish_final(trained, tested, members, context.seconds)
+        assert trained.model
+        model = trained.model.read()
+        found = context.plan.family.assess(tested.answers, model, self.parent_model())
+        found = found if context.plan.settings.report_pictures else replace(found, pictures=())
+        return context.run_store.finish_final(trained, tested.test, found, members, context.seconds)
 
     def _pool(self) -> dict[Artifact, int]:
         """The weights from which an ensemble is chosen, best first, each with its individual."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from phylon.interfaces.assessment import Assessment
 from phylon.interfaces.data_source import DataSource, Sources
 from phylon.interfaces.genome import Loader
 from phylon.interfaces.jobs import Runner
@@ -16,7 +17,7 @@ from phylon.interfaces.strategy import Method
 
 Row = dict[str, Any]
 
-LOWER_IS_BETTER = ("rmse", "mae", "loss", "weighted_loss")
+LOWER_IS_BETTER = ("rmse", "mae", "loss", "weighted_loss", "calibration_error")
 
 
 class Model(Protocol):
@@ -26,6 +27,9 @@ class Model(Protocol):
 
     def outputs(self, source: Any) -> NDArray[np.float64]:
         """A row for each input: the probabilities of the classes, or the targets."""
+
+    def chosen(self, outputs: NDArray[np.float64]) -> NDArray[np.int64]:
+        """For each row of a classifier's outputs, the position of the class that it predicts."""
 
     def score(self, source: Any) -> dict[str, float]: ...
 
@@ -66,6 +70,7 @@ class Family(ABC):
     final: Runner  # follows `Schedule.of(job)`, and gives the model as its artifact
     test: Runner  # scores the model in a job's `weights`. No other runner gets the test split
     test_epochs: float = 0.0  # the work of that, in epochs of the final training
+    assessment_seconds: float = 0.0  # about what `assess` takes
     # A run keeps the weights of so many of its best, and gives them to its final job as `members`.
     pool: int = 0
 
@@ -76,6 +81,10 @@ class Family(ABC):
     def runner_for(self, method: Method[Any]) -> Runner:
         """The one that does this method's jobs."""
         return self.candidates
+
+    def assess(self, answers: Any, model: bytes, parent: bytes | None) -> Assessment:
+        """From the `answers` of a model's test. `parent` is an earlier model to compare it with."""
+        return Assessment()
 
     @classmethod
     def suits(cls, source: str, given: Mapping[str, Any]) -> bool:

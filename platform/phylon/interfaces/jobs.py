@@ -88,7 +88,7 @@ class Outcome:
     metrics: Mapping[str, float] = field(default_factory=dict)
     test: Mapping[str, float] = field(default_factory=dict)
     curve: Sequence[Mapping[str, float]] = ()
-    answers: Mapping[str, Any] = field(default_factory=dict)  # a test's, for the report
+    answers: Any = None  # a test's, for `Family.assess`
     shares: Mapping[str, float] = field(default_factory=dict)  # an ensemble's, by weights' hashes
     weights: bytes | None = None  # they are stored, and handed to the strategy
     artifact: bytes | None = None  # a final training's model

@@ -29,14 +29,19 @@ Callback = Callable[[Progress], object]  # called after each generation; True st
 def best_in_words(now: Progress) -> str:
     if now.champion is None:
         return "none"
-    parts = [f"fitness {now.fitness:.4f}"]
+    parts = [f"fitness {significant(now.fitness or 0)}"]
     if "accuracy" in now.metrics:
         parts.append(f"accuracy {now.metrics['accuracy']:.1%}")
     if "mae" in now.metrics:
-        parts.append(f"error {now.metrics['mae']:.4g}")
+        parts.append(f"mae {significant(now.metrics['mae'])}")
     if now.params is not None:
         parts.append(f"{now.params:,} params")
     return f"#{now.champion}: {', '.join(parts)}"
+
+
+def significant(value: float) -> str:
+    """A score with four significant digits, or for a large one all of its whole part."""
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
 def clock_time(seconds: float) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy.orm import Session
 
 from phylon.interfaces.family import Row
-from phylon.reports import figures, score_by_cost
+from phylon.reports import figures, score_by_cost, sweep_verdict
 from phylon.reports.figures import BLUE, GREY, ORANGE, Sized, figure, text, thinned, trace
-from phylon.reports.page import Page, Panel, shown
+from phylon.reports.page import Page, Panel, about_data, shown
 from phylon.store import queries
 from phylon.store.models import RunRow
 from phylon.store.sweep_store import SweepStore
@@ -44,7 +44,7 @@ def of_runs(session: Session, runs: Sequence[RunRow]) -> Page:
         for row, own in zip(table, scores, strict=True)
         if own and row["params"]
     ]
-    about = summaries[0]["data_description"]
+    about = about_data(summaries[0])
     if len({run.dataset for run in runs}) > 1:
         about = "These runs have different data or splits, so their scores compare poorly."
     note = "With the settings that differ. Choose by validation, so that a test score stays honest."
@@ -87,24 +87,25 @@ def of_sweep(sweep_store: SweepStore, summary: Row) -> Page:
     groups = {_label(t): [runs[name] for name in t["runs"] if name in runs] for t in trials}
     with sweep_store.store.database.read() as session:
         progress = score_by_cost.panels(session, groups, metric)
-        about = next((queries.summary(session, r)["data_description"] for r in runs.values()), "")
+        data = next((about_data(queries.summary(session, run)) for run in runs.values()), "")
     points = [Sized(round(t["params"]), t["mean"], text(_label(t))) for t in ranked if t["params"]]
     better = "Lower" if summary["direction"] == "minimize" else "Higher"
     note = f"Validation {metric}, as the mean over the seeds. {better} is better."
+    title, shares = sweep_verdict.importance(summary)
     panels = [
         Panel("ranking", "Ranking", note, table=table, is_wide=True) if table else None,
         *progress,
         _trials(ranked, metric) if ranked else None,
         _size(points, metric, next(iter(points), None)),
         *(_by_setting(count, name, ranked, metric) for count, name in enumerate(swept)),
-        _importance(summary["importance"]) if summary["importance"] else None,
+        _importance(title, shares) if shares else None,
     ]
+    about = "\n".join([" ".join(sweep_verdict.sentences(summary)), data]).strip()
     return Page(f"Sweep {summary['name']}", about, facts, panels)
 
 
 def _label(trial: Row) -> str:
-    method = str(trial["settings"].get("strategy", "")).rpartition(":")[2]
-    return f"{method} (trial {trial['trial']})" if method else f"trial {trial['trial']}"
+    return f"trial {trial['trial']}: {sweep_verdict.settings_of(trial)}".removesuffix(": ")
 
 
 def _setting(trial: Row, name: str) -> object:
@@ -119,29 +120,31 @@ def _size(points: Sequence[Sized], metric: str, best: Sized | None) -> Panel | N
     return Panel("size", "Score against size", "Nothing smaller beats the front.", chart)
 
 
-def _trial_traces(places: Sequence[object], trials: Sequence[Row]) -> list[Row]:
-    """Traces of each trial's mean, and of the scores of its seeds."""
+def _trial_chart(
+    places: Sequence[object], trials: Sequence[Row], along: str, metric: str, axis: Row
+) -> Row:
+    """Each trial's mean, and the scores of its seeds."""
     pairs = list(zip(places, trials, strict=True))
     seeds = thinned([(place, score) for place, trial in pairs for score in trial["scores"]])
 
     def means(name: str, own: Sequence[tuple[object, Row]], colour: str) -> Row:
-        labels = [f"trial {trial['trial']}" for _, trial in own]
+        labels = [text(_label(trial)) for _, trial in own]
         x, y = [place for place, _ in own], [trial["mean"] for _, trial in own]
         return trace(name, x, y, colour, mode="markers", text=labels, marker={"size": 10})
 
-    return [
+    traces = [
         trace("a seed", (x for x, _ in seeds), (y for _, y in seeds), GREY, mode="markers"),
         means("a trial's mean", pairs, BLUE),
         means("the best", [pair for pair in pairs if pair[1]["rank"] == 1], ORANGE),
     ]
+    yaxis = figures.score_axis(metric, [score for _, score in seeds])
+    return figure(traces, along, f"validation {metric}", xaxis=axis, yaxis=yaxis)
 
 
 def _trials(ranked: Sequence[Row], metric: str) -> Panel:
     kept = ranked[:MOST_TRIALS]
     axis = figures.labelled_axis([trial["trial"] for trial in kept])
-    chart = figure(
-        _trial_traces(range(len(kept)), kept), "trial", f"validation {metric}", xaxis=axis
-    )
+    chart = _trial_chart(range(len(kept)), kept, "trial", metric, axis)
     note = "Where the seeds overlap, the order may be luck."
     return Panel("trials", "Trials, best first", note, chart)
 
@@ -160,12 +163,12 @@ def _by_setting(count: int, name: str, ranked: Sequence[Row], metric: str) -> Pa
         order = [*map(shown, sorted(set(values)))] if are_numbers else sorted(set(labels))
         places = [order.index(label) for label in labels]
         axis = figures.labelled_axis(order) | {"range": [-0.5, len(order) - 0.5]}
-    chart = figure(_trial_traces(places, own), text(name), f"validation {metric}", xaxis=axis)
+    chart = _trial_chart(places, own, text(name), metric, axis)
     return Panel(f"setting-{count}", f"By {name}", "The other settings vary too.", chart)
 
 
-def _importance(shares: Mapping[str, float]) -> Panel:
+def _importance(title: str, shares: Mapping[str, float]) -> Panel:
     bars = {"type": "bar", "orientation": "h", "x": [*shares.values()], "marker": {"color": BLUE}}
     axis = figures.labelled_axis(list(shares)) | {"autorange": "reversed"}
     chart = figure([bars], "share of the variance", "", xaxis={"tickformat": ".0%"}, yaxis=axis)
-    return Panel("importance", "Importance", "By fANOVA. With few trials it measures noise.", chart)
+    return Panel("importance", title, "By fANOVA. With few trials it measures noise.", chart)

@@ -72,6 +72,15 @@ def counting_axis(last: int) -> Figure:
     return {"dtick": 1} if last < 8 else {}
 
 
+def score_axis(metric: str, scores: Sequence[float], room: float = 0.1) -> Figure:
+    """For an accuracy. Around equal scores, Plotly's own axis would run from 0 to 200%."""
+    if "accuracy" not in metric or not scores:
+        return {}
+    margin = max(room * (max(scores) - min(scores)), 0.005)
+    ends = [max(min(scores) - margin, -0.005), min(max(scores) + margin, 1.005)]
+    return {"tickformat": "~%", "range": ends}
+
+
 def pareto_front(points: Iterable[Sized], metric: str) -> list[Sized]:
     """The points that score better than every smaller one, smallest first."""
     sign, front = -1 if metric in LOWER_IS_BETTER else 1, list[Sized]()
@@ -99,5 +108,5 @@ def against_size(
     sizes = [point.size for point in points]
     span = max(sizes) / max(1, min(sizes))
     scale = log_axis(span) if span > 20 else {}
-    percent = {"tickformat": "~%"} if "accuracy" in metric else {}
-    return figure(traces, unit, f"validation {metric}", xaxis=scale, yaxis=percent)
+    yaxis = score_axis(metric, [point.score for point in points])
+    return figure(traces, unit, f"validation {metric}", xaxis=scale, yaxis=yaxis)

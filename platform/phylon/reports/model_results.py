@@ -1,53 +1,54 @@
 """The panels that show what a trained model got right and wrong."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
-from phylon.reports.figures import BLUE, GREY, figure, labelled_axis, text, trace
-from phylon.reports.page import Panel
-from phylon.utils.names import first_few
+from phylon.interfaces.assessment import SPLITS
+from phylon.interfaces.family import Row
+from phylon.reports import scores
+from phylon.reports.figures import BLUE, GREY, ORANGE, PALETTE, figure, labelled_axis, text, trace
+from phylon.reports.page import Panel, Picture, shown
 
-MOST_CLASSES, MOST_TARGETS = 30, 8
-SPLITS = {"test": "test", "valid": "validation"}
-
-
-def panels(answers: Mapping[str, Any], names: Sequence[str]) -> list[Panel]:
-    if not answers:
-        return []
-    about = f"The trained model on the {answers['count']:,} {SPLITS[answers['split']]} examples"
-    if "confusion" in answers:
-        return [_confusion(answers["confusion"], names, about, never_predicted(answers, names))]
-    pairs = zip(names[:MOST_TARGETS], answers["actual"], answers["predicted"], strict=False)
-    return [
-        _against_actual(count, name, actual, predicted, about, answers["count"])
-        for count, (name, actual, predicted) in enumerate(pairs)
-    ]
+MOST_CLASSES, MOST_TARGETS, MOST_COLUMNS = 30, 8, 20
+SHARE = {"range": [-0.02, 1.02]}
+DOTTED: Row = {"line": {"dash": "dot"}, "hoverinfo": "skip", "showlegend": False}
 
 
-def never_predicted(answers: Mapping[str, Any], classes: Sequence[str]) -> str | None:
-    """A warning about the classes that have examples in `answers` and are never predicted."""
-    examples, predicted = Counter[int](), set()
-    for actual, prediction, count in answers.get("confusion", ()):
-        examples[actual] += count
-        predicted.add(prediction)
-    missed = [label for label, _ in examples.most_common() if label not in predicted]
-    if not missed:
-        return None
-    names = first_few([repr(classes[label]) for label in missed])
-    subject, verb = ("class", "is") if len(missed) == 1 else ("classes", "are")
-    return (
-        f"The {subject} {names} {verb} never predicted, so the model misses all "
-        f"{sum(examples[label] for label in missed):,} of those among the {answers['count']:,} "
-        f"{SPLITS[answers['split']]} examples. Judge it by balanced_accuracy, and not by accuracy. "
-        "To find a rare class, raise its weight with --set class_weight=balanced (or "
-        "CLASS:WEIGHT), or add examples of it. If it is not rare, train for longer."
+def panels(
+    summary: Row, charts: Mapping[str, Any], importances: Mapping[str, float], names: Sequence[str]
+) -> Iterator[Panel]:
+    """`names` are those of the model's outputs. A model of schema 0001 has few of the charts."""
+    if not charts.get("count"):
+        return
+    about = f"The trained model on the {charts['count']:,} {SPLITS[charts['split']]} examples"
+    if rows := scores.table(summary):
+        note = " ".join([f"{about}.", *scores.explanation(summary)])
+        yield Panel("scores", "Scores", note, table=rows)
+    if summary["classes"]:
+        weakest = sorted(summary["classes"], key=lambda each: each["f1"])[:MOST_CLASSES]
+        rows = [each | {"class": str(each["class"])} for each in weakest]
+        yield Panel("classes", "Classes", "The lowest f1 comes first.", table=rows)
+    if "confusion" in charts:
+        yield _confusion(charts["confusion"], names, about)
+    if charts.get("curves"):
+        yield from _curves(charts["curves"], names, summary)
+    if "calibration" in charts:
+        yield _calibration(charts["calibration"], summary)
+    pairs = zip(
+        names[:MOST_TARGETS], charts.get("actual", ()), charts.get("predicted", ()), strict=False
     )
+    for count, (name, actual, predicted) in enumerate(pairs):
+        yield _against_actual(count, name, actual, predicted, about, charts["count"])
+        yield _residuals(count, name, actual, predicted)
+    if importances:
+        yield _importances(importances)
+    if charts.get("mistakes"):
+        yield _mistakes(charts["mistakes"], charts["pictures"], len(summary["targets"]) > 1)
 
 
-def _confusion(
-    cells: Sequence[Sequence[int]], names: Sequence[str], about: str, caution: str | None
-) -> Panel:
+def _confusion(cells: Sequence[Sequence[int]], names: Sequence[str], about: str) -> Panel:
     counts = {(actual, predicted): count for actual, predicted, count in cells}
     totals, mistakes = Counter[int](), Counter[int]()
     for (actual, predicted), count in counts.items():
@@ -73,7 +74,7 @@ def _confusion(
     axis = labelled_axis([names[each] for each in kept]) | {"showgrid": False}
     layout = {"xaxis": axis, "yaxis": axis | {"autorange": "reversed"}}
     chart = figure([heatmap], "predicted", "actual", height=max(340, 22 * len(kept)), **layout)
-    note = f"{about}. Colour is the share of a row. {caution or ''}".rstrip()
+    note = f"{about}. Colour is the share of a row."
     return Panel("answers-0", "Confusion matrix", note, chart)
 
 
@@ -88,3 +89,100 @@ def _against_actual(
     chart = figure(traces, f"actual {text(name)}", "predicted", showlegend=False)
     about += f", of which {len(actual):,} are drawn." if len(actual) < total else "."
     return Panel(f"answers-{count}", f"Predicted against actual: {name}", about, chart)
+
+
+def _residuals(count: int, name: str, actual: list[float], predicted: list[float]) -> Panel:
+    residuals = [own - guess for own, guess in zip(actual, predicted, strict=True)]
+    traces = [
+        trace("exact", [min(predicted), max(predicted)], [0, 0], GREY, **DOTTED),
+        trace("", predicted, residuals, BLUE, mode="markers", marker={"opacity": 0.5}),
+    ]
+    chart = figure(traces, f"predicted {text(name)}", "actual minus predicted", showlegend=False)
+    note = "A curve or a widening band shows where the model errs more."
+    return Panel(f"residuals-{count}", f"Residuals: {name}", note, chart)
+
+
+def _curves(curves: Sequence[Row], names: Sequence[str], summary: Row) -> Iterator[Panel]:
+    def lines(x: str, y: str) -> list[Row]:
+        hover = "from a probability of %{text}<br>%{x:.3f}, %{y:.3f}"
+        return [
+            trace(
+                text(names[c["output"]]),
+                c[x],
+                c[y],
+                colour,
+                text=c["threshold"],
+                hovertemplate=hover,
+            )
+            for c, colour in zip(curves, cycle(PALETTE), strict=False)
+        ]
+
+    roc = [trace("chance", [0, 1], [0, 1], GREY, **DOTTED), *lines("false_alarms", "recall")]
+    precision, note = lines("recall", "precision"), "Each class against the rest."
+    if summary["positive_class"] is not None:
+        own, other = (
+            summary["classes"][at] for at in (curves[0]["output"], 1 - curves[0]["output"])
+        )
+        star = {"symbol": "star", "size": 14}
+        roc.append(
+            trace("predictions", [1 - other["recall"]], [own["recall"]], ORANGE, marker=star)
+        )
+        precision.append(
+            trace("predictions", [own["recall"]], [own["precision"]], ORANGE, marker=star)
+        )
+        note = "Each point is a threshold, and the star is the model's own."
+    elif len(curves) < len(names):
+        note += f" The {len(curves)} with the lowest AUC are drawn."
+    axes = {"xaxis": SHARE, "yaxis": SHARE}
+    yield Panel("roc", "ROC curve", note, figure(roc, "false positive rate", "recall", **axes))
+    chart = figure(precision, "recall", "precision", **axes)
+    yield Panel("precision-recall", "Precision against recall", note, chart)
+
+
+def _calibration(bins: Sequence[Sequence[float]], summary: Row) -> Panel:
+    expected, observed, counts = zip(*bins, strict=True)
+    sizes = [5 + 13 * (count / max(counts)) ** 0.5 for count in counts]
+    more = {"mode": "lines+markers", "marker": {"size": sizes}, "text": counts}
+    traces = [
+        trace("exact", [0, 1], [0, 1], GREY, **DOTTED),
+        trace(
+            "", expected, observed, BLUE, hovertemplate="%{text:,} examples<extra></extra>", **more
+        ),
+    ]
+    subject = "the most probable class" if summary["classes"] else "a yes"
+    if summary["positive_class"] is not None:
+        subject = text(summary["positive_class"])
+    axes = {"xaxis": SHARE, "yaxis": SHARE, "showlegend": False}
+    chart = figure(traces, f"probability of {subject}", "share that had it", **axes)
+    note = "On the dotted line, probabilities mean what they say. Larger points have more examples."
+    return Panel("calibration", "Calibration", note, chart)
+
+
+def _importances(importances: Mapping[str, float]) -> Panel:
+    names = list(importances)[:MOST_COLUMNS]
+    bars: Row = {"type": "bar", "orientation": "h", "marker": {"color": BLUE}}
+    bars["x"] = [importances[name] for name in names]
+    layout = {"yaxis": labelled_axis(names) | {"autorange": "reversed"}}
+    chart = figure([bars], "rise in the loss", "", height=max(320, 80 + 18 * len(names)), **layout)
+    note = (
+        "What the model loses on test rows when a column is shuffled. Columns that say the same "
+        "share their importance."
+    )
+    if len(names) < len(importances):
+        note += f" These are the first {len(names)} of {len(importances)}."
+    return Panel("importances", "Importance of the columns", note, chart)
+
+
+def _mistakes(mistakes: Sequence[Row], pictures: Sequence[str], names_target: bool) -> Panel:
+    is_class = mistakes[0]["probability"] is not None
+    columns = ["input", *["target"] * names_target, "actual", "prediction"]
+    columns.append("probability" if is_class else "error")
+    rows = [{name: each[name] for name in columns} for each in mistakes]
+    note = "The worst comes first. A mistake that the model is sure of may be a wrong label."
+    if not pictures:
+        return Panel("mistakes", "Worst mistakes", note, table=rows)
+    gallery = [
+        Picture(picture, [f"{name}: {shown(value)}" for name, value in row.items()])
+        for picture, row in zip(pictures, rows, strict=True)
+    ]
+    return Panel("mistakes", "Worst mistakes", note, pictures=gallery, is_wide=True)

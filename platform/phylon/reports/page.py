@@ -7,22 +7,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from phylon.utils.escaping import plain
 
 ASSETS = files("phylon.reports") / "assets"
 
 
+class Picture(NamedTuple):
+    jpeg: str  # in base64
+    caption: Sequence[str]
+
+
 @dataclass(frozen=True)
 class Panel:
-    """Holds a Plotly figure or a table. With neither, the page's script fills it."""
+    """Holds a Plotly figure, a table or pictures. With none, the page's script fills it."""
 
     id: str
     title: str
     note: str = ""
     figure: Mapping[str, Any] | None = None
     table: Sequence[Mapping[str, Any]] = ()
+    pictures: Sequence[Picture] = ()
     is_wide: bool = False
 
 
@@ -34,6 +41,7 @@ class Page:
     panels: Sequence[Panel | None]  # None for one that has nothing to show
     settings: Mapping[str, Any] = field(default_factory=dict)
     tree: dict[str, Any] | None = None
+    warnings: Sequence[str] = ()
 
     def to_bytes(self) -> bytes:
         import jinja2
@@ -51,6 +59,11 @@ class Page:
             data=_packed(data),
         )
         return html.encode(errors="backslashreplace")
+
+
+def about_data(summary: Mapping[str, Any]) -> str:
+    """By its name alone, since a page may be passed on."""
+    return f"{PurePath(summary['data']).name}: {summary['data_description']}"
 
 
 def shown(value: object) -> str:

@@ -8,19 +8,20 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from phylon.interfaces.assessment import SPLITS
 from phylon.interfaces.family import Row
 from phylon.interfaces.genome import Key
 from phylon.interfaces.progress import clock_time
 from phylon.reports import figures, lineage, model_results, tree
 from phylon.reports.figures import BLUE, GREEN, GREY, ORANGE, Sized, figure, series, text
 from phylon.reports.lineage import Gains
-from phylon.reports.page import Page, Panel, shown
-from phylon.store import ancestry, queries
+from phylon.reports.page import Page, Panel, about_data, shown
+from phylon.store import ancestry, assessments, queries
 from phylon.store.ancestry import Records
 from phylon.store.models import EvaluationRow, FinalRow, RunRow
 
-HIDDEN_METRICS = ("loss_std", "train_loss")
 MOST_BARS = 20
+HEADLINE_METRICS = ("accuracy", "balanced_accuracy", "auc", "rmse", "r2", "fitness")
 
 
 def page(session: Session, run: RunRow, drawn: Row | None = None) -> Page:
@@ -34,19 +35,19 @@ def page(session: Session, run: RunRow, drawn: Row | None = None) -> Page:
     drawn = drawn or tree.data(session, run, records, gained, champion)
     drawn |= {"members": {each["individual"]: each["weight"] for each in _ensemble(summary)}}
     panels = [
+        *(_of_model(session, *finals[-1], run, summary) if finals else ()),
         _fitness(steps, "generation", "Fitness by generation"),
         _fitness(steps, "seconds", "Fitness over time"),
-        _tree(len(drawn["individuals"]), len(records)),
+        _tree(len(drawn["individuals"]), records),
         _front(records, champion, "size", "parameters", lambda each: each.params),
         _front(records, champion, "cost", "multiply-adds", lambda each: each.metrics.get("madds")),
         _operators(records, gained, ancestry.kinds_of_change(session, run.id)),
         _age(steps),
         _diversity(steps),
         champion and Panel("champion", "The champion", is_wide=True),
-        *(_of_model(*finals[-1], run, _earlier_model(summary)) if finals else ()),
     ]
     facts = _facts(summary, is_over=queries.is_over(session, run))
-    return Page(run.name, _about(summary), facts, panels, run.settings, drawn)
+    return Page(run.name, _about(summary), facts, panels, run.settings, drawn, summary["warnings"])
 
 
 def _ensemble(summary: Row) -> list[Row]:
@@ -64,11 +65,11 @@ def _earlier_model(summary: Row) -> str | None:
 
 
 def _of_model(
-    final: FinalRow, result: EvaluationRow, run: RunRow, earlier: str | None
+    session: Session, final: FinalRow, result: EvaluationRow, run: RunRow, summary: Row
 ) -> list[Panel | None]:
-    names = run.terminals.get("outputs", ())
-    panels = [*model_results.panels(final.answers, names), _training(result)]
-    if earlier:
+    names, importances = run.terminals.get("outputs", ()), assessments.importances(session, final)
+    panels = [*model_results.panels(summary, final.answers, importances, names), _training(result)]
+    if earlier := _earlier_model(summary):
         return [each and replace(each, title=f"{each.title}, of {earlier}") for each in panels]
     return panels
 
@@ -82,18 +83,16 @@ def _about(summary: Row) -> str:
         )
     if summary["error"]:
         lines.append(f"It failed: {summary['error']}")
-    return "\n".join([str(summary["data_description"]), *lines])
+    return "\n".join([about_data(summary), *lines])
 
 
 def _facts(summary: Row, is_over: bool) -> dict[str, str]:
     split = "test" if summary["test"] else "valid"
-    scores = [each for each in (summary[split] or {}).items() if each[0] not in HIDDEN_METRICS]
+    scores = [each for each in (summary[split] or {}).items() if each[0] in HEADLINE_METRICS]
     facts = {
-        f"{model_results.SPLITS[split]} {name}": f"{value:.1%}"
-        if "accuracy" in name
-        else shown(value)
-        for name, value in scores[:5]
-        if name != "loss" and not summary["model_is_outdated"]
+        f"{SPLITS[split]} {name}": f"{value:.1%}" if "accuracy" in name else shown(value)
+        for name, value in scores
+        if not summary["model_is_outdated"]
     }
     if champion := summary["champion"]:
         facts |= {"champion": f"#{champion['individual']}", "parameters": shown(champion["params"])}
@@ -141,14 +140,17 @@ def _without_outliers(traces: Sequence[Row]) -> Row:
     known = [y for each in traces for y in each["y"] if y is not None]
     if len(known) < 4:
         return {}
-    quartile, high = statistics.quantiles(known, n=4)[0], max(known)
-    low = min(quartile, high, *(y for y in traces[-1]["y"] if y is not None))
-    span = high - low
+    median, high = statistics.median(known), max(known)
+    low = min(median, high, *(y for y in traces[-1]["y"] if y is not None))
+    span = (high - low) or abs(high) / 10
     return {"range": [low - span, high + span / 10]} if min(known) < low - 2 * span < low else {}
 
 
-def _tree(drawn: int, total: int) -> Panel:
+def _tree(drawn: int, records: Records) -> Panel:
     note = "The champion's ancestors are orange. Click an individual, and drag to zoom."
+    if any("inner" in each.parents for each in records.values()):
+        note += " A crossover's child is its outer parent, with some parts from its inner parent."
+    total = len(records)
     if drawn < total:
         note += (
             f" Of {total:,} individuals, {drawn:,} are drawn: the line of the champion's fitter "
@@ -220,10 +222,10 @@ def _by_generation(steps: Sequence[Row], y: str, lines: dict[str, str], **yaxis:
     return figure(traces, "generation", y, **axes)
 
 
-def _age(steps: Sequence[Row]) -> Panel:
-    note = "Generations for which an individual has survived unchanged."
+def _age(steps: Sequence[Row]) -> Panel | None:
     if not any(step["max_age"] for step in steps):
-        note += " Here each lives for just one."
+        return None
+    note = "Generations for which an individual has survived unchanged."
     chart = _by_generation(steps, "age", {"mean": "mean_age", "oldest": "max_age"})
     return Panel("age", "Age", note, chart)
 

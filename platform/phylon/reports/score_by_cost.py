@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy.orm import Session
 
 from phylon.interfaces.family import Row
-from phylon.reports.figures import PALETTE, figure, log_axis, text, thinned, trace
+from phylon.reports.figures import PALETTE, figure, log_axis, score_axis, text, thinned, trace
 from phylon.reports.page import Panel
 from phylon.store import queries
 from phylon.store.models import RunRow
@@ -78,6 +78,7 @@ def _chart(histories: Mapping[str, Sequence[Sequence[Row]]], cost: str, metric: 
         # With few seeds, one wide band would flatten every line.
         room = (max(means) - min(means)) / 4
         layout["yaxis"] = {"range": [min(means) - room, max(means) + room]} if room else {}
+        layout["yaxis"] |= score_axis(metric, means, 0.25)
     return figure([*shades, *lines], COSTS[cost], f"validation {metric}", **layout)
 
 

@@ -71,6 +71,10 @@ def _individual(number: str, run: str = "run_id") -> ForeignKeyConstraint:
     )
 
 
+def _final() -> ForeignKeyConstraint:
+    return ForeignKeyConstraint(["run_id", "final"], ["core_finals.run_id", "core_finals.number"])
+
+
 def _evaluation(primary_key: bool = False) -> Mapped[Any]:
     """Without the index, deleting a run would scan this table once for each of its evaluations."""
     return mapped_column(ForeignKey("core_evaluations.id"), index=True, primary_key=primary_key)
@@ -343,7 +347,9 @@ class FinalRow(Base):
     epochs: Mapped[float]
     schedule: Mapped[Any] = mapped_column(Json, nullable=True)  # the decisions on its length
     test: Mapped[Any] = mapped_column(Json, nullable=True)
+    # These two are from its assessment: the data of the report's panels, and of its summary.
     answers: Mapped[Any] = mapped_column(Json, nullable=True)
+    findings: Mapped[Any] = mapped_column(Json, nullable=True)
     evaluation_id: Mapped[int | None] = _evaluation()
     seconds: Mapped[float | None]  # the run's active time when it was done
     finished_at: Mapped[datetime | None]
@@ -351,9 +357,7 @@ class FinalRow(Base):
 
 class ResultRow(Base):
     __tablename__ = "core_results"
-    __table_args__ = (
-        ForeignKeyConstraint(["run_id", "final"], ["core_finals.run_id", "core_finals.number"]),
-    )
+    __table_args__ = (_final(),)
 
     run_id: Mapped[int] = mapped_column(primary_key=True)
     final: Mapped[int] = mapped_column(primary_key=True)
@@ -366,11 +370,40 @@ class ModelMemberRow(Base):
     """An individual in a model. The weights of one model add up to 1."""
 
     __tablename__ = "core_model_members"
-    __table_args__ = (
-        ForeignKeyConstraint(["run_id", "final"], ["core_finals.run_id", "core_finals.number"]),
-    )
+    __table_args__ = (_final(),)
 
     run_id: Mapped[int] = mapped_column(primary_key=True)
     final: Mapped[int] = mapped_column(primary_key=True)
     individual: Mapped[int] = mapped_column(primary_key=True)
     weight: Mapped[float]
+
+
+class AnswerRow(Base):
+    """A model's answer for one held-out example and one target."""
+
+    __tablename__ = "core_answers"
+    __table_args__ = (_final(),)
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    final: Mapped[int] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    split: Mapped[str]
+    input: Mapped[str] = mapped_column(Message)
+    target: Mapped[str] = mapped_column(Message)
+    actual_class: Mapped[str | None] = mapped_column(Message)
+    prediction_class: Mapped[str | None] = mapped_column(Message)
+    actual_number: Mapped[float | None]
+    prediction_number: Mapped[float | None]
+    probability: Mapped[float | None]
+    error: Mapped[float]
+
+
+class ImportanceRow(Base):
+    __tablename__ = "core_importances"
+    __table_args__ = (_final(),)
+
+    run_id: Mapped[int] = mapped_column(primary_key=True)
+    final: Mapped[int] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    input: Mapped[str] = mapped_column(Message)
+    importance: Mapped[float]

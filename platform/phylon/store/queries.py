@@ -1,9 +1,12 @@
 """Readings of a run, for commands and mirrors."""
 
+from copy import deepcopy
+
 from sqlalchemy import case, distinct, func, select
 from sqlalchemy.orm import Session
 
 from phylon.errors import InputError
+from phylon.interfaces.assessment import NO_FINDINGS
 from phylon.interfaces.data_source import Seen
 from phylon.interfaces.family import Row
 from phylon.store.models import (
@@ -56,6 +59,8 @@ def summary(session: Session, run: RunRow) -> Row:
         "model_is_outdated": bool(final and last and final.individual != last.champion),
         "valid": result and result.metrics,
         "test": final and final.test,
+        **deepcopy(NO_FINDINGS),
+        **((final and final.findings) or {}),
         "mlflow_run_id": run.mlflow_run_id,
         "started_at": run.started_at.isoformat(" ", "seconds"),
         "settings": run.settings,

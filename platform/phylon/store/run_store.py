@@ -14,9 +14,10 @@ from sqlalchemy.orm import Session
 
 from phylon.errors import LockLostError
 from phylon.interfaces.artifact import Artifact
-from phylon.interfaces.jobs import Evaluation, Outcome
+from phylon.interfaces.assessment import Assessment
+from phylon.interfaces.jobs import Evaluation
 from phylon.interfaces.schedule import Schedule
-from phylon.store import queries
+from phylon.store import assessments, queries
 from phylon.store.artifacts import ModelFiles
 from phylon.store.database import Database
 from phylon.store.models import FinalRow, GenerationRow, ModelMemberRow, ResultRow, RunRow, now
@@ -105,19 +106,25 @@ class RunStore:
         return {held[name]: number for name, number in numbers.items() if name in held}
 
     def finish_final(
-        self, trained: Evaluation, tested: Outcome, members: Mapping[int, float], seconds: float
+        self,
+        trained: Evaluation,
+        test: Mapping[str, float],
+        assessment: Assessment,
+        members: Mapping[int, float],
+        seconds: float,
     ) -> FinalRow:
         """If none is pending, this is a lost model that came out otherwise when trained again."""
         with self.write() as session:
             if (final := self._pending_final(session)) is None:
                 lost, _ = queries.finished_finals(session, self.run_id)[-1]
                 final = self._plan_final(session, lost.individual, schedule_of(lost))
-            final.evaluation_id, final.test, final.answers = trained.id, tested.test, tested.answers
+            final.evaluation_id, final.test = trained.id, test
+            assessments.add(session, final, assessment)
             final.seconds, final.finished_at = seconds, now()
             self.weights.hold(session, self.run_id, [trained.weights])
             session.add_all(
                 ResultRow(run_id=self.run_id, final=final.number, split=split, metric=m, value=v)
-                for split, metrics in (("valid", trained.metrics), ("test", tested.test))
+                for split, metrics in (("valid", trained.metrics), ("test", test))
                 for m, v in metrics.items()
             )
             session.add_all(

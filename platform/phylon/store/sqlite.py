@@ -17,6 +17,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from phylon.errors import InfrastructureError, InputError, first_line
+from phylon.store import sqlite_functions
 from phylon.store.database import Database, Rows, named_rows, refused_query
 from phylon.utils.logs import log
 
@@ -203,6 +204,7 @@ def _open(file: Path, *, may_write: bool = True) -> sqlite3.Connection:
 
 def _rows(connection: sqlite3.Connection, sql: str) -> Rows:
     connection.execute("PRAGMA query_only = ON")
+    sqlite_functions.add_to(connection)
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO write
     # Calling back into Python is what lets Ctrl-C end a long query.
     connection.set_progress_handler(lambda: 0, 100_000)

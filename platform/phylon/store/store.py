@@ -122,6 +122,14 @@ class Store:
             )
         return replace(self.models.file(artifact), advice=advice)()
 
+    def parent_model(self, run: RunRow) -> bytes | None:
+        """That of the run that it started from, if its test split is another, and is all unseen."""
+        [_, parent, *_] = self.read(queries.with_ancestors, run)
+        finals = self.read(queries.finished_finals, parent.id)
+        if not finals or parent.dataset == run.dataset or run.overlap is None:
+            return None
+        return self.models.file(str(finals[-1][1].artifact)).whole()
+
     def lost_model(self, run: RunRow) -> tuple[FinalRow, EvaluationRow] | None:
         """The final training of the run's model, if its file is missing or damaged."""
         finals = self.read(queries.finished_finals, run.id)

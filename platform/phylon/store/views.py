@@ -23,6 +23,8 @@ ROWS = {
     "evaluations": "run = :run ORDER BY finished_at",
     "results": "run = :run ORDER BY final_number, split, metric",
     "model_members": "run = :run ORDER BY final_number, weight DESC, individual",
+    "answers": "run = :run ORDER BY final_number, error DESC, input, target",
+    "importances": "run = :run ORDER BY final_number, importance DESC, input",
     "genomes": f"hash IN {_OWN_GENOMES} ORDER BY hash",
     "genes": f"genome IN {_OWN_GENOMES} ORDER BY genome, position",
 }
@@ -42,4 +44,6 @@ def frame(session: Session, view: str, run: str) -> "pandas.DataFrame":
             rows[column] = rows[column].map(json.loads, na_action="ignore")
         elif column.endswith("_at"):
             rows[column] = pandas.to_datetime(rows[column], utc=True, format="ISO8601")
+        elif column in ("actual", "prediction") and rows.probability.isna().all():
+            rows[column] = rows[column].astype(float)  # PostgreSQL has them as text
     return rows

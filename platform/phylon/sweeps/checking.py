@@ -16,7 +16,10 @@ from phylon.utils.logs import log
 ANEW = "Put it back, or give the sweep a new name: runs that are the same come from the cache."
 EQUAL_BUDGETS = ("compute", "evaluations", "time")
 # A preset shows in the values that it gives.
-HARMLESS = ("mlflow", "snapshot_seconds", "hang_seconds", "spare_weights", "preset")
+HARMLESS = (
+    *("snapshot_seconds", "hang_seconds", "spare_weights", "preset"),
+    *("mlflow", "mlflow_tags", "mlflow_notes", "report_pictures"),
+)
 
 
 def checked(planner: Planner) -> SweepRow:

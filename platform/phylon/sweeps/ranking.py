@@ -3,7 +3,7 @@
 from phylon.interfaces.family import Row
 from phylon.store.models import TrialRow
 from phylon.store.sweep_store import SweepStore
-from phylon.sweeps import sampling
+from phylon.sweeps import margins, sampling
 from phylon.sweeps.definition import Definition
 from phylon.sweeps.space import Space
 
@@ -25,16 +25,21 @@ def summary(sweep_store: SweepStore) -> Row:
         found = [score[name] for score in scores(trial) if score[name] is not None]
         return sum(found) / len(found) if found else None
 
+    def status(trial: TrialRow) -> str:
+        found = {run.status for seed in seeds if (run := runs.get((trial.number, seed)))}
+        is_stopped = trial.status == "running" and "interrupted" in found and "running" not in found
+        return "interrupted" if is_stopped else trial.status
+
     complete = sorted(
         (trial for trial in trials if trial.status == "complete"),
-        key=lambda trial: (sign * round(trial.value or 0, 12), mean(trial, "params") or 0),
+        key=lambda trial: (sign * float(f"{trial.value:.12g}"), mean(trial, "params") or 0),
     )
     rest = [trial for trial in trials if trial.status != "complete"]
-    rows = [
+    rows: list[Row] = [
         {
             "rank": place if trial.status == "complete" else None,
             "trial": trial.number,
-            "status": trial.status,
+            "status": status(trial),
             "settings": params[trial.number],
             "mean": trial.value,
             "spread": trial.spread,
@@ -50,6 +55,8 @@ def summary(sweep_store: SweepStore) -> Row:
     if complete:
         run = min(scores(complete[0]), key=lambda score: sign * score["value"])["run"]
         best = {"trial": complete[0].number, "run": run, "test": mean(complete[0], "test")}
+        best["margin"] = abs(rows[0]["mean"] - rows[1]["mean"]) if complete[1:] else None
+        best["within_noise"] = margins.within_noise(rows[: len(complete)])
     return {
         "name": sweep.name,
         "data": space.definition.data,

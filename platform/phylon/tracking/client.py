@@ -12,12 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
+from phylon.config.run_settings import EXPERIMENT
 from phylon.errors import PhylonError
 from phylon.store.models import RunRow, SweepRow
 from phylon.store.schema import alembic_lock
 from phylon.store.store import Store
 from phylon.tracking import folders
-from phylon.tracking.folders import EXPERIMENT, EXPERIMENT_TAGS, artifact_root, is_server
+from phylon.tracking.folders import EXPERIMENT_TAGS, IS_OWN, artifact_root, is_server
 from phylon.tracking.scope import mlflow_defaults
 from phylon.utils.forking import at_fork
 from phylon.utils.logs import log
@@ -72,8 +73,15 @@ def client_at(uri: str, registry_uri: str | None = None) -> "MlflowClient":
         return MlflowClient(uri, registry_uri)
 
 
-def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
-    """A client, and the id of the experiment that contains the runs.
+def experiment_of(settings: Mapping[str, Any]) -> str:
+    """A sweep has only the settings that were given, and an earlier release had no such one."""
+    return str(settings.get("mlflow_experiment", EXPERIMENT))
+
+
+def connect(
+    store: Store, name: str = EXPERIMENT, restores: bool = False
+) -> tuple["MlflowClient", str]:
+    """A client, and the id of the experiment of that name.
 
     A deleted experiment keeps its name and accepts no runs. With `restores` it is restored.
     """
@@ -82,11 +90,11 @@ def connect(store: Store, restores: bool = False) -> tuple["MlflowClient", str]:
     # A workspace's own store keeps its files in that workspace, whoever creates the experiment.
     owner = folders.workspace_of(uri)
     place = (owner / "mlflow").as_uri() if owner else root
-    experiment = _experiment(client, EXPERIMENT, None if is_server(uri) else place)
+    experiment = _experiment(client, name, None if is_server(uri) else place, bool(owner))
     is_local = experiment.artifact_location.startswith("file:")
     if is_server(uri) and is_local and folders.is_foreign(experiment, store):
         # Another workspace's `phylon ui`. Only an experiment can choose its folder on a server.
-        name = f"{EXPERIMENT}-{hashlib.sha256(root.encode()).hexdigest()[:8]}"
+        name = f"{name}-{hashlib.sha256(root.encode()).hexdigest()[:8]}"
         experiment = _experiment(client, name, root)
     if experiment.lifecycle_stage != "active":
         if not restores:
@@ -138,13 +146,12 @@ class MlflowRun:
         ]:
             self.client.log_batch(self.id, params=new)
 
-    def log_points(self, points: Sequence[Point]) -> None:
+    def log_points(self, points: Sequence[Point], model_id: str | None = None) -> None:
         """Points carry their stored times, so MLflow drops one that is sent again."""
         from mlflow.entities import Metric
 
-        self.client.log_batch(
-            self.id, [Metric(k, v, millis(at), step) for k, v, at, step in points]
-        )
+        metrics = [Metric(k, v, millis(at), step, model_id) for k, v, at, step in points]
+        self.client.log_batch(self.id, metrics)
 
     def log_files(self, files: Mapping[str, Any]) -> None:
         """What is not bytes is written as JSON."""
@@ -183,13 +190,16 @@ def create_tables(uri: str) -> None:
         SqlAlchemyStore(uri, "mlflow-artifacts:/").engine.dispose()
 
 
-def _experiment(client: "MlflowClient", name: str, place: str | None) -> "Experiment":
+def _experiment(
+    client: "MlflowClient", name: str, place: str | None, is_own: bool = False
+) -> "Experiment":
     from mlflow.exceptions import MlflowException
 
     if found := client.get_experiment_by_name(name):
         return found
+    tags = EXPERIMENT_TAGS | ({IS_OWN: "true"} if is_own else {})
     try:
-        return client.get_experiment(client.create_experiment(name, place, EXPERIMENT_TAGS))
+        return client.get_experiment(client.create_experiment(name, place, tags))
     except MlflowException:
         if found := client.get_experiment_by_name(name):  # another process was quicker
             return found

@@ -15,6 +15,7 @@ from urllib.request import url2pathname
 from sqlalchemy import Connection, NullPool, create_engine, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
+from phylon.config.run_settings import EXPERIMENT
 from phylon.store.location import OWN_DATABASE
 from phylon.store.sqlite import Sqlite, url_of
 from phylon.store.store import Store
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment
 
-EXPERIMENT = "phylon"
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+IS_OWN = "phylon.own_folder"  # a tag on an experiment whose files are in the store's workspace
 
 FOLDERS = (
     ("experiments", "artifact_location"),
@@ -32,7 +33,10 @@ FOLDERS = (
     ("logged_models", "artifact_location"),
 )
 VERSIONS = (("model_versions", "source"), ("model_versions", "storage_location"))
-LOCATION = text("SELECT artifact_location FROM experiments WHERE name = :name")
+LOCATION = text(
+    "SELECT artifact_location FROM experiments WHERE name = :name OR experiment_id IN "
+    "(SELECT experiment_id FROM experiment_tags WHERE key = :tag)"
+)
 
 
 def is_server(uri: str) -> bool:
@@ -96,7 +100,7 @@ def follow_move(store: Store) -> None:
         return
     # A store that is damaged or read-only must not stop the workspace from opening.
     with suppress(SQLAlchemyError), connected(url_of(file)) as connection:
-        old = connection.scalar(LOCATION, {"name": EXPERIMENT}) or new
+        old = connection.scalar(LOCATION, {"name": EXPERIMENT, "tag": IS_OWN}) or new
         if old != new and old.startswith("file:"):
             path = Path(url2pathname(urlsplit(old).path))
             with store.database.in_use():

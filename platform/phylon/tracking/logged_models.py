@@ -35,12 +35,12 @@ class LoggedModels:
         self._mirrored, self._client, self._run = mirrored, mirrored.client, mirrored.run
         self._uri = f"runs:/{mirrored.id}/{NAME}"
 
-    def add(self, number: int, save: Callable[[Path], None]) -> None:
-        """`number` is the final training's, and `save` writes the model's folder."""
+    def add(self, number: int, save: Callable[[Path], None]) -> str:
+        """`number` is the final training's, and `save` writes the model's folder. Gives its id."""
         self._mirrored.move_here(self._run.info.artifact_uri)
         models = self._finished()
-        if any(model.tags[FINAL] == str(number) for model in models):
-            return
+        if known := [model for model in models if model.tags[FINAL] == str(number)]:
+            return str(known[0].model_id)
         listed = self._client.list_artifacts(self._mirrored.id)
         has_folder = any(each.path == NAME for each in listed)
         unpinned = self._pin(models, number, has_folder) if models or has_folder else []
@@ -57,6 +57,7 @@ class LoggedModels:
                 self._uri,
                 model.model_id,
             )
+        return str(model.model_id)
 
     def _finished(self) -> list["LoggedModel"]:
         own = [model for model in of_run(self._client, self._run) if FINAL in model.tags]

@@ -3,8 +3,9 @@
 The MLflow run is found by a tag, and more tags say how much of it is there.
 """
 
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from time import monotonic
@@ -20,7 +21,8 @@ from phylon.store.models import EvaluationRow, FinalRow, RunRow
 from phylon.store.queries import last_generation
 from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
-from phylon.tracking.client import MlflowRun, Point, as_text, connect, millis
+from phylon.tracking import description
+from phylon.tracking.client import MlflowRun, Point, as_text, connect, experiment_of, millis
 from phylon.tracking.logged_models import LoggedModels
 from phylon.tracking.scope import load_mlflow, mlflow_defaults
 from phylon.tracking.sweep_mirror import parent_run
@@ -48,6 +50,7 @@ class Mirror:
         self, store: Store, run: RunRow, is_on: bool = True, restores: bool = False
     ) -> None:
         self._store, self._name, self._is_on, self._restores = store, run.name, is_on, restores
+        self._experiment = experiment_of(run.settings)
         self._connection: tuple[Any, str] | None = None
         self._generations: int | None = None
         self._behind: threading.Thread | None = None
@@ -64,10 +67,7 @@ class Mirror:
 
         is_due = generations != self._generations and monotonic() >= self._not_before
         if self._is_on and is_due and self._has_ended(0):
-            with suppress(Exception):  # the copy will say what is wrong
-                load_mlflow()  # here, since two threads that import at once can see half a module
-            self._behind = threading.Thread(target=copy, daemon=True)
-            self._behind.start()
+            self._in_background(copy)
 
     def sync(self) -> None:
         """Bring all of the run up to date."""
@@ -97,10 +97,31 @@ class Mirror:
             return marks[1] - marks[0], clock.now() - marks[1]
         return 0.0, 0.0
 
-    def close(self) -> None:
-        """For the way out of a run, where it is not worth starting MLflow or waiting long."""
-        if self._has_ended(CLOSE_SECONDS) and self._connection:
+    def finish(self) -> None:
+        """After `sync`, once the run is marked as finished."""
+        if self._connection:
             self._attempt(self._copy_status)
+
+    def catch_up(self) -> None:
+        """For a run that is cut short. It copies what is quick to copy, and does not wait long."""
+        copies, earlier = (self._copy_settings, self._copy_generations), self._behind
+
+        def copy() -> None:
+            if earlier:
+                earlier.join()
+            if self._connection or monotonic() >= self._retry_at:
+                self._attempt(*copies, self._copy_status)
+
+        if self._is_on:
+            self._in_background(copy)
+            if not self._has_ended(CLOSE_SECONDS):
+                self._warn("it did not answer in time")
+
+    def _in_background(self, copy: Callable[[], None]) -> None:
+        with suppress(Exception):  # the copy will say what is wrong
+            load_mlflow()  # here, since two threads that import at once can see half a module
+        self._behind = threading.Thread(target=copy, daemon=True)
+        self._behind.start()
 
     def _has_ended(self, seconds: float | None) -> bool:
         if self._behind:
@@ -110,38 +131,44 @@ class Mirror:
     def _attempt(self, *copies: Callable[[MlflowRun, RunRow], None]) -> bool:
         try:
             with self._store.database.in_use(), _one_at_a_time, mlflow_defaults():
-                self._connection = self._connection or connect(self._store, self._restores)
+                if self._connection is None:
+                    self._connection = connect(self._store, self._experiment, self._restores)
                 self._restores = False  # what is deleted from here on was meant to be
                 run = self._store.run(self._name)
                 mirrored = MlflowRun.of(
-                    self._store, self._connection, run, lambda: self._nesting(run)
+                    self._store, self._connection, run, lambda: self._first_tags(run)
                 )
                 if run.mlflow_run_id != mirrored.id:
                     self._store.set_mlflow_run(run, mirrored.id)
                 if mirrored.run.info.lifecycle_stage != "active":
-                    connect(self._store)  # which raises if it was deleted with its whole experiment
+                    connect(self._store, self._experiment)  # it raises if that was deleted too
                     return True
                 for copy in copies:
                     copy(mirrored, run)
         except Exception as error:
             self._connection = None
             self._not_before = self._retry_at = monotonic() + RETRY_SECONDS
-            if not self._warned:
-                log.warning(
-                    "MLflow is behind on %s: %s. The run is safe in SQL, and `phylon resume` or "
-                    "`phylon ui` fills MLflow in later.",
-                    self._name,
-                    first_line(error),
-                )
-            self._warned = True
+            self._warn(first_line(error))
             return False
         return True
 
-    def _nesting(self, run: RunRow) -> dict[str, str]:
-        if not self._connection or not (sweep := self._store.read(queries.sweep_of, run)):
-            return {}
-        parent = parent_run(self._connection, SweepStore.all(self._store)[sweep.name])
-        return {"mlflow.parentRunId": parent.id}
+    def _warn(self, reason: str) -> None:
+        if not self._warned:
+            log.warning(
+                "MLflow is behind on %s: %s. The run is safe in SQL, and `phylon resume` or "
+                "`phylon ui` fills MLflow in later.",
+                self._name,
+                reason,
+            )
+        self._warned = True
+
+    def _first_tags(self, run: RunRow) -> dict[str, str]:
+        """They are set only once, so that the user can change them in MLflow."""
+        tags = dict(run.settings.get("mlflow_tags") or {})
+        if self._connection and (sweep := self._store.read(queries.sweep_of, run)):
+            parent = parent_run(self._connection, SweepStore.all(self._store)[sweep.name])
+            tags["mlflow.parentRunId"] = parent.id
+        return tags
 
     def _copy_settings(self, mirrored: MlflowRun, run: RunRow) -> None:
         """A param can never change, so a limit that a resume changed is shown by a tag."""
@@ -150,6 +177,8 @@ class Mirror:
             value, data = as_text(run.settings[limit]), mirrored.run.data
             if value != data.tags.get(f"budget.{limit}", data.params.get(limit, value)):
                 mirrored.set_tag(f"budget.{limit}", value)
+        description.log_dataset(mirrored, run)
+        description.describe(mirrored, description.of_run(self._store.read(queries.summary, run)))
 
     def _copy_generations(self, mirrored: MlflowRun, run: RunRow) -> None:
         first = int(mirrored.run.data.tags.get(GENERATIONS, 0))
@@ -158,8 +187,14 @@ class Mirror:
             champion = queries.champion(session, last_generation(session, run.id))
         if not rows:
             return
+        apart = _trial_phases(run) if any(row["phase"] for row in rows) else ()
         points = [
-            (name, _steady(name, value), row["finished_at"], row["generation"])
+            (
+                _key(name, row["phase"], apart),
+                _steady(name, value),
+                row["finished_at"],
+                row["generation"],
+            )
             for row in rows
             for name, value in row.items()
             if name not in ("generation", "finished_at", "seconds", "phase") and value is not None
@@ -177,11 +212,13 @@ class Mirror:
         first = int(mirrored.run.data.tags.get(FINALS, 0))
         if len(finals) <= first:
             return
-        mirrored.log_points([p for final in finals[first:] for p in _final_points(*final)])
-        final, result = finals[-1]
+        *earlier, (final, result) = finals[first:]
+        points = [point for each in earlier for point in _scores(*each)]
+        mirrored.log_points([*points, *(p for each in finals[first:] for p in _curves(*each))])
         artifact = self._store.model(run, str(result.artifact))
         model = plugins.family_named(run.family).load_model(artifact)
-        LoggedModels(mirrored).add(final.number, model.save_for_mlflow)
+        model_id = LoggedModels(mirrored).add(final.number, model.save_for_mlflow)
+        mirrored.log_points([*_scores(final, result)], model_id)  # they are the run's too
         mirrored.set_tag(FINALS, len(finals))
 
     def _copy_report(self, mirrored: MlflowRun, run: RunRow) -> None:
@@ -217,19 +254,39 @@ class Mirror:
             mirrored.client.set_terminated(mirrored.id, status, millis(run.heartbeat_at))
 
 
+def _trial_phases(run: RunRow) -> Sequence[str]:
+    """A user's strategy is not imported for this, since that would run its code."""
+    strategy = plugins.strategies(run.family).get(run.strategy)
+    return strategy.trial_phases if strategy else ()
+
+
+def _key(name: str, phase: str | None, apart: Sequence[str]) -> str:
+    """Scores that cannot be compared with the champion's get curves of their own."""
+    is_score = name in ("best_fitness", "mean_fitness", "best_accuracy")
+    return f"{phase}_trials/{name}" if is_score and phase in apart else name
+
+
 def _steady(name: str, value: float) -> float:
     """A mean's last digit follows the order of its rows, and MLflow would log both values."""
     return float(f"{value:.12g}" if name.startswith("mean_") else value)
 
 
-def _final_points(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
-    """Scores have the final training's number as their step, and each has curves of its own."""
+def _scores(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
+    """They have the final training's number as their step."""
     assert final.finished_at
     for split, metrics in (("valid", result.metrics), ("test", final.test)):
         for name, value in metrics.items():
             yield f"{split}_{name}", value, final.finished_at, final.number
+    for baseline, metrics in (final.findings or {}).get("baselines", {}).items():
+        for name in metrics.keys() & {"accuracy", "auc", "loss", "rmse"}:
+            yield f"{baseline}/test_{name}", metrics[name], final.finished_at, final.number
+
+
+def _curves(final: FinalRow, result: EvaluationRow) -> Iterator[Point]:
+    assert final.finished_at
     # After a reopening, the latest `champion_` metrics may be of another individual than these.
     yield "model_individual", final.individual, final.finished_at, final.number
-    for epoch in result.curve:
-        for name in epoch.keys() - {"epoch"}:
-            yield f"final_{final.number}/{name}", epoch[name], final.finished_at, epoch["epoch"]
+    # A step must be a whole number, or MLflow's server cannot list the run.
+    for step, point in {math.ceil(each["epoch"]): each for each in result.curve}.items():
+        for name in point.keys() - {"epoch"}:
+            yield f"final_{final.number}/{name}", point[name], final.finished_at, step

@@ -76,6 +76,6 @@ def _is_shown(record: logging.LogRecord) -> bool:
     if not _is_ours.get():
         return True
     record.msg, record.args = hide_passwords(record.getMessage()), ()
-    # On saving a model, it warns that there is no signature, which is intended.
+    # On saving a model, it warns of things about which a user can do nothing.
     is_saving = record.name.startswith("mlflow.pyfunc")
     return record.levelno >= (logging.ERROR if is_saving else logging.WARNING)

@@ -2,13 +2,16 @@
 
 import csv
 import io
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 from phylon.errors import first_line
-from phylon.reports import comparison
-from phylon.store.models import now
+from phylon.reports import comparison, sweep_verdict
+from phylon.store.models import SweepRow, TrialRow, now
 from phylon.store.sweep_store import SweepStore
-from phylon.tracking.client import MlflowRun, as_text, connect, millis
+from phylon.tracking import description
+from phylon.tracking.client import MlflowRun, Point, as_text, connect, experiment_of, millis
 from phylon.tracking.scope import mlflow_defaults
 from phylon.utils.escaping import escape_formula
 from phylon.utils.logs import log
@@ -35,7 +38,8 @@ class SweepMirror:
             return
         try:
             with sweep_store.store.database.in_use(), mlflow_defaults():
-                parent = parent_run(connect(sweep_store.store), sweep_store)
+                experiment = experiment_of(sweep_store.sweep().definition["settings"])
+                parent = parent_run(connect(sweep_store.store, experiment), sweep_store)
                 if parent.run.info.lifecycle_stage == "active":
                     with sweep_store.lock("mlflow"):
                         self._copy(parent, is_over)
@@ -58,7 +62,7 @@ class SweepMirror:
             for name, value in (("trial_mean", trial.value), ("trial_spread", trial.spread))
             if value is not None and trial.finished_at
         ]
-        parent.log_points(points)
+        parent.log_points([*points, *_best_so_far(sweep, trials)])
         if not is_over:
             client.update_run(parent.id, "RUNNING")
             return
@@ -85,3 +89,14 @@ class SweepMirror:
         parent.log_files(files)
         if summary["best"]:
             parent.set_tag("sweep.best_run", summary["best"]["run"])
+            verdict = " ".join(sweep_verdict.sentences(summary))
+            description.describe(parent, description.escaped(verdict))
+
+
+def _best_so_far(sweep: SweepRow, trials: Sequence[TrialRow]) -> Iterator[Point]:
+    """Under the name that its runs' scores have. MLflow's lists show the last point."""
+    scored = [(t.finished_at, t.value) for t in trials if t.status == "complete"]
+    ends, values = zip(*sorted(scored), strict=True) if scored else ((), ())
+    bests = accumulate(values, max if sweep.direction == "maximize" else min)
+    for step, (end, best) in enumerate(zip(ends, bests, strict=True)):
+        yield f"valid_{sweep.metric}", best, end, step

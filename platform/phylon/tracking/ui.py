@@ -16,7 +16,8 @@ import psutil
 from phylon.errors import InputError, PhylonError, first_line
 from phylon.store.store import Store
 from phylon.store.sweep_store import SweepStore
-from phylon.tracking.client import connect, named_uri, tracking_uri
+from phylon.tracking import run_list
+from phylon.tracking.client import connect, experiment_of, named_uri, tracking_uri
 from phylon.tracking.folders import artifact_root, is_server
 from phylon.tracking.mirror import Mirror
 from phylon.tracking.scope import DEFAULTS, mlflow_defaults
@@ -35,6 +36,7 @@ def serve(store: Store, host: str, port: int | None) -> None:
         experiment, uri = sync_all(store), tracking_uri(store)
     # Without the query, MLflow opens its page for language models, which shows no runs.
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    page += f"&viewStateShareKey={run_list.KEY}"
     if port is None:
         print(re.sub(r"://.*@", "://", uri).rstrip("/") + page, flush=True)
         return
@@ -53,14 +55,20 @@ def serve(store: Store, host: str, port: int | None) -> None:
 
 
 def sync_all(store: Store) -> str:
-    """Mirror the sweeps, and each run that is not locked. Returns the experiment's id."""
+    """Mirror the sweeps, and each run that is not locked. Returns the newest's experiment."""
     store.mark_killed_runs()
+    runs = store.runs()
+    names = [experiment_of(run.settings) for run in reversed(runs)] or [experiment_of({})]
     try:
         with mlflow_defaults():
-            _, experiment = connect(store, restores=True)
+            [(client, experiment), *_] = [
+                connect(store, n, restores=True) for n in dict.fromkeys(names)
+            ]
+            listed = [run for run in runs if experiment_of(run.settings) == names[0]]
+            run_list.save_view(client, experiment, store, listed)
     except Exception as error:
         raise PhylonError(f"MLflow's store cannot be opened: {first_line(error)}.") from None
-    for run in store.runs():
+    for run in runs:
         with store.lock(run.uid) as was_free:
             if was_free:
                 Mirror(store, run).sync()

@@ -79,7 +79,7 @@ def test_a_class_of_a_table_that_is_never_predicted_is_named_with_a_cure(evolve,
     run = evolve(table, **options)
     assert {row["prediction"] for row in run.predict(table)} == {"ok"}
     assert "The class 'fraud' is never predicted" in caplog.text
-    assert "class_weight=balanced" in caplog.text
+    assert "decision_threshold=balanced_accuracy" in caplog.text
 
     caplog.clear()
     phylon.train(run)  # whose result is in the cache
@@ -87,6 +87,7 @@ def test_a_class_of_a_table_that_is_never_predicted_is_named_with_a_cure(evolve,
 
     caplog.clear()
     evolve(table, class_weight="balanced", **options)
+    evolve(table, decision_threshold="balanced_accuracy", **options)
     assert "never predicted" not in caplog.text
 
 

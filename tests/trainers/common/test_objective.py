@@ -31,6 +31,7 @@ def answers(run):
         ("balanced_accuracy", lambda y, chosen, p: metrics.balanced_accuracy_score(y, chosen)),
         ("f1", lambda y, chosen, p: metrics.f1_score(y, chosen, average="macro")),
         ("auc", lambda y, chosen, p: metrics.roc_auc_score(y, p)),
+        ("recall", lambda y, chosen, p: metrics.recall_score(y, chosen)),
     ],
 )
 def test_a_chosen_metric_is_the_fitness(workspace, fitness, expected):
@@ -55,7 +56,8 @@ def test_class_weights_find_the_rare_class_of_a_table(workspace):
         y, chosen, p = answers(run)
         recalls.append(metrics.recall_score(y, chosen))
     assert recalls[0] + 0.2 < recalls[1] < recalls[2]
-    expected = metrics.log_loss(y, p, sample_weight=np.where(y, 30, 1))
+    odds = p / (1 - p) * (1 / run.summary()["threshold"] - 1)  # as the network gives them
+    expected = metrics.log_loss(y, odds / (1 + odds), sample_weight=np.where(y, 30, 1))
     assert run.summary()["valid"]["weighted_loss"] == pytest.approx(expected, rel=1e-3)
 
 
@@ -74,12 +76,13 @@ def test_class_weights_and_a_metric_for_images():
 
     plain = outcome(fitness="f1")
     assert plain.fitness == plain.metrics["f1"] == 1
-    assert plain.answers["confusion"] == [[0, 0, 6], [1, 1, 6], [2, 2, 6]]
+    assert plain.answers.counts().hits.tolist() == [6, 6, 6]
 
     # Where the pixels tell nothing, the best answer is the class that counts most.
     np.savez("data.npz", images=stripes(90, classes=1)[0], labels=labels, classes=["a", "b", "c"])
     weighted = outcome(class_weight={"B": 30})
-    assert {predicted for _, predicted, _ in weighted.answers["confusion"]} == {1}
+    assert set(weighted.answers.chosen) == {1}
+    assert weighted.answers.outputs.mean(0) == pytest.approx([1 / 3] * 3, abs=0.1)
     assert -weighted.fitness == weighted.metrics["weighted_loss"] < weighted.metrics["loss"] / 2
 
 

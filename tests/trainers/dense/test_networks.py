@@ -18,6 +18,7 @@ from phylon_trainers.dense.inheritance import inherit
 from phylon_trainers.dense.model import DenseModel
 from phylon_trainers.dense.network import Layout
 from phylon_trainers.dense.training import NOISE
+from phylon_trainers.export import numpy_network
 from phylon_trainers.export.programs import build
 
 pytestmark = pytest.mark.xdist_group("dense")
@@ -88,6 +89,8 @@ def test_the_source_computes_what_the_model_does(family):
     new = new.assign(rooms=[0, 1, 2, 3, 4, 1.5, -9, 99, np.nan, 2] * 3, cheap=new.cost < 20)
     found = build(files)(torch.from_numpy(reader["prepare"](new)))
     np.testing.assert_allclose(found, model.outputs(new), rtol=1e-4, atol=1e-4)
+    served = numpy_network.Network(*model.source()[1:])(reader["prepare"](new))
+    np.testing.assert_allclose(served, model.outputs(new), rtol=1e-4, atol=1e-4)
 
 
 def test_a_child_starts_near_its_parents_function(family_for):

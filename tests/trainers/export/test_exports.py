@@ -20,7 +20,7 @@ import torch
 from PIL import Image
 
 import phylon
-from helpers import ROOT, mlflow_uri, orders, query, wait_until
+from helpers import ROOT, mlflow_of, mlflow_uri, orders, query, wait_until
 
 pytestmark = pytest.mark.xdist_group("exports")
 
@@ -77,13 +77,16 @@ def test_every_export_agrees_with_predict(trained, tables, without_phylon, comma
             assert one_by_one == close_to(rows)
 
 
-def test_mlflow_serves_raw_rows(tables, without_phylon):
+def test_mlflow_serves_raw_rows_without_torch(tables, without_phylon):
+    blocker = Path(without_phylon["PYTHONPATH"], "sitecustomize.py").read_text()
+    Path("sitecustomize.py").write_text(blocker.replace("update(", "update(torch=None, "))
     run = tables.run("band")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     serve = [sys.executable, "-m", "mlflow", "models", "serve", "--env-manager", "local"]
     serve += ["-m", f"runs:/{run.summary()['mlflow_run_id']}/model", "--port", str(port)]
     env = without_phylon | {"MLFLOW_TRACKING_URI": mlflow_uri(tables.path)}
+    env["PYTHONPATH"] = str(Path.cwd())
     fetch = build_opener(ProxyHandler({})).open
 
     def post(body, kind):
@@ -136,6 +139,14 @@ def test_raw_images_are_read_as_predict_reads_them(trained, monkeypatch):
     assert model.predict(encoded).to_dict("records") == expected
     with pytest.raises(ValueError, match="base64"):  # a server must not read its own files
         model.predict([str(paths[0].resolve())])
+
+
+def test_mlflows_server_can_list_the_runs_of_tables(tables):
+    client, experiment = mlflow_of(tables.path)
+    assert len([each.to_proto() for each in client.search_runs([experiment])]) == 2
+    assert query(tables.path, "SELECT DISTINCT typeof(step) FROM metrics", tool="mlflow") == [
+        ("integer",)
+    ]
 
 
 def test_any_individual_with_weights_exports_as_itself(tables):

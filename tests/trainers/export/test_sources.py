@@ -20,6 +20,7 @@ from phylon_trainers.cnn.network import Network
 from phylon_trainers.common.image_model import Inputs
 from phylon_trainers.data.tables import dataset
 from phylon_trainers.data.tables.settings import TableSettings
+from phylon_trainers.export import numpy_network
 from phylon_trainers.export.programs import build
 from phylon_trainers.graph.model import GraphModel
 
@@ -74,3 +75,5 @@ def test_node_graphs(target, drop, output):
         exec(files["model_io.py"], reader)
         found = build(files)(torch.from_numpy(reader["prepare"](new)))
         np.testing.assert_allclose(found, model.outputs(new), rtol=1e-5, atol=1e-4)
+        served = numpy_network.Network(*model.source()[1:])(reader["prepare"](new))
+        np.testing.assert_allclose(served, model.outputs(new), rtol=1e-5, atol=1e-4)

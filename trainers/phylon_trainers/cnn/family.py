@@ -12,11 +12,14 @@ from phylon.genomes.blocks.growth import GROWABLE
 from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.genomes.blocks.unit_space import UnitSpace
+from phylon.interfaces.assessment import Assessment
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family, Model
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.strategy import Method
+from phylon_trainers.assessment import assess
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
+from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images.dataset import ImageSource
 from phylon_trainers.data.images.pictures import ImageSet
@@ -46,7 +49,11 @@ class CnnFamily(Family):
     data_source = ImageSource
     space_type = BlockSpace
     priority = 1
-    reading_settings = (*ImageSettings.model_fields, "device", "precision", "class_weight")
+    assessment_seconds = assess.SECONDS
+    reading_settings = (
+        *ImageSettings.model_fields,
+        *("device", "precision", "class_weight", "decision_threshold", "positive_class"),
+    )
 
     def __init__(self, given: Sources, settings: CnnSettings) -> None:
         from phylon_trainers.cnn import runners
@@ -77,7 +84,7 @@ class CnnFamily(Family):
         lanes = min(recipe.shards, threads)
         shared = hardware.Hardware(device, settings.threads, 1, settings.deterministic, precision)
         alone = replace(shared, threads=threads // lanes, lanes=lanes)
-        scorer = FitnessScorer.of(settings, train.classes)
+        scorer = FitnessScorer.of(settings, train.classes, train.labels)
         scorer.check_travels()
         self.objectives, common = scorer.objectives, (space, Inputs.fit(data.train), scorer)
         valid = _head(data.valid, settings.candidate_valid_images)
@@ -93,6 +100,14 @@ class CnnFamily(Family):
         self.final = runners.FinalRunner(*final, {"train": train, "valid": data.valid})
         self.test = runners.TestRunner(*final, {tested: data.splits[tested]})
         self.test_epochs = SCORING_SHARE * (len(data.valid) + len(data.splits[tested])) / len(train)
+        self._images, self._valid, self._rule = data, data.valid, settings.rule
+
+    def assess(self, answers: Answers, model: bytes, parent: bytes | None) -> Assessment:
+        from phylon_trainers.assessment.images import assess_images
+        from phylon_trainers.cnn.model import CnnModel
+
+        earlier = CnnModel.from_bytes(parent) if parent else None
+        return assess_images(self._images, answers, self._valid, earlier, self._rule)
 
     def runner_for(self, method: Method[Any]) -> Runner:
         return self.children if method.inherits_weights else self.candidates

@@ -3,7 +3,7 @@
 It is stored as one safetensors file, whose header holds the genome and `Inputs` as JSON.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -15,6 +15,7 @@ from phylon_trainers.cnn import source as network_source
 from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.scoring import logits_of
 from phylon_trainers.common import saving
+from phylon_trainers.common.decision import Decision
 from phylon_trainers.common.image_model import ImageModel, Inputs
 from phylon_trainers.data.images.mapped import Images
 from phylon_trainers.export.bundle import Bundle
@@ -26,10 +27,12 @@ class CnnModel(ImageModel):
     inputs: Inputs
     network: Network
     trained_on: str  # the fingerprint of its training images
+    decision: Decision = field(default_factory=Decision)
 
     def to_bytes(self) -> bytes:
-        header = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
-        return saving.save(self._arrays(), header | {"trained_on": self.trained_on})
+        header: dict[str, Any] = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
+        header |= {"trained_on": self.trained_on, **self.decision.header()}
+        return saving.save(self._arrays(), header)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -37,7 +40,9 @@ class CnnModel(ImageModel):
         genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        return cls(genome, inputs, network.eval(), header["trained_on"])
+        return cls(
+            genome, inputs, network.eval(), header["trained_on"], Decision.from_header(header)
+        )
 
     def with_weights(self, weights: bytes) -> Self:
         return self.from_bytes(weights)

@@ -1,7 +1,7 @@
 """What workers do with a block DAG: train it as a candidate or as the champion, or test it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,10 +20,11 @@ from phylon_trainers.cnn.network import Network
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.cnn.scoring import logits_of
 from phylon_trainers.cnn.training import Examples, StoppedError, Training, seed_of
+from phylon_trainers.common import objective
+from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.common.hardware import Hardware, is_out_of_memory
 from phylon_trainers.common.image_model import Inputs, probabilities, score
-from phylon_trainers.common.metrics import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images.dataset import fingerprint
 from phylon_trainers.data.images.pictures import ImageSet
@@ -41,8 +42,6 @@ class CnnRunner(Runner):
     recipe: Recipe
     hardware: Hardware
     data: Mapping[str, ImageSet]
-
-    reports_early_loss = False
 
     def __post_init__(self) -> None:
         self.is_private = self.scorer.is_own
@@ -127,45 +126,40 @@ class CnnRunner(Runner):
             origins = job.options.get("origins", range(len(network.genome.blocks)))
             inherit(network, parent.network, origins)
 
-    def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[CnnModel, Outcome]:
+    def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[CnnModel, Training]:
         training = self._begin(task, recipe)
         if task.snapshot:
             training.restore(task.snapshot)
         for _ in training.steps():
             report(task.key, training.step / training.total_steps, training.snapshot)
-        model = CnnModel(
-            _genome(task.job), self.inputs, training.network, self._fingerprints["train"]
-        )
-        metrics = self._completed(
-            model, training.metrics, lambda: self._answers(self._logits(model, "valid"), "valid")
-        )
-        fitness = self.scorer.rank(metrics)
-        if self.reports_early_loss:
-            metrics["early_loss"] = training.early_loss
-        return model, Outcome(task.key, fitness=fitness, metrics=metrics, curve=training.curve)
+        trained_on = self._fingerprints["train"]
+        return CnnModel(_genome(task.job), self.inputs, training.network, trained_on), training
 
-    def _completed(
-        self, model: CnnModel, metrics: Mapping[str, float], answers: Callable[[], Answers]
-    ) -> dict[str, float]:
-        size = self.space.measure(model.genome)
-        return self.scorer.completed(
-            metrics, lambda: answers().candidate(metrics, size.params, size.madds, model.outputs)
+    def _as_candidate(self, task: Task, model: CnnModel, training: Training) -> Outcome:
+        metrics = self.scorer.completed(
+            training.metrics,
+            lambda: self._answers(training.valid_logits(), "valid"),
+            self._described(model),
         )
+        return Outcome(
+            task.key, 0.0, self.scorer.rank(metrics), None, metrics, curve=training.curve
+        )
+
+    def _described(self, model: CnnModel) -> objective.Network:
+        size = self.space.measure(model.genome)
+        return objective.Network(size.params, size.madds, model.network_outputs)
 
     def _answers(self, logits: torch.Tensor, split: str) -> Answers:
         return Answers(self.data[split].labels, probabilities(logits), self.inputs.classes)
-
-    def _logits(self, model: CnnModel, split: str) -> torch.Tensor:
-        return logits_of(model.network, self._tensors[split].images, self.hardware.lanes)
 
 
 class CandidateRunner(CnnRunner):
     """A job's options override its recipe."""
 
-    reports_early_loss = True
-
     def _perform(self, task: Task, report: Report) -> Outcome:
-        return self._train(task, replace(self.recipe, **task.job.options), report)[1]
+        model, training = self._train(task, replace(self.recipe, **task.job.options), report)
+        outcome = self._as_candidate(task, model, training)
+        return replace(outcome, metrics={**outcome.metrics, "early_loss": training.early_loss})
 
 
 @dataclass(eq=False)
@@ -196,16 +190,20 @@ class InheritingRunner(CnnRunner):
         recipe = self.recipe if options.get("learn") else self.recipe.gentler(self.CHILD_SHARE)
         images = max(options["images"], self.FEWEST_STEPS * min(recipe.batch_size, count))
         recipe = recipe.lasting(images / count, count)
-        model, outcome = self._train(task, recipe, report)
-        return replace(outcome, weights=model.to_bytes())
+        model, training = self._train(task, recipe, report)
+        return replace(self._as_candidate(task, model, training), weights=model.to_bytes())
 
 
 class FinalRunner(CnnRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
         schedule = Schedule.of(task.job)
         recipe = self.recipe.lasting(schedule.decisions[0][1], len(self.data["train"]))
-        model, outcome = self._train(task, replace(recipe, schedule=schedule), report)
-        artifact = model.to_bytes()
+        model, training = self._train(task, replace(recipe, schedule=schedule), report)
+        answers = self._answers(training.valid_logits(), "valid")
+        metrics, answers = self.scorer.finished(training.metrics, answers, self._described(model))
+        artifact = replace(model, decision=answers.decision).to_bytes()
+        outcome = Outcome(task.key, 0.0, self.scorer.rank(metrics), None, metrics)
+        outcome = replace(outcome, curve=training.curve)
         # A network that began with inherited weights passes them on. Any other starts anew.
         return replace(outcome, artifact=artifact, weights=artifact if task.job.weights else None)
 
@@ -217,13 +215,15 @@ class TestRunner(CnnRunner):
         assert task.job.weights
         [split], model = self.data, CnnModel.from_bytes(task.job.weights.read())
         model.network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        answers = self._answers(logits := self._logits(model, split), split)
-        test = {}
-        if split == "test":
-            test = self._completed(
-                model, score(logits, self._tensors[split].labels), lambda: answers
-            )
-        return Outcome(task.key, test=self.scorer.reported(test), answers=answers.digest(split))
+        examples = self._tensors[split]
+        logits = logits_of(model.network, examples.images, self.hardware.lanes)
+        scored = (
+            score(logits, examples.labels),
+            self._answers(logits, split),
+            self._described(model),
+        )
+        metrics, answers = self.scorer.finished(*scored, model.decision)
+        return Outcome(task.key, test=metrics if split == "test" else {}, answers=answers)
 
 
 def _genome(job: Job) -> BlockDag:

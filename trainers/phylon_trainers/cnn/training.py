@@ -66,6 +66,7 @@ class Training:
         self.step = 0
         self.curve: list[dict[str, float]] = []
         self.metrics: dict[str, float] = {}
+        self._valid_logits: Tensor | None = None  # from the end of the last epoch
         third = math.ceil(self.total_steps / 3)
         self._early_steps = range(third // 2, third)
         # This epoch's total and the early mean. They stay on the device, so no step waits for it.
@@ -75,6 +76,10 @@ class Training:
     def early_loss(self) -> float:
         """The mean training loss over the second sixth of the steps."""
         return self._losses[1].item()
+
+    def valid_logits(self) -> Tensor:
+        """Once it is over. They are computed again only if it ended before a resume."""
+        return self._logits(self.valid) if self._valid_logits is None else self._valid_logits
 
     def steps(self) -> Iterator[None]:
         """Train to the end, pausing after each step."""
@@ -144,15 +149,16 @@ class Training:
         loss = losses.sum() / self.batch_size
         return loss.detach(), torch.autograd.grad(loss, self.optimiser.parameters)
 
-    def _score(self, examples: Examples) -> dict[str, float]:
-        return score(logits_of(self.network, examples.images, self.hardware.lanes), examples.labels)
+    def _logits(self, examples: Examples) -> Tensor:
+        return logits_of(self.network, examples.images, self.hardware.lanes)
 
     def _end_epoch(self, steps: int) -> None:
         train_loss = self._losses[0].item() / steps
         self._losses[0] = 0
         if self.recipe.scores_train:
-            train_loss = self._score(self.train)["loss"]
-        self.metrics = self._score(self.valid)
+            train_loss = score(self._logits(self.train), self.train.labels)["loss"]
+        self._valid_logits = self._logits(self.valid)
+        self.metrics = score(self._valid_logits, self.valid.labels)
         if not all(map(math.isfinite, [train_loss, *self.metrics.values()])):
             reason = f"the loss was not finite in epoch {len(self.curve) + 1}"
             raise StoppedError(Failure.DIVERGED, reason, {})

@@ -17,7 +17,9 @@ from torch.nn import functional
 from phylon.genomes.blocks.size import Shape
 from phylon.interfaces.family import Row
 from phylon.utils.logs import log
-from phylon_trainers.common.metrics import Answers, of_amounts, of_classes, of_labels
+from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.decision import Decision
+from phylon_trainers.common.metrics import of_amounts, of_classes, of_labels
 from phylon_trainers.data.cache import Cache
 from phylon_trainers.data.images import (
     cached_decoding,
@@ -71,7 +73,8 @@ class Inputs:
 
     def answers(self, logits: Tensor, actual: NDArray[Any]) -> Answers:
         """A regression's logits are its targets."""
-        return Answers(actual, self.outputs(logits), () if self.targets else self.classes)
+        classes = () if self.targets else self.classes
+        return Answers(actual, self.outputs(logits), classes, self.targets.get("labels", ()))
 
     def outputs(self, logits: Tensor) -> NDArray[np.float64]:
         if self.output == "softmax":
@@ -113,25 +116,33 @@ class Inputs:
 
 class ImageModel(ExportableModel):
     inputs: Inputs
+    decision: Decision
 
     @abstractmethod
     def logits(self, images: mapped.Images) -> Tensor: ...
 
     def predict(self, source: Any) -> list[Row]:
         names, _, logits = self._answered(source, labelled=False)
-        rows = answer_rows(self.inputs.outputs(logits), self._about)
+        rows = answer_rows(self.decision.calibrated(self.inputs.outputs(logits)), self._about)
         return [{"input": name} | row for name, row in zip(names, rows, strict=True)]
 
     def outputs(self, source: Any) -> NDArray[np.float64]:
+        return self.decision.calibrated(self.network_outputs(source))
+
+    def chosen(self, outputs: NDArray[np.float64]) -> NDArray[np.int64]:
+        return self.decision.chosen(outputs)
+
+    def network_outputs(self, source: Any) -> NDArray[np.float64]:
         return self.inputs.outputs(self._answered(source, labelled=False)[2])
 
     def score(self, source: Any) -> dict[str, float]:
         _, actual, logits = self._answered(source, labelled=True)
-        return self.inputs.metrics(logits, actual)
+        answers = self.inputs.answers(logits, actual).under(self.decision)
+        return self.inputs.metrics(logits, actual) | answers.metrics()
 
     def _bundle(self, network: str, weights: Mapping[str, NDArray[Any]], *needs: str) -> Bundle:
         shape = (2, *self._sides, self.inputs.channels)
-        return Bundle(
+        bundle = Bundle(
             network=network,
             weights=weights,
             example=np.zeros(shape, np.float32 if self._scale else np.uint8),
@@ -140,6 +151,7 @@ class ImageModel(ExportableModel):
             needs=("numpy", "pillow", *(["tifffile", "imagecodecs"] if self._scale else [])),
             network_needs=needs,
         )
+        return bundle.calibrated(self.decision.factors)
 
     @property
     def _sides(self) -> Sides:
@@ -158,6 +170,7 @@ class ImageModel(ExportableModel):
             about |= {"labels": targets["labels"]} if "labels" in targets else {}
         else:
             about["classes"] = list(self.inputs.classes)
+            about |= self.decision.about(self.inputs.classes)
         return about | ({"scale": self._scale} if self._scale else {})
 
     def _answered(

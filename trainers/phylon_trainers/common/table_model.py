@@ -5,8 +5,8 @@ targets on the scale on which they were trained.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,10 @@ from scipy.special import expit
 
 from phylon.interfaces.family import Row
 from phylon.utils.logs import log
-from phylon_trainers.common.metrics import Answers, of_amounts, of_classes, of_labels
+from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.decision import Decision
+from phylon_trainers.common.metrics import of_amounts, of_classes, of_labels
+from phylon_trainers.common.table_source import Source
 from phylon_trainers.data.tables import dates, numerals, parsing, portable
 from phylon_trainers.data.tables import values as cell_values
 from phylon_trainers.data.tables.schema import Schema
@@ -29,35 +32,55 @@ Doubles = NDArray[np.float64]
 @dataclass(frozen=True)
 class TableModel(ExportableModel):
     schema: Schema
+    decision: Decision = field(default_factory=Decision, kw_only=True)
 
     @abstractmethod
     def answers_for(self, parsed: pd.DataFrame) -> Doubles: ...
 
     @abstractmethod
-    def source(self) -> tuple[str, dict[str, NDArray[Any]]]:
-        """A PyTorch class `Network`, and the weights that it loads."""
+    def source(self) -> Source: ...
+
+    def cheaper(self) -> Self:
+        """A model that answers much like this one, for work that needs many answers."""
+        return self
 
     def predict(self, source: Any) -> list[Row]:
         table = self.schema.read(source, labelled=False)
-        rows = answer_rows(outputs_of(self.schema, self.answers_for(table)), self.schema.about())
+        outputs = self.decision.calibrated(outputs_of(self.schema, self.answers_for(table)))
+        rows = answer_rows(outputs, self._about)
         return [{"input": name} | row for name, row in zip(table.index.tolist(), rows, strict=True)]
 
     def outputs(self, source: Any) -> Doubles:
+        return self.decision.calibrated(self.network_outputs(source))
+
+    def chosen(self, outputs: Doubles) -> NDArray[np.int64]:
+        return self.decision.chosen(outputs)
+
+    def network_outputs(self, source: Any) -> Doubles:
         return outputs_of(self.schema, self.answers_for(self.schema.read(source, labelled=False)))
 
     def score(self, source: Any) -> dict[str, float]:
         table = self.schema.read(source, labelled=True)
         log.info("Scoring %d rows.", len(table))
-        return metrics_of(self.schema, self.answers_for(table), self.schema.wanted(table))
+        found = self.schema, self.answers_for(table), self.schema.wanted(table)
+        return metrics_of(*found) | labelled(*found).under(self.decision).metrics()
 
     def bundle(self) -> Bundle:
-        return Bundle(
-            *self.source(),
+        network, weights, arguments = self.source()
+        bundle = Bundle(
+            network,
+            weights,
             example=np.zeros((2, len(self.schema.inputs))),
-            about=self.schema.about(),
+            about=self._about,
             readers=(cell_values, numerals, dates, parsing, portable),
             needs=("pandas", "pyarrow"),
+            numpy_arguments=arguments,
         )
+        return bundle.calibrated(self.decision.factors)
+
+    @property
+    def _about(self) -> dict[str, Any]:
+        return self.schema.about() | self.decision.about(self.schema.classes)
 
 
 def metrics_of(schema: Schema, answers: Doubles, wanted: NDArray[Any]) -> dict[str, float]:
@@ -71,8 +94,12 @@ def metrics_of(schema: Schema, answers: Doubles, wanted: NDArray[Any]) -> dict[s
 
 
 def labelled(schema: Schema, answers: Doubles, wanted: NDArray[Any]) -> Answers:
-    actual = labels_of(wanted) if schema.classes else schema.in_units(wanted)
-    return Answers(actual, outputs_of(schema, answers), schema.classes)
+    outputs = outputs_of(schema, answers)
+    return Answers(actual_of(schema, wanted), outputs, schema.classes, schema.labels)
+
+
+def actual_of(schema: Schema, wanted: NDArray[Any]) -> NDArray[Any]:
+    return labels_of(wanted) if schema.classes else schema.in_units(wanted)
 
 
 def outputs_of(schema: Schema, answers: Doubles) -> Doubles:

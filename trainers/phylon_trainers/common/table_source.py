@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,12 @@ ANSWERS = {
     "relu": "x.relu().double() * self.target_scale + self.target_centre",
     "sigmoid": "x.sigmoid().double() * self.target_scale + self.target_centre",
 }
+
+
+class Source(NamedTuple):
+    network: str  # a PyTorch class `Network`
+    weights: Arrays
+    numpy_arguments: dict[str, Any]  # with which `numpy_network` computes the same
 
 
 def declared(buffers: Arrays) -> str:

@@ -8,9 +8,13 @@ import pandas as pd
 from phylon.errors import InputError
 from phylon.genomes.layers.size import Column
 from phylon.genomes.layers.space import LayerSpace
+from phylon.interfaces.assessment import Assessment
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family
 from phylon.utils.logs import log
+from phylon_trainers.assessment import assess
+from phylon_trainers.assessment.tables import assess_table
+from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.common.table_model import labels_of
 from phylon_trainers.data.tables import row_weights
@@ -41,9 +45,11 @@ class DenseFamily(Family):
     data_source = TableSource
     space_type = LayerSpace
     priority = 2
+    assessment_seconds = assess.SECONDS
     reading_settings = (
         *TableSettings.model_fields,
         *("max_params", "max_madds", "class_weight", "sample_weight", "folds"),
+        *("decision_threshold", "positive_class"),
     )
 
     def __init__(self, given: Sources, settings: DenseSettings) -> None:
@@ -56,6 +62,7 @@ class DenseFamily(Family):
         scorer = FitnessScorer.of(
             settings,
             schema.classes,
+            labels_of(table.splits["train"][1]),
             has_row_weights=bool(column),
             is_multi_label=bool(schema.labels),
         )
@@ -101,6 +108,14 @@ class DenseFamily(Family):
         self.pool = POOL if settings.ensemble > 1 else 0
         tested = len(test.wanted) if test else len(data.folds[0].held_out)
         self.test_epochs = SCORING_SHARE * settings.ensemble * tested / space.rows
+        self._table, self._held_out, self._rule = table, data.held_out, settings.rule
+
+    def assess(self, answers: Answers, model: bytes, parent: bytes | None) -> Assessment:
+        rows = self._table.rows
+        lines = np.concatenate([rows[split].index for split in ("train", "valid") if split in rows])
+        models = self.load_model(model), self.load_model(parent) if parent else None
+        valid_lines = lines[self._held_out[: len(answers)]].tolist()
+        return assess_table(self._table, answers, valid_lines, models, self._rule)
 
     @classmethod
     def load_model(cls, artifact: bytes) -> DenseModel:

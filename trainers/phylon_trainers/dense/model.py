@@ -2,16 +2,17 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from phylon.genomes.layers.genome import LayerStack
 from phylon_trainers.common import saving
+from phylon_trainers.common.decision import Decision
 from phylon_trainers.common.loss import Calibration, answers_of
 from phylon_trainers.common.table_model import Doubles, TableModel
+from phylon_trainers.common.table_source import Source
 from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.dense import source as network_source
 from phylon_trainers.dense import threads
@@ -62,7 +63,7 @@ class DenseModel(TableModel):
             "members": [[m.name, m.share, m.layout.genome.spec()] for m in self.members],
             "calibration": [self.calibration.scale, self.calibration.offsets.tolist()],
         }
-        return saving.save(arrays | self.encoding.arrays(), header)
+        return saving.save(arrays | self.encoding.arrays(), header | self.decision.header())
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -75,7 +76,8 @@ class DenseModel(TableModel):
             for at, (name, share, spec) in enumerate(header["members"])
         )
         scale, offsets = header["calibration"]
-        return cls(encoding.schema, encoding, members, Calibration(scale, np.array(offsets)))
+        calibration, decision = Calibration(scale, np.array(offsets)), Decision.from_header(header)
+        return cls(encoding.schema, encoding, members, calibration, decision=decision)
 
     def with_weights(self, weights: bytes) -> Self:
         return self.of(self.encoding, weights, len(self.members[0].networks))
@@ -84,6 +86,9 @@ class DenseModel(TableModel):
         """With only the networks that did not train on this fold's held-out rows."""
         own = (each._replace(networks=each.networks[fold : fold + 1]) for each in self.members)
         return replace(self, members=tuple(own))
+
+    def cheaper(self) -> Self:
+        return self.of_fold(0)
 
     def answers_for(self, parsed: pd.DataFrame) -> Doubles:
         # In float32, BLAS may round a row differently by its place among the others.
@@ -102,5 +107,5 @@ class DenseModel(TableModel):
         pairs = [(member, weights) for member in self.members for weights in member.networks]
         return self.calibration(np.asarray(sum(threads.mapped(part, pairs))))
 
-    def source(self) -> tuple[str, dict[str, NDArray[Any]]]:
+    def source(self) -> Source:
         return network_source.write(self.encoding, self.members, self.calibration)

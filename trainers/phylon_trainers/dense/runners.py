@@ -5,7 +5,7 @@ A search job's `weights` are its parent's. With the option `inherit` it starts f
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,9 +20,10 @@ from phylon.interfaces.artifact import Artifact
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
+from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.clock import working_seconds
 from phylon_trainers.common.loss import Doubles, Loss, answers_of
-from phylon_trainers.common.objective import WEIGHTED, FitnessScorer
+from phylon_trainers.common.objective import WEIGHTED, FitnessScorer, Network
 from phylon_trainers.common.table_model import labelled, metrics_of
 from phylon_trainers.dense import ensemble, threads
 from phylon_trainers.dense.cross_validation import CrossValidation, Race
@@ -84,20 +85,18 @@ class DenseRunner(Runner):
         params, madds = (sum(each[at] for each in sizes) * self.networks for at in (0, 1))
         return params, madds
 
-    def _metrics(self, model: DenseModel, outputs: Doubles, loss: Loss) -> dict[str, float]:
+    def _scored(
+        self, model: DenseModel, outputs: Doubles, loss: Loss
+    ) -> tuple[dict[str, float], Callable[[], Answers], Network]:
+        """What the scorer needs: the usual metrics, the answers and the network."""
         answers = answers_of(model.schema, outputs)
         metrics = metrics_of(model.schema, answers, loss.wanted)
         if self.scorer.metric == WEIGHTED:
             metrics[WEIGHTED] = loss.mean(outputs)
-        return self.scorer.completed(
-            metrics,
-            lambda: labelled(model.schema, answers, loss.wanted).candidate(
-                metrics, *self._size(model), model.outputs
-            ),
-        )
+        network = Network(*self._size(model), model.network_outputs)
+        return metrics, lambda: labelled(model.schema, answers, loss.wanted), network
 
-    def _outcome(self, key: str, model: DenseModel, outputs: Doubles) -> Outcome:
-        metrics = self._metrics(model, outputs, self.data.loss)
+    def _outcome(self, key: str, model: DenseModel, metrics: Mapping[str, float]) -> Outcome:
         return Outcome(key, 0.0, self.scorer.rank(metrics), self._size(model)[0], metrics)
 
 
@@ -148,7 +147,8 @@ class SearchRunner(DenseRunner):
             )
         trained = job.trained()
         model = DenseModel.of(self.data.encoding, weights := trained.to_bytes(), self.networks)
-        outcome = self._outcome(job.task.key, model, trained.outputs.astype(float))
+        scored = self._scored(model, trained.outputs.astype(float), self.data.loss)
+        outcome = self._outcome(job.task.key, model, self.scorer.completed(*scored))
         best_at = np.mean([each.best_step for each in job.trainings]) / job.recipe.schedule.end
         metrics = {**outcome.metrics, "best_at": float(best_at)}
         return replace(outcome, metrics=metrics, curve=trained.curve, weights=weights)
@@ -215,7 +215,10 @@ class FinalRunner(DenseRunner):
             members = tuple(each.members[0]._replace(share=float(s)) for s, each, _ in chosen)
             calibration = self.data.loss.cautious_calibration(mean)
             model = replace(models[0], members=members, calibration=calibration)
-            found.append((self._outcome(key, model, model.calibration(mean)), model))
+            metrics, answers, network = self._scored(model, calibration(mean), self.data.loss)
+            metrics, decided = self.scorer.finished(metrics, answers(), network)
+            model = replace(model, decision=decided.decision)
+            found.append((self._outcome(key, model, metrics), model))
         outcome, model = max(
             found, key=lambda pair: np.nan_to_num(pair[0].fitness or 0, nan=-np.inf)
         )
@@ -224,7 +227,7 @@ class FinalRunner(DenseRunner):
 
 @dataclass(eq=False)
 class TestRunner(DenseRunner):
-    """Without a test split, the report shows the answers for the held-out rows."""
+    """Without a test split, it answers for the held-out rows."""
 
     test: Labelled | None
     in_process = True
@@ -233,12 +236,12 @@ class TestRunner(DenseRunner):
         for task in tasks:
             assert task.job.weights
             model = DenseModel.from_bytes(task.job.weights.read())
-            outputs, loss = self._outputs(model)
-            answers = labelled(model.schema, answers_of(model.schema, outputs), loss.wanted)
+            metrics, answers, network = self._scored(model, *self._outputs(model))
+            metrics, decided = self.scorer.finished(metrics, answers(), network, model.decision)
             yield Outcome(
                 task.key,
-                test=self.scorer.reported(self._metrics(model, outputs, loss)) if self.test else {},
-                answers=answers.digest("test" if self.test else "valid"),
+                test=metrics if self.test else {},
+                answers=decided,
                 shares={each.name: each.share for each in model.members},
             )
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from phylon_trainers.common import table_source
 from phylon_trainers.common.loss import Calibration
-from phylon_trainers.common.table_source import Arrays
+from phylon_trainers.common.table_source import Arrays, Source
 from phylon_trainers.dense.encoding import RANK_RANGE, SOFT_LIMIT, Encoding
 from phylon_trainers.dense.ensemble import Member
 from phylon_trainers.dense.kernel import MOST_LOG
@@ -108,10 +108,7 @@ CODES = """\
         codes = torch.where(self.known.keys[places] == keys, places - self.known.firsts + 1, 0)"""
 
 
-def write(
-    encoding: Encoding, members: Sequence[Member], calibration: Calibration
-) -> tuple[str, Arrays]:
-    """The source, and the weights that it loads."""
+def write(encoding: Encoding, members: Sequence[Member], calibration: Calibration) -> Source:
     schema, count = encoding.schema, len(encoding.numbers)
     # Text becomes codes here, and not features.
     bare = schema.model_copy(
@@ -148,7 +145,7 @@ def write(
             "layers": [(each.activation, each.has_skip) for each in genome.layers],
             "is_log": genome.target == "log",
         }
-        listed.append(f"    {arguments},")
+        listed.append(arguments)
     buffers |= table_source.target_buffers(schema, output) | {"offsets": offsets.astype(np.float32)}
     declared = [table_source.declared(buffers)]
     for name, parts in searches.items():
@@ -162,7 +159,7 @@ def write(
             f"{name}.lasts": lengths.cumsum() - 1,
         }
     source = NETWORK.format(
-        members="\n".join(listed),
+        members="\n".join(f"    {each}," for each in listed),
         most_log=MOST_LOG,
         columns=len(schema.inputs),
         gives="the targets" if output == "linear" else "probabilities",
@@ -170,7 +167,8 @@ def write(
         encoding="\n".join(steps),
         answer=table_source.ANSWERS[output],
     )
-    return source, buffers | weights
+    limits = {"soft_limit": SOFT_LIMIT, "rank_range": RANK_RANGE, "most_log": MOST_LOG}
+    return Source(source, buffers | weights, {"output": output, "members": listed, **limits})
 
 
 def _member(member: Member, scale: float, places: Sequence[int], coded: Sequence[int]) -> Arrays:

@@ -4,7 +4,7 @@ import ast
 import inspect
 import pprint
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -66,6 +66,21 @@ InputError = ValueError
 '''
 
 
+CALIBRATED = '''
+
+class Network(WeightedNetwork):
+    """It was trained with class weights. This takes them out of its probabilities again."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("class_factors", torch.ones({classes}))
+
+    def forward(self, inputs):
+        scaled = super().forward(inputs) * self.class_factors
+        return scaled / scaled.sum(dim=1, keepdim=True)
+'''
+
+
 @dataclass(frozen=True)
 class Bundle:
     network: str  # the source of a class `Network`, which contains no text from the user
@@ -75,6 +90,16 @@ class Bundle:
     readers: Sequence[ModuleType]  # they define `network_input`, and import only each other
     needs: Sequence[str]  # the packages that they use
     network_needs: Sequence[str] = ()  # besides torch and safetensors
+    # For a table's network: the arguments of `numpy_network.Network`, besides the weights.
+    numpy_arguments: Mapping[str, Any] | None = None
+
+    def calibrated(self, factors: Sequence[float] | None) -> "Bundle":
+        if factors is None:
+            return self
+        network = self.network.replace("class Network(", "class WeightedNetwork(")
+        weights = {**self.weights, "class_factors": np.array(factors, np.float32)}
+        network += CALIBRATED.format(classes=len(factors))
+        return replace(self, network=network, weights=weights)
 
     def files(self, format: str, stem: str) -> dict[str, bytes]:
         reading = {f"{module_name(stem)}_io.py": self._io().encode()}

@@ -1,13 +1,21 @@
 """The code of the MLflow model. It is copied into the model, where Phylon may not be installed."""
 
 import base64
+import json
 import runpy
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
+from mlflow.types.schema import AnyType, Schema
+from safetensors.numpy import load_file
+
+BATCH = 256
 
 
 class Served(PythonModel):
@@ -16,20 +24,48 @@ class Served(PythonModel):
     _skip_type_hint_validation = True  # `predict` has no hints, which MLflow would enforce
 
     def load_context(self, context: Any) -> None:
-        self._folder, self._network = context.artifacts["export"], None
+        self._folder = Path(context.artifacts["export"])
+        _read_untyped_csv_as_text()
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        import torch  # late, as are the two files: saving a model calls `load_context` too
+        is_table = "columns" in self._io["ABOUT"]
+        inputs = self._io["prepare"](model_input if is_table else _images(model_input))
+        batches = (inputs[at : at + BATCH] for at in range(0, len(inputs), BATCH))
+        outputs = [*map(self._network, batches)]
+        return pd.DataFrame(self._io["answers"](np.concatenate(outputs)) if outputs else [])
 
-        if self._network is None:
-            self._io = runpy.run_path(f"{self._folder}/model_io.py")
-            self._network = runpy.run_path(f"{self._folder}/model.py")["load"]()
-        if "columns" not in self._io["ABOUT"]:
-            model_input = _images(model_input)
-        with torch.no_grad():
-            inputs = torch.from_numpy(self._io["prepare"](model_input))
-            outputs = torch.cat([self._network(batch) for batch in torch.split(inputs, 256)])
-        return pd.DataFrame(self._io["answers"](outputs))
+    @cached_property
+    def _io(self) -> dict[str, Any]:
+        return runpy.run_path(str(self._folder / "model_io.py"))
+
+    @cached_property
+    def _network(self) -> Callable[[Any], Any]:
+        if "columns" in self._io["ABOUT"]:
+            kind = runpy.run_path(str(self._folder / "numpy_network.py"))["Network"]
+            arguments = json.loads((self._folder / "arguments.json").read_bytes())
+            network: Callable[[Any], Any] = kind(
+                load_file(self._folder / "model.safetensors"), arguments
+            )
+            return network
+        import torch
+
+        module = runpy.run_path(str(self._folder / "model.py"))["load"]().requires_grad_(False)
+        return lambda batch: module(torch.from_numpy(batch)).numpy()
+
+
+def _read_untyped_csv_as_text() -> None:
+    """MLflow's server asks the signature for pandas types, and would fail on the type `any`.
+
+    No other type will do: `double` refuses whole numbers, and `string` refuses all numbers.
+    """
+    usual = Schema.pandas_types
+
+    def pandas_types(schema: Schema) -> Any:
+        is_untyped = all(isinstance(each.type, AnyType) for each in schema.inputs)
+        return [np.dtype(object)] * len(schema.inputs) if is_untyped else usual(schema)
+
+    if usual.__module__.startswith("mlflow."):
+        Schema.pandas_types = pandas_types  # type: ignore[method-assign,assignment]
 
 
 def _images(given: Any) -> Any:

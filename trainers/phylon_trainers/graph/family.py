@@ -6,8 +6,12 @@ from pydantic import Field, model_validator
 
 from phylon.errors import InputError
 from phylon.genomes.nodes.space import NodeChoices, NodeSpace
+from phylon.interfaces.assessment import Assessment
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family
+from phylon_trainers.assessment import assess
+from phylon_trainers.assessment.tables import assess_table
+from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.objective import FitnessScorer, Objective
 from phylon_trainers.common.table_model import labels_of
 from phylon_trainers.data.tables.dataset import TableSource
@@ -70,7 +74,11 @@ class GraphFamily(Family):
     data_source = TableSource
     space_type = NodeSpace
     priority = 1
-    reading_settings = (*TableSettings.model_fields, "max_params", "max_madds", "class_weight")
+    assessment_seconds = assess.SECONDS
+    reading_settings = (
+        *TableSettings.model_fields,
+        *("max_params", "max_madds", "class_weight", "decision_threshold", "positive_class"),
+    )
 
     def __init__(self, given: Sources, settings: GraphSettings) -> None:
         first = given.history.basis
@@ -99,7 +107,8 @@ class GraphFamily(Family):
         self.settings = settings = settings.model_copy(update=resolved)
 
         output = schema.output if schema.classes else settings.output
-        scorer, data = FitnessScorer.of(settings, schema.classes), {}
+        labels = labels_of(table.splits["train"][1])
+        scorer, data = FitnessScorer.of(settings, schema.classes, labels), {}
         for split, (features, wanted) in table.splits.items():
             data[split] = Examples(features, wanted, READINGS[output])
             if schema.classes and (shares := scorer.weights(labels_of(wanted))) is not None:
@@ -119,6 +128,12 @@ class GraphFamily(Family):
         self.test_epochs = (len(data["valid"].features) + len(data[tested].features)) / rows
         if not self.final.in_process:
             scorer.check_travels()
+        self._table, self._rule = table, settings.rule
+
+    def assess(self, answers: Answers, model: bytes, parent: bytes | None) -> Assessment:
+        lines = self._table.rows.get("valid", self._table.rows["train"]).index.tolist()
+        models = self.load_model(model), self.load_model(parent) if parent else None
+        return assess_table(self._table, answers, lines, models, self._rule)
 
     @classmethod
     def load_model(cls, artifact: bytes) -> GraphModel:

@@ -1,7 +1,7 @@
 """A trained node graph, with all that it needs to answer for a user's rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,10 @@ from scipy.special import expit, log_softmax
 
 from phylon.genomes.nodes.genome import LINK, Wiring
 from phylon_trainers.common import saving
-from phylon_trainers.common.metrics import Answers
+from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.decision import Decision
 from phylon_trainers.common.table_model import TableModel, labelled, metrics_of
+from phylon_trainers.common.table_source import Source
 from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.graph import kernel
 from phylon_trainers.graph import source as network_source
@@ -38,7 +40,7 @@ class GraphModel(TableModel):
     def to_bytes(self) -> bytes:
         links = self.wiring.active
         header = {"schema": self.schema.model_dump(mode="json"), "output": self.output}
-        header["activation"] = self.wiring.activation
+        header |= {"activation": self.wiring.activation, **self.decision.header()}
         return saving.save({name: links[name] for name in ("innovation", "weight")}, header)
 
     @classmethod
@@ -49,7 +51,7 @@ class GraphModel(TableModel):
         links["innovation"], links["weight"] = arrays["innovation"], arrays["weight"]
         links["active"] = True
         wiring = Wiring(len(schema.feature_names), schema.outputs, links, header["activation"])
-        return cls(schema, wiring, header["output"])
+        return cls(schema, wiring, header["output"], decision=Decision.from_header(header))
 
     def answers_for(self, parsed: pd.DataFrame) -> NDArray[np.float64]:
         return self._answers(self.schema.features(parsed))
@@ -61,9 +63,10 @@ class GraphModel(TableModel):
         return labelled(self.schema, self._answers(data.features[rows]), data.targets[rows])
 
     def with_weights(self, weights: bytes) -> Self:
-        return replace(self, wiring=self.wiring.with_links(np.frombuffer(weights, LINK)))
+        wiring = self.wiring.with_links(np.frombuffer(weights, LINK))
+        return replace(self, wiring=wiring, decision=Decision())
 
-    def source(self) -> tuple[str, dict[str, NDArray[Any]]]:
+    def source(self) -> Source:
         return network_source.write(self.schema, self.wiring, self.output)
 
     def _answers(self, features: Floats) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from phylon.interfaces.schedule import Schedule
 from phylon.utils.hashing import digest
 from phylon_trainers.common import saving
 from phylon_trainers.common.clock import working_seconds
-from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.common.objective import FitnessScorer, Network
 from phylon_trainers.data.tables.dataset import fingerprint
 from phylon_trainers.data.tables.schema import Schema
 from phylon_trainers.graph.fitting import RATE_CUT, Fitting, Recipe, draw, pack, spread
@@ -81,11 +81,9 @@ class GraphRunner(Runner):
         return GraphModel(self.schema, wiring, self.output)
 
     def _metrics(self, wiring: Wiring, data: Examples, rows: Rows = ALL) -> dict[str, float]:
-        model, size = self._model(wiring), len(wiring.active)
+        model = self._model(wiring)
         metrics = model.metrics(data, rows)
-        return self.scorer.completed(
-            metrics, lambda: model.answers(data, rows).candidate(metrics, size, size, model.outputs)
-        )
+        return self.scorer.completed(metrics, lambda: model.answers(data, rows), _network(model))
 
     def _valid_metrics(self, wiring: Wiring) -> dict[str, float]:
         valid = self.data["valid"]
@@ -137,8 +135,10 @@ class FinalRunner(GraphRunner):
             if fitness > best_fitness:
                 best[:], best_fitness = fitting.networks.weights, fitness
 
-        model = self._model(wiring.with_weights(best))
-        metrics = self._metrics(model.wiring, self.data["valid"])
+        model, valid = self._model(wiring.with_weights(best)), self.data["valid"]
+        scored = model.metrics(valid), model.answers(valid), _network(model)
+        metrics, answers = self.scorer.finished(*scored)
+        model = replace(model, decision=answers.decision)
         outcome = outcome_of(task, model.wiring, self.scorer.rank(metrics), metrics)
         return replace(outcome, curve=curve, artifact=model.to_bytes())
 
@@ -158,8 +158,13 @@ class TestRunner(GraphRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
         assert task.job.weights
         [(split, data)], model = self.data.items(), GraphModel.from_bytes(task.job.weights.read())
-        test = self.scorer.reported(self._metrics(model.wiring, data)) if split == "test" else {}
-        return Outcome(task.key, test=test, answers=model.answers(data).digest(split))
+        scored = model.metrics(data), model.answers(data), _network(model)
+        metrics, answers = self.scorer.finished(*scored, model.decision)
+        return Outcome(task.key, test=metrics if split == "test" else {}, answers=answers)
+
+
+def _network(model: GraphModel) -> Network:
+    return Network(len(model.wiring.active), len(model.wiring.active), model.network_outputs)
 
 
 def outcome_of(

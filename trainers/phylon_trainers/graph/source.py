@@ -8,7 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from phylon.genomes.nodes.genome import Wiring
-from phylon_trainers.common.table_source import ANSWERS, Arrays, declared, encoding, target_buffers
+from phylon_trainers.common.table_source import (
+    ANSWERS,
+    Arrays,
+    Source,
+    declared,
+    encoding,
+    target_buffers,
+)
 from phylon_trainers.data.tables.schema import Schema
 
 NETWORK = '''\
@@ -55,8 +62,7 @@ ACTIVATIONS = {
 }
 
 
-def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
-    """The source, and the weights that it loads."""
+def write(schema: Schema, wiring: Wiring, output: str) -> Source:
     steps, buffers, order = encoding(schema)
     buffers |= target_buffers(schema, output)
     widths, layers = _layers(wiring, order)
@@ -71,7 +77,7 @@ def write(schema: Schema, wiring: Wiring, output: str) -> tuple[str, Arrays]:
         activation=ACTIVATIONS[wiring.activation],
         answer=ANSWERS[output],
     )
-    return source, buffers | layers
+    return Source(source, buffers | layers, {"output": output, "activation": wiring.activation})
 
 
 def _layers(wiring: Wiring, features: Sequence[int]) -> tuple[list[int], Arrays]:

@@ -75,7 +75,7 @@ class CellName:
             f"NAS-Bench-201 has scores and no weights, so there is no model. The cell: {self.name}"
         )
 
-    predict = outputs = score = with_weights = export = refuse
+    predict = outputs = chosen = score = with_weights = export = refuse
 
     def save_for_mlflow(self, folder: Path) -> None:
         folder.mkdir()

@@ -1,7 +1,7 @@
 """The images that a head learns from and is judged on, with what it should give for them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ class Examples:
     wanted: Floats  # for both: a column for each class, label or standardised target
     groups: NDArray[np.int64]  # equal for copies, and within a user's group
     valid: Chunks | None
-    actual: NDArray[Any]  # the labels or targets of `valid` or, without that, of the sample
+    judged: ImageSet  # the images of `valid` or, without that, of the sample
     loss: Loss  # of outputs for those
     centres: Doubles  # of a regression's targets
     scales: Doubles
@@ -62,7 +62,7 @@ class Examples:
             wanted=wanted(train)[order],
             groups=groups[order],
             valid=Chunks(judged.images) if data.valid else None,
-            actual=judged.actual,
+            judged=judged,
             loss=Loss(wanted(judged), np.ones(len(judged)) if shares is None else shares, output),
             centres=centres,
             scales=scales,

@@ -12,9 +12,12 @@ import numpy as np
 
 from phylon.errors import InputError
 from phylon.genomes.backbones.space import BackboneSpace
+from phylon.interfaces.assessment import Assessment
 from phylon.interfaces.data_source import Sources
 from phylon.interfaces.family import Family, Model
 from phylon.utils.hashing import digest
+from phylon_trainers.assessment import assess
+from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.objective import FitnessScorer
 from phylon_trainers.data.images import preview
 from phylon_trainers.data.images.dataset import ImageSource
@@ -39,9 +42,11 @@ class PretrainedFamily(Family):
     space_type = BackboneSpace
     priority = 2
     is_one_pass = True
+    assessment_seconds = assess.SECONDS
     reading_settings = (
         *ImageSettings.model_fields,
         *("backbones", "max_params", "max_madds", "device", "precision", "class_weight"),
+        *("decision_threshold", "positive_class"),
     )
 
     def __init__(self, given: Sources, settings: PretrainedSettings) -> None:
@@ -71,7 +76,8 @@ class PretrainedFamily(Family):
                 f"{given.data}: found {len(classes):,} classes, and the search uses only "
                 f"{settings.candidate_images:,} images. Set candidate_images to several for each."
             )
-        scorer = FitnessScorer.of(settings, classes, is_multi_label=inputs.output == "binary")
+        has_labels = inputs.output == "binary"
+        scorer = FitnessScorer.of(settings, classes, data.train.labels, is_multi_label=has_labels)
         examples = Examples.of(data, inputs.output, scorer, settings.candidate_images)
         if inputs.output == "linear":
             scales = {"target_scales": examples.scales.tolist()}
@@ -108,6 +114,14 @@ class PretrainedFamily(Family):
         self.final = runners.FinalRunner(space, extractor, *common)
         test = (Chunks(data.test.images), data.test.actual) if data.test else None
         self.test = runners.TestRunner(space, extractor.in_float32(), *common, test)
+        self._images, self._judged, self._rule = data, examples.judged, settings.rule
+
+    def assess(self, answers: Answers, model: bytes, parent: bytes | None) -> Assessment:
+        from phylon_trainers.assessment.images import assess_images
+        from phylon_trainers.pretrained.model import PretrainedModel
+
+        earlier = PretrainedModel.from_bytes(parent) if parent else None
+        return assess_images(self._images, answers, self._judged, earlier, self._rule)
 
     @classmethod
     def suits(cls, source: str, given: Mapping[str, Any]) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import pprint
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from phylon.genomes.backbones.genome import BackboneSet
 from phylon_trainers.common import saving
+from phylon_trainers.common.decision import Decision
 from phylon_trainers.common.image_model import ImageModel, Inputs
 from phylon_trainers.data.images.mapped import Images
 from phylon_trainers.data.progress import shown
@@ -46,12 +47,11 @@ class PretrainedModel(ImageModel):
     inputs: Inputs
     arguments: Mapping[str, Any]  # of its `Predictor`
     weights: Mapping[str, NDArray[Any]]
-    held_out: Mapping[str, Any]  # its answers in the validation, for the report
+    held_out: NDArray[Any]  # its logits in the validation, for a run without a test split
+    decision: Decision = field(default_factory=Decision)
 
     @classmethod
-    def of(
-        cls, head: FittedHead, extractor: Extractor, inputs: Inputs, held_out: Mapping[str, Any]
-    ) -> Self:
+    def of(cls, head: FittedHead, extractor: Extractor, inputs: Inputs) -> Self:
         backbones, branches = extractor.backbones, head.genome.branches
         weights = {f"head.{name}": each for name, each in head.weights().items()}
         for at, branch in enumerate(branches):
@@ -64,19 +64,19 @@ class PretrainedModel(ImageModel):
             "head": head.arguments(),
         }
         arguments["output"] = inputs.output
-        return cls(head.genome, inputs, arguments, weights, held_out)
+        return cls(head.genome, inputs, arguments, weights, head.logits)
 
     def to_bytes(self) -> bytes:
         header = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
-        return saving.save(
-            self.weights, header | {"arguments": self.arguments, "held_out": self.held_out}
-        )
+        more = {"arguments": self.arguments, **self.decision.header()}
+        return saving.save({**self.weights, "held_out": self.held_out}, header | more)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays, header = saving.load(content)
         genome, inputs = BackboneSet.from_spec(header["genome"]), Inputs(**header["inputs"])
-        return cls(genome, inputs, header["arguments"], arrays, header["held_out"])
+        held_out, decision = arrays.pop("held_out"), Decision.from_header(header)
+        return cls(genome, inputs, header["arguments"], arrays, held_out, decision)
 
     def with_weights(self, weights: bytes) -> Self:
         return self.from_bytes(weights)

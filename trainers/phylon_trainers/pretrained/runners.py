@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 from phylon.genomes.backbones.genome import BackboneSet, Input
 from phylon.genomes.backbones.space import BackboneSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
+from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.decision import Decision
 from phylon_trainers.common.image_model import Inputs
 from phylon_trainers.common.loss import Loss
-from phylon_trainers.common.objective import FitnessScorer
+from phylon_trainers.common.objective import FitnessScorer, Network
 from phylon_trainers.pretrained import threads
 from phylon_trainers.pretrained.backbones import VERSIONS
 from phylon_trainers.pretrained.chunks import Chunks
@@ -90,32 +92,25 @@ class PretrainedRunner(Runner):
         taps = dict.fromkeys(tap for task in tasks for tap in _genome(task.job).taps)
         list(threads.mapped(self.extractor.lanes, self.fitter.prepare, taps))
 
-    def _metrics(
+    def _finished(
         self,
-        genome: BackboneSet,
+        model: PretrainedModel,
         logits: torch.Tensor,
         actual: NDArray[Any],
-        model: Callable[[], PretrainedModel],
-    ) -> dict[str, float]:
-        """The model is made only if a user's fitness function asks for its outputs."""
-        metrics, size = self.inputs.metrics(logits, actual), self.space.size(genome)
-        answers = self.inputs.answers(logits, actual)
-        return self.scorer.completed(
-            metrics, lambda: answers.candidate(metrics, *size, lambda x: model().outputs(x))
-        )
+        decision: Decision | None = None,
+    ) -> tuple[dict[str, float], Answers]:
+        network = Network(*self.space.size(model.genome), model.network_outputs)
+        metrics, answers = self.inputs.metrics(logits, actual), self.inputs.answers(logits, actual)
+        return self.scorer.finished(metrics, answers, network, decision)
 
-    def _outcome(self, task: Task, head: FittedHead | None) -> Outcome:
-        if head is None:
+    def _outcome(self, task: Task, metrics: Mapping[str, float] | None) -> Outcome:
+        if metrics is None:
             return Outcome(task.key, failure=Failure.DIVERGED, error=NOT_FINITE)
-        logits, size = torch.from_numpy(head.logits), self.space.size(head.genome)
-        metrics = self._metrics(
-            head.genome, logits, self.examples.actual, lambda: self._model(head)
-        )
-        return Outcome(task.key, 0.0, self.scorer.rank(metrics), size.params, metrics)
+        params = self.space.size(_genome(task.job)).params
+        return Outcome(task.key, 0.0, self.scorer.rank(metrics), params, metrics)
 
     def _model(self, head: FittedHead) -> PretrainedModel:
-        answers = self.inputs.answers(torch.from_numpy(head.logits), self.examples.actual)
-        return PretrainedModel.of(head, self.extractor, self.inputs, answers.digest("valid"))
+        return PretrainedModel.of(head, self.extractor, self.inputs)
 
 
 class SearchRunner(PretrainedRunner):
@@ -143,10 +138,19 @@ class SearchRunner(PretrainedRunner):
 
         with closing(threads.mapped(lanes, fit, tasks)) as heads:
             for task, (head, seconds) in zip(tasks, heads, strict=True):
-                outcome, self._head_seconds = self._outcome(task, head), seconds
-                madds = {"madds": float(self.space.size(head.genome).madds)} if head else {}
-                metrics = {**outcome.metrics, **madds}
-                yield replace(outcome, metrics=metrics, seconds=shared + seconds)
+                self._head_seconds = seconds
+                outcome = self._outcome(task, self._metrics(head) if head else None)
+                yield replace(outcome, seconds=shared + seconds)
+
+    def _metrics(self, head: FittedHead) -> dict[str, float]:
+        """The model is made only if a user's fitness function asks for its outputs."""
+        scored = torch.from_numpy(head.logits), self.examples.judged.actual
+        size = self.space.size(head.genome)
+        network = Network(*size, lambda source: self._model(head).network_outputs(source))
+        metrics = self.scorer.completed(
+            self.inputs.metrics(*scored), lambda: self.inputs.answers(*scored), network
+        )
+        return metrics | {"madds": float(size.madds)}
 
 
 class FinalRunner(PretrainedRunner):
@@ -162,9 +166,12 @@ class FinalRunner(PretrainedRunner):
             pieces = self._missing([task.job], examples.sample, examples.valid)
             pieces += self.extractor.missing(genome.inputs, examples.rest, more)
             self._prepare([task], pieces, report)
-            head = self._fit(genome, more)
-            outcome, model = self._outcome(task, head), self._model(head) if head else None
-            artifact = model.to_bytes() if model else None
+            metrics, artifact = None, None
+            if head := self._fit(genome, more):
+                model, logits = self._model(head), torch.from_numpy(head.logits)
+                metrics, answers = self._finished(model, logits, examples.judged.actual)
+                artifact = replace(model, decision=answers.decision).to_bytes()
+            outcome = self._outcome(task, metrics)
             yield replace(outcome, artifact=artifact, seconds=monotonic() - began)
 
     def _fit(self, genome: BackboneSet, more: int) -> FittedHead | None:
@@ -177,7 +184,7 @@ class FinalRunner(PretrainedRunner):
 
 @dataclass(eq=False)
 class TestRunner(PretrainedRunner):
-    """Without a test split, the report shows the answers for the held-out images."""
+    """Without a test split, it gives the answers that the model had in the validation."""
 
     test: tuple[Chunks, NDArray[Any]] | None  # with their labels or targets
 
@@ -198,7 +205,8 @@ class TestRunner(PretrainedRunner):
 
     def _tested(self, task: Task, model: PretrainedModel, report: Report) -> Outcome:
         if not self.test:
-            return Outcome(task.key, answers=model.held_out)
+            answers = self.inputs.answers(torch.tensor(model.held_out), self.examples.judged.actual)
+            return Outcome(task.key, answers=answers.under(model.decision))
         genome, (chunks, actual) = model.genome, self.test
         self.extractor.compute(
             self._missing([task.job], chunks), lambda f: report(task.key, f, bytes)
@@ -212,9 +220,8 @@ class TestRunner(PretrainedRunner):
             return cast(torch.Tensor, head(list(map(torch.from_numpy, found))))
 
         logits = torch.cat(list(threads.mapped(self.extractor.lanes, answer, range(len(chunks)))))
-        answers = self.inputs.answers(logits, actual)
-        metrics = self.scorer.reported(self._metrics(genome, logits, actual, lambda: model))
-        return Outcome(task.key, test=metrics, answers=answers.digest("test"))
+        metrics, answers = self._finished(model, logits, actual, model.decision)
+        return Outcome(task.key, test=metrics, answers=answers)
 
 
 def _genome(job: Job) -> BackboneSet:

@@ -43,6 +43,14 @@ class TableData:
     dataset: Dataset
     rows: Parts  # as they were parsed. A split that is only the training rows again is left out
     kinds: Kinds
+    has_test_file: bool
+
+    @property
+    def test_groups(self) -> NDArray[Any]:
+        """Equal for the test rows of one group. A file that was given for the test has none."""
+        test = self.rows["test"]
+        groups = None if self.has_test_file else partition.groups_of(test, self.kinds)
+        return np.arange(len(test)) if groups is None else np.asarray(pd.factorize(groups)[0])
 
     def splitter(self) -> Splitter:
         """For folds of the training rows, which keep together what the splits do."""
@@ -119,7 +127,7 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     terminals = {"inputs": schema.feature_names, "outputs": outputs}
     seen = copies.as_seen(hashes, valid)
     dataset = Dataset(text, prints, held_out, terminals, seen, overlap)
-    return TableData(schema, encoded, dataset, parts, kinds)
+    return TableData(schema, encoded, dataset, parts, kinds, bool(given.test))
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:

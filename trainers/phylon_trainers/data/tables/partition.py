@@ -75,7 +75,7 @@ def drawn(
 def splitter(
     parsed: pd.DataFrame, targets: Sequence[str], is_class: bool, kinds: Kinds, found: Copies
 ) -> splits.Splitter:
-    groups = _groups(parsed, kinds)
+    groups = groups_of(parsed, kinds)
     return splits.Splitter(
         splits.order(parsed, groups, kinds.settings.split_seed),
         found.units if groups is None else splits.joined(pd.factorize(groups)[0], found.units),
@@ -87,7 +87,7 @@ def splitter(
 
 def placed(parsed: pd.DataFrame, partition: Partition, kinds: Kinds) -> Parts:
     """Each split's rows, in an order that their values decide."""
-    order = splits.order(parsed, _groups(parsed, kinds), kinds.settings.split_seed)
+    order = splits.order(parsed, groups_of(parsed, kinds), kinds.settings.split_seed)
     lines = parsed.index[np.argsort(order, kind="stable")]
     return {split: parsed.loc[lines[lines.isin(own)]] for split, own in partition.lines.items()}
 
@@ -136,7 +136,7 @@ def _note(found: Copies, unused: int) -> str:
     return "; ".join(note for note, count in notes.items() if count)
 
 
-def _groups(parsed: pd.DataFrame, kinds: Kinds) -> pd.Series | None:
+def groups_of(parsed: pd.DataFrame, kinds: Kinds) -> pd.Series | None:
     if not kinds.settings.group_by:
         return None
     name = kinds.table.column(kinds.settings.group_by)
