@@ -40,7 +40,7 @@ def describe(mirrored: MlflowRun, text: str) -> None:
 
 
 def of_run(summary: Row) -> str:
-    """Its first line is what the list of runs shows."""
+    """The first line can stand alone, for MLflow's column of descriptions."""
     data, test = PurePath(summary["data"]).name, summary["test"]
     headline = f"{summary['strategy'].rpartition(':')[2]} ({summary['family']}) on {data}"
     if test and not summary["model_is_outdated"]:
@@ -67,4 +67,5 @@ def escaped(text: str) -> str:
 
 
 def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(' '.join(escaped(cell).split()) for cell in cells)} |"
+    """MLflow draws no room between the cells."""
+    return f"| {'&emsp; | '.join(' '.join(escaped(cell).split()) for cell in cells)} |"

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 KEY = "phylon"
-ATTRIBUTES = ("Dataset", "Models", "Description")
-METRICS = ("accuracy", "auc", "rmse", "r2")
+OTHERS = ("attributes.`Models`", "params.`strategy`", "params.`family`")
+METRICS = ("accuracy", "rmse", "auc", "r2")
 LATEST_RUNS = 200
 
 
@@ -25,8 +25,7 @@ def save_view(
         found = {
             name for run in runs[-LATEST_RUNS:] for name in queries.valid_metrics(session, run.id)
         }
-    metrics = [name for name in METRICS if name in found]
-    columns = [f"attributes.`{name}`" for name in ATTRIBUTES]
-    columns += [f"metrics.`{split}_{name}`" for name in metrics for split in ("valid", "test")]
-    view = {"selectedColumns": [*columns, "params.`strategy`", "params.`family`"]}
+    metrics = [f"{s}_{name}" for name in METRICS if name in found for s in ("valid", "test")]
+    widths = {"attributes.`Dataset`": 190} | {f"metrics.`{name}`": 130 for name in metrics}
+    view = {"selectedColumns": [*widths, *OTHERS], "columnOrder": [*widths], "columnWidths": widths}
     client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{KEY}", json.dumps(view))

@@ -119,9 +119,17 @@ def guided(new_workspace):
     return phylon.evolve("toy", name="run", **options)
 
 
+@pytest.fixture(scope="module")
+def assessed(new_workspace):
+    options = {"family": "graph", "generations": 1, "mlflow": False, "workspace": new_workspace()}
+    phylon.evolve("wine", name="other", **options)
+    return phylon.evolve("iris", name="run", **options)
+
+
 @pytest.mark.parametrize("view", ROWS)
 def test_a_table_has_the_runs_own_rows_of_a_view(request, view):
-    run = request.getfixturevalue("guided" if view == "predictions" else "run")
+    fixtures = {"predictions": "guided", "answers": "assessed", "importances": "assessed"}
+    run = request.getfixturevalue(fixtures.get(view, "run"))
     frame, everything = (
         run.table(view),
         pd.DataFrame(phylon.Workspace(run.workspace).sql(f"SELECT * FROM {view}")),
