@@ -16,7 +16,7 @@ from phylon_trainers.assessment.intervals import Jackknife, intervals
 from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.thresholds import Rule
 
-SECONDS = 1.0  # about what it takes, since each of its parts works on a sample of bounded size
+SECONDS = 1.5  # about what it takes, since each of its parts works on a sample of bounded size
 
 
 @dataclass(frozen=True)
