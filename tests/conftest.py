@@ -54,7 +54,7 @@ def pytest_unconfigure():
 
 
 @pytest.fixture(autouse=True)
-def _isolate(tmp_path, monkeypatch):
+def _isolate(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TOY_LEDGER", str(tmp_path / "ledger"))
     yield
@@ -66,6 +66,9 @@ def _isolate(tmp_path, monkeypatch):
     log = logging.getLogger("phylon")  # the commands take it over
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)
+    # A run outlives a fault in its assessment, so no test would fail for one by itself.
+    said = [each.getMessage() for each in caplog.get_records("call")]
+    assert not [text for text in said if "could not be assessed" in text]
 
 
 @pytest.fixture(scope="session")

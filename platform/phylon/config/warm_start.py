@@ -79,6 +79,10 @@ class WarmStart:
         inherited = {name: stored[name] for name in self.run.given if name in kept}
         # The weights hold only under the settings in their basis, whatever a new strategy implies.
         inherited |= {name: stored[name] for name in self.run.basis or {} if name in kept}
+        # On other data, the rarer class may be the other one. Only images can have new classes.
+        positive = self.summary["positive_class"]
+        if positive is not None and (self.run.basis or stored.get("decision_threshold")):
+            inherited["positive_class"] = positive
         runs = self.store.read(queries.with_ancestors, self.run)
         found = {run.name: self._seen(run, ask) for run in runs}
         history = History(self.run.basis, [seen for seen, _ in found.values() if seen])

@@ -5,14 +5,16 @@ Only then is the test split looked at, by a job of its own.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from phylon.engine.context import Context
 from phylon.engine.evaluator import OnTick
 from phylon.engine.meter import Meter
 from phylon.engine.step import Step
 from phylon.engine.stopping import CONVERGENCE, PRUNING
-from phylon.errors import PhylonError
+from phylon.errors import PhylonError, first_line
 from phylon.interfaces.artifact import Artifact
+from phylon.interfaces.assessment import Assessment
 from phylon.interfaces.jobs import Evaluation, Job, PausedError, Task
 from phylon.interfaces.progress import clock_time
 from phylon.interfaces.schedule import Schedule
@@ -124,11 +126,19 @@ class FinalTraining:
         for name, share in (tested.shares or {"": 1.0}).items():
             number = numbers.get(name, champion.individual.number)
             members[number] = members.get(number, 0.0) + share
-        assert trained.model
-        model = trained.model.read()
-        found = context.plan.family.assess(tested.answers, model, self.parent_model())
-        found = found if context.plan.settings.report_pictures else replace(found, pictures=())
+        found = self._assess(trained, tested.answers)
         return context.run_store.finish_final(trained, tested.test, found, members, context.seconds)
+
+    def _assess(self, trained: Evaluation, answers: Any) -> Assessment:
+        """A fault here must not cost the user a model that is trained and tested."""
+        assert trained.model
+        plan, model, parent = self.context.plan, trained.model.read(), self.parent_model()
+        try:
+            found = plan.family.assess(answers, model, parent)
+        except Exception as error:
+            text = f"The model could not be assessed, so it is unchecked: {first_line(error)}."
+            return Assessment({"warnings": [text]})
+        return found if plan.settings.report_pictures else replace(found, pictures=())
 
     def _pool(self) -> dict[Artifact, int]:
         """The weights from which an ensemble is chosen, best first, each with its individual."""

@@ -42,7 +42,7 @@ def explanation(summary: Row) -> list[str]:
     elif summary["classes"]:
         lines.append("Precision, recall, f1 and the areas are means over the classes.")
     elif len(targets := summary["targets"]) > 1:
-        lines.append(f"Metrics without a name are means over the {len(targets)} targets.")
+        lines.append(f"Metrics without a target's name are means over the {len(targets)} targets.")
     elif targets:
         lines.append(f"The mae and rmse are in the units of {targets[0]!r}.")
     return lines

@@ -32,7 +32,7 @@ def sentences(summary: Row) -> list[str]:
             f"It is within the noise of {names}, so it is not shown to be the best. More seeds "
             "may tell them apart."
         )
-    return found
+    return found + [f"Warning for that run: {each}" for each in best["warnings"]]
 
 
 def importance(summary: Row) -> tuple[str, dict[str, float]]:

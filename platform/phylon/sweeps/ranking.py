@@ -1,6 +1,7 @@
 """A sweep's result."""
 
 from phylon.interfaces.family import Row
+from phylon.store import queries
 from phylon.store.models import TrialRow
 from phylon.store.sweep_store import SweepStore
 from phylon.sweeps import margins, sampling
@@ -55,6 +56,8 @@ def summary(sweep_store: SweepStore) -> Row:
     if complete:
         run = min(scores(complete[0]), key=lambda score: sign * score["value"])["run"]
         best = {"trial": complete[0].number, "run": run, "test": mean(complete[0], "test")}
+        row = next((each for each in runs.values() if each.name == run), None)
+        best["warnings"] = sweep_store.store.read(queries.summary, row)["warnings"] if row else []
         best["margin"] = abs(rows[0]["mean"] - rows[1]["mean"]) if complete[1:] else None
         best["within_noise"] = margins.within_noise(rows[: len(complete)])
     return {

@@ -212,13 +212,13 @@ class Mirror:
         first = int(mirrored.run.data.tags.get(FINALS, 0))
         if len(finals) <= first:
             return
-        *earlier, (final, result) = finals[first:]
-        points = [point for each in earlier for point in _scores(*each)]
-        mirrored.log_points([*points, *(p for each in finals[first:] for p in _curves(*each))])
+        for each in finals[first:]:
+            mirrored.log_points([*_scores(*each), *_curves(*each)])
+        final, result = finals[-1]
         artifact = self._store.model(run, str(result.artifact))
         model = plugins.family_named(run.family).load_model(artifact)
         model_id = LoggedModels(mirrored).add(final.number, model.save_for_mlflow)
-        mirrored.log_points([*_scores(final, result)], model_id)  # they are the run's too
+        mirrored.log_points([*_scores(final, result)], model_id)
         mirrored.set_tag(FINALS, len(finals))
 
     def _copy_report(self, mirrored: MlflowRun, run: RunRow) -> None:

@@ -25,7 +25,12 @@ def save_view(
         found = {
             name for run in runs[-LATEST_RUNS:] for name in queries.valid_metrics(session, run.id)
         }
-    metrics = [f"{s}_{name}" for name in METRICS if name in found for s in ("valid", "test")]
+    # A threshold or class weights give up accuracy on purpose, and the AUC still compares.
+    is_shifted = any(
+        run.settings.get(n) for run in runs for n in ("decision_threshold", "class_weight")
+    )
+    names = dict.fromkeys(["auc", *METRICS] if is_shifted else METRICS)
+    metrics = [f"{s}_{name}" for name in names if name in found for s in ("valid", "test")]
     widths = {"attributes.`Dataset`": 190} | {f"metrics.`{name}`": 130 for name in metrics}
     view = {"selectedColumns": [*widths, *OTHERS], "columnOrder": [*widths], "columnWidths": widths}
     client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{KEY}", json.dumps(view))

@@ -44,7 +44,9 @@ def test_a_run_has_its_data_scores_and_a_model_that_can_be_evaluated(workspace, 
     model = mlflow.pyfunc.load_model(logged.model_uri)
     assert model.metadata.get_input_schema().optional_input_names()[:2] == ["Weight (g)", "stamp"]
     assert len(model.predict(model.input_example)) == 1
-    with mlflow.start_run():
+    retyped = table.rename(columns=lambda name: f" {name.upper()}")
+    assert model.predict(retyped).equals(model.predict(table))
+    with mlflow.start_run(experiment_id=found.info.experiment_id):
         result = mlflow.models.evaluate(
             model, table, targets="cost", model_type="regressor", evaluators="regressor"
         )

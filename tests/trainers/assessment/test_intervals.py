@@ -70,6 +70,8 @@ def test_a_comparison_is_paired():
         "as good": answers.actual + rng.permutation(errors),
         "better": answers.actual + 0.9 * errors,
     }
-    others = {name: Answers(answers.actual, outputs, ()) for name, outputs in others.items()}
-    found = compare(answers, others, Jackknife.of(answers, groups)).values()
-    assert [each.is_better - each.is_worse for each in found] == [1, 0, -1]
+    jackknife = Jackknife.of(answers, groups)
+    found = [
+        compare(answers, Answers(answers.actual, own, ()), jackknife) for own in others.values()
+    ]
+    assert [each.is_better - each.is_worse for [each] in found] == [1, 0, -1]

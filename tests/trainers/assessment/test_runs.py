@@ -173,6 +173,46 @@ def test_training_on_new_data_shows_both_models_on_the_same_unseen_rows(evolve, 
     assert "parent" not in phylon.train(first).summary()["baselines"]
 
 
+def test_the_positive_class_stays_when_it_becomes_the_common_one(evolve):
+    names = {"+ve": "sick", "-ve": "well"}
+    first = evolve(customers(300).replace(names), target="churn", decision_threshold="recall:0.9")
+    swapped = customers(300, seed=1).replace({"+ve": "well", "-ve": "sick"})
+    assert phylon.train(first, data=swapped).summary()["positive_class"] == "sick"
+
+
+def test_each_target_is_judged_by_itself_whatever_its_units(evolve):
+    table = customers(800).drop(columns="churn")
+    table = table.assign(noise=1e6 * table.noise, rate=table.a.abs() + table.b)
+    warning, *_ = evolve(table, target="rate,noise").summary()["warnings"]
+    assert warning.startswith("For 'noise', the model is not shown to be better than always")
+
+
+def test_a_model_of_weighted_rows_is_compared_on_weighted_rows(evolve):
+    table = customers(4000).assign(weight=lambda own: np.where(own.churn == "+ve", 10, 1))
+    summary = evolve(table, "dense", target="churn", sample_weight="weight", folds=2).summary()
+    assert summary["test"]["loss"] > metrics.log_loss(table.churn, [0.75] * 4000)
+    assert not [each for each in summary["warnings"] if "always predicting" in each]
+
+
+def test_the_groups_of_a_test_file_count(evolve):
+    train, test = (customers(n, n).assign(shop=np.arange(n) // 40) for n in (800, 200))
+    summary = evolve(train, test=test, target="churn", group_by="shop").summary()
+    assert any("only 5 groups" in each for each in summary["warnings"])
+
+
+def test_a_threshold_that_rests_on_few_examples_is_named(evolve):
+    summary = evolve(customers(300), target="churn", decision_threshold="precision:1").summary()
+    assert any("threshold for precision:1 finds only" in each for each in summary["warnings"])
+
+
+def test_a_fault_in_the_assessment_leaves_the_model(evolve, monkeypatch, caplog):
+    monkeypatch.setattr("phylon_trainers.assessment.baselines.linear", None)
+    run = evolve("iris")
+    assert "could not be assessed" in run.summary()["warnings"][0]
+    assert (len(run.predict("iris")), run.report().exists()) == (150, True)
+    caplog.clear()
+
+
 def test_labels_come_back_safe_for_a_spreadsheet_or_as_they_are(evolve, command):
     run = evolve(customers(100), target="churn")
     customers(20).to_csv("new.csv", index=False)

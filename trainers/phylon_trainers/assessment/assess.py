@@ -29,6 +29,7 @@ class HeldOut:
     targets: Sequence[str]
     # Only a test split has these: validation data has chosen the model, and would flatter it.
     groups: NDArray[Any] | None = None
+    weights: NDArray[Any] | None = None  # of the rows, if the model was trained with such
     baselines: Mapping[str, Answers] = field(default_factory=dict)
     importances: Mapping[str, float] = field(default_factory=dict)
 
@@ -37,10 +38,12 @@ def assess(held_out: HeldOut, rule: Rule | None) -> tuple[Assessment, list[int]]
     """Also gives the position of the example of each of its `mistakes`."""
     answers, split = held_out.answers, held_out.split
     findings: dict[str, Any] = {"examples": len(answers), "targets": list(held_out.targets)}
-    warnings = [*cautions.never_predicted(answers, split)]
+    warnings: list[str] = []
     if held_out.groups is not None:
-        of_test, more = _of_test(held_out, held_out.groups, rule)
-        findings, warnings = findings | of_test, more + warnings
+        of_test, warnings = _of_test(held_out, held_out.groups)
+        findings |= of_test
+    warnings += cautions.of_threshold(rule, answers, findings.get("intervals", {}))
+    warnings += cautions.never_predicted(answers, split)
     if answers.classes:
         findings |= _of_classes(answers)
     worst = examples.mistakes(answers, held_out.names, held_out.targets)
@@ -51,9 +54,7 @@ def assess(held_out: HeldOut, rule: Rule | None) -> tuple[Assessment, list[int]]
     return Assessment(findings, charts, split, rows, held_out.importances), list(worst)
 
 
-def _of_test(
-    held_out: HeldOut, groups: NDArray[Any], rule: Rule | None
-) -> tuple[dict[str, Any], list[str]]:
+def _of_test(held_out: HeldOut, groups: NDArray[Any]) -> tuple[dict[str, Any], list[str]]:
     answers, scores = held_out.answers, {n: e.metrics() for n, e in held_out.baselines.items()}
     scores = {name: own for name, own in scores.items() if all(map(math.isfinite, own.values()))}
     few = [*cautions.too_few(answers, len(np.unique(groups)))]
@@ -62,12 +63,12 @@ def _of_test(
     jackknife = Jackknife.of(answers, groups)
     found = intervals(answers, jackknife)
     found = {name: ends for name, ends in found.items() if all(map(math.isfinite, ends))}
-    compared = compare(answers, {name: held_out.baselines[name] for name in scores}, jackknife)
-    warnings = [*cautions.of_comparisons(answers, compared, bool(few))]
-    if "trivial" in compared and compared["trivial"].is_better:
+    weights, others = held_out.weights, held_out.baselines
+    compared = {name: compare(answers, others[name], jackknife, weights) for name in scores}
+    warnings = [*cautions.of_comparisons(compared, answers, held_out.targets, weights is not None)]
+    if any(each.is_better for each in compared.get("trivial", ())):
         warnings += cautions.one_column(held_out.importances)
-    warnings += [*cautions.missed_target(rule, found), *few]
-    return {"intervals": found, "baselines": scores}, warnings
+    return {"intervals": found, "baselines": scores}, warnings + few
 
 
 def _of_classes(answers: Answers) -> dict[str, Any]:

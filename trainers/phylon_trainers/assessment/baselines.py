@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,19 @@ MOST_ITERATIONS = 200
 Predictor = Callable[[NDArray[Any]], Doubles]
 
 
-def trivial(answers: Answers, train: NDArray[Any]) -> Answers:
-    """Always the mean of the target, or the shares of the classes."""
-    mean = _shares(train, len(answers.classes)) if answers.classes else train.mean(0)
+class Training(NamedTuple):
+    features: NDArray[Any]
+    actual: NDArray[Any]
+    weights: Doubles  # with a mean of about 1
+
+    def take(self, rows: NDArray[Any] | slice) -> "Training":
+        return Training(*(each[rows] for each in self))
+
+
+def trivial(answers: Answers, actual: NDArray[Any], weights: Doubles) -> Answers:
+    """Always the mean of the training targets, or the shares of the classes."""
+    classes = len(answers.classes)
+    mean = _shares(actual, weights, classes) if classes else np.average(actual, 0, weights)
     outputs = np.tile(mean, (len(answers), 1))
     return replace(answers, outputs=outputs, decision=Decision(answers.positive))
 
@@ -38,51 +48,51 @@ def earlier(answers: Answers, outputs: Doubles, decision: Decision) -> Answers:
     return replace(answers, outputs=outputs).under(decision)
 
 
-def sample(count: int, features: int, answers: Answers) -> NDArray[np.int64]:
-    """Which of so many training examples the linear model gets, in a random order."""
+def sample(weights: Doubles, features: int, answers: Answers) -> NDArray[np.intp]:
+    """Which of the training examples with these weights the linear model gets, shuffled."""
     outputs = 1 if len(answers.classes) == 2 else answers.outputs.shape[1]
     most = max(FEWEST_EXAMPLES, MOST_VALUES // (features * outputs))
-    return np.random.default_rng(0).permutation(count)[:most]
+    return np.random.default_rng(0).permutation(np.flatnonzero(weights))[:most]
 
 
-def linear(
-    answers: Answers, features: NDArray[Any], train: NDArray[Any], test_features: NDArray[Any]
-) -> Answers:
+def linear(answers: Answers, train: Training, test_features: NDArray[Any]) -> Answers:
     """A logistic or ridge regression. It predicts by the model's own threshold or weights."""
+    count, features = train.features.shape
 
     def loss(penalty: float) -> float:
-        cut = len(train) // 5
-        outputs = _fit(answers, features[cut:], train[cut:], penalty)(features[:cut])
-        found = replace(answers, actual=train[:cut], outputs=outputs).basic_metrics()
-        return found["rmse" if answers.is_regression else "loss"]
+        held_out, rest = train.take(slice(count // 5)), train.take(slice(count // 5, None))
+        outputs = _fit(answers, rest, penalty)(held_out.features)
+        found = replace(answers, actual=held_out.actual, outputs=outputs).basic_metrics()
+        return -found["r2"] if answers.is_regression else found["loss"]
 
-    has_choice = FEWEST_TO_CHOOSE <= len(train) < EXAMPLES_A_FEATURE * features.shape[1]
+    has_choice = FEWEST_TO_CHOOSE <= count < EXAMPLES_A_FEATURE * features
     # Threads would only slow products as small as these, and could change the last digits.
     with _libraries().limit(limits=1), warnings.catch_warnings(action="ignore"):
         penalty = min((PENALTY, STRONG_PENALTY), key=loss) if has_choice else PENALTY
-        return replace(answers, outputs=_fit(answers, features, train, penalty)(test_features))
+        return replace(answers, outputs=_fit(answers, train, penalty)(test_features))
 
 
-def _fit(answers: Answers, x: NDArray[Any], y: NDArray[Any], penalty: float) -> Predictor:
+def _fit(answers: Answers, train: Training, penalty: float) -> Predictor:
     from sklearn.linear_model import Ridge
 
+    x, y, weights = train
     if answers.classes:
-        return _logistic(x, y, len(answers.classes), penalty)
+        return _logistic(train, len(answers.classes), penalty)
     if answers.labels:
-        each = [_logistic(x, own.astype(int), 2, penalty) for own in y.T]
+        each = [_logistic(Training(x, own.astype(int), weights), 2, penalty) for own in y.T]
         return lambda rows: np.stack([predict(rows)[:, 1] for predict in each], axis=1)
     centre, scale = y.mean(0), np.where(y.std(0) > 0, y.std(0), 1)
     model = Ridge(penalty, solver="lsqr", tol=1e-6, max_iter=MOST_ITERATIONS)
-    model.fit(x, (y - centre) / scale)
+    model.fit(x, (y - centre) / scale, weights)
     return lambda rows: model.predict(rows).reshape(len(rows), -1) * scale + centre
 
 
-def _logistic(x: NDArray[Any], labels: NDArray[Any], classes: int, penalty: float) -> Predictor:
+def _logistic(train: Training, classes: int, penalty: float) -> Predictor:
     from sklearn.linear_model import LogisticRegression
 
-    shares, present = _shares(labels, classes), np.unique(labels)
+    shares, present = _shares(train.actual, train.weights, classes), np.unique(train.actual)
     model = LogisticRegression(C=1 / penalty, max_iter=MOST_ITERATIONS)
-    model = model.fit(x, labels) if present[1:].size else None
+    model = model.fit(*train) if present[1:].size else None
 
     def predict(rows: NDArray[Any]) -> Doubles:
         """A class that is not in the sample keeps a small share."""
@@ -94,8 +104,8 @@ def _logistic(x: NDArray[Any], labels: NDArray[Any], classes: int, penalty: floa
     return predict
 
 
-def _shares(labels: NDArray[Any], classes: int) -> Doubles:
-    counts = np.bincount(labels, minlength=classes).astype(float).clip(0.5)
+def _shares(labels: NDArray[Any], weights: Doubles, classes: int) -> Doubles:
+    counts = np.bincount(labels, weights, classes).clip(0.5)
     return np.asarray(counts / counts.sum())
 
 

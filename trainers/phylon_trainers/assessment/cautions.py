@@ -1,6 +1,6 @@
 """The warnings that are stored with a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from phylon.interfaces.assessment import SPLITS
 from phylon.interfaces.progress import significant
@@ -14,24 +14,41 @@ FEW_EXAMPLES, FEW_GROUPS, FEW_OF_A_CLASS = 100, 20, 10
 MAIN_COLUMN_SHARE, FEWEST_COLUMNS = 0.9, 3
 
 
-def of_comparisons(answers: Answers, found: Mapping[str, Comparison], few: bool) -> Iterator[str]:
-    """Where no lead can be seen anyway, only a clear loss to the linear model is worth saying."""
-
-    def text(name: str, other: str) -> str:
-        own = found[name]
-        verdict = "worse than" if own.is_worse else "not shown to be better than"
-        scores = f"{significant(own.own)}, against {significant(own.other)}"
-        return f"The model is {verdict} {other}: its test {own.metric} is {scores}."
-
-    if "trivial" in found and not found["trivial"].is_better:
-        answer = "the mean" if answers.is_regression else "the most common class"
-        yield f"{text('trivial', f'always predicting {answer}')} Do not rely on it."
-        few = True
-    if (linear := found.get("linear")) and (linear.is_worse or not (linear.is_better or few)):
-        model = "a linear regression" if answers.is_regression else "a logistic regression"
-        yield text("linear", model)
-    if "parent" in found and found["parent"].is_worse:
-        yield text("parent", "the one that it was trained from")
+def of_comparisons(
+    found: Mapping[str, Sequence[Comparison]],
+    answers: Answers,
+    targets: Sequence[str],
+    is_weighted: bool,
+) -> Iterator[str]:
+    """By baseline, `found` has a comparison for each target."""
+    is_amount, warned = answers.is_regression, set[int]()
+    metric = "weighted " * is_weighted + ("rmse" if is_amount else "loss")
+    others = {
+        "trivial": f"always predicting {'the mean' if is_amount else 'the most common class'}",
+        "linear": f"a {'linear' if is_amount else 'logistic'} regression",
+        "parent": "the one that it was trained from",
+    }
+    for name in (name for name in others if name in found):
+        # Where no lead could be seen anyway, only a clear loss is worth saying.
+        needs_lead = name == "trivial" or (name == "linear" and len(answers) >= FEW_EXAMPLES)
+        failed = [
+            at
+            for at, own in enumerate(found[name])
+            if own.is_worse or (needs_lead and not own.is_better and at not in warned)
+        ]
+        if not failed:
+            continue
+        warned.update(failed)
+        first, names = found[name][failed[0]], [repr(targets[at]) for at in failed]
+        is_worse = all(found[name][at].is_worse for at in failed)
+        subject = f"For {first_few(names)}, the model" if targets[1:] else "The model"
+        text = (
+            f"{subject} is {'worse' if is_worse else 'not shown to be better'} than {others[name]}"
+        )
+        text += f": its test {metric}{f' on {names[0]}' * bool(names[1:])} is "
+        text += f"{significant(first.own)}, against {significant(first.other)}"
+        text += "." if first.is_worse else ", and that gap may be chance."
+        yield f"{text} Do not rely on those predictions." if name == "trivial" else text
 
 
 def never_predicted(answers: Answers, split: str) -> Iterator[str]:
@@ -68,8 +85,17 @@ def too_few(answers: Answers, groups: int) -> Iterator[str]:
         )
 
 
-def missed_target(rule: Rule | None, intervals: Mapping[str, Interval]) -> Iterator[str]:
-    if rule and rule.value and rule.name in TARGETS and rule.name in intervals:
+def of_threshold(
+    rule: Rule | None, answers: Answers, intervals: Mapping[str, Interval]
+) -> Iterator[str]:
+    hits = answers.decision.validation_hits
+    if rule and rule.name and hits is not None and hits < FEW_OF_A_CLASS:
+        yield (
+            f"The threshold for {rule} finds only {hits} of the validation examples of the "
+            "positive class, which is too few to choose it by. Ask for less, add examples, or "
+            "give a probability."
+        )
+    elif rule and rule.value and rule.name in TARGETS and rule.name in intervals:
         low, high = intervals[rule.name]
         if high < rule.value:
             yield (
@@ -84,6 +110,6 @@ def one_column(importances: Mapping[str, float]) -> Iterator[str]:
         if len(importances) >= FEWEST_COLUMNS and importance > MAIN_COLUMN_SHARE * total:
             yield (
                 f"The model owes nearly everything to the column {name!r}, which has "
-                f"{importance / total:.0%} of the importance. If its value is not known until "
-                "the target is, these scores are too good: --drop it and evolve again."
+                f"{importance / total:.0%} of the importance. Check that its value is known "
+                "before the target is. If it is not, --drop it and evolve again."
             )

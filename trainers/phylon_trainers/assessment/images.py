@@ -14,6 +14,7 @@ from phylon.interfaces.assessment import Assessment
 from phylon.utils.logs import log
 from phylon_trainers.assessment import baselines
 from phylon_trainers.assessment.assess import HeldOut, assess
+from phylon_trainers.assessment.baselines import Training
 from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.image_model import ImageModel
 from phylon_trainers.common.thresholds import Rule
@@ -40,13 +41,16 @@ def assess_images(
 
 
 def _baselines(answers: Answers, train: ImageSet, test: ImageSet) -> dict[str, Answers]:
-    rows = baselines.sample(len(train), SIDE**2 * train.images.shape[-1], answers)
+    weights = np.ones(len(train))
+    rows = baselines.sample(weights, SIDE**2 * train.images.shape[-1], answers)
     known, new = _shrunk(train.images, rows.tolist()), _shrunk(test.images, range(len(test)))
     centre, scale = known.mean(0), known.std() or 1
     known, new = (known - centre) / scale, (new - centre) / scale
     return {
-        "linear": baselines.linear(answers, known, train.actual[rows], new),
-        "trivial": baselines.trivial(answers, train.actual),
+        "linear": baselines.linear(
+            answers, Training(known, train.actual[rows], weights[rows]), new
+        ),
+        "trivial": baselines.trivial(answers, train.actual, weights),
     }
 
 

@@ -19,7 +19,7 @@ from phylon_trainers.common.metrics import Doubles
 PARTS, CONFIDENCE = 30, 0.95
 # Of a larger test split, the spread is measured on a sample, and scaled to the whole.
 MOST_VALUES, FEWEST_EXAMPLES = 50_000, 2000
-ERRORS = ("loss", "rmse", "mae")
+ERRORS, SHARES = ("loss", "rmse", "mae"), ("precision", "recall")
 
 Interval = tuple[float, float]
 Metrics = Callable[[Answers], Mapping[str, float]]
@@ -29,6 +29,7 @@ Metrics = Callable[[Answers], Mapping[str, float]]
 class Jackknife:
     samples: list[NDArray[np.intp]]  # each without one part
     share: float  # of all the examples, in the parts together
+    has_groups: bool
 
     @classmethod
     def of(cls, answers: Answers, groups: NDArray[Any]) -> "Jackknife":
@@ -40,7 +41,7 @@ class Jackknife:
         parts = dealt[codes] % math.ceil(PARTS * max(1, len(answers) / most))
         used = np.flatnonzero(parts < PARTS)
         samples = [used[parts[used] != part] for part in np.unique(parts[used])]
-        return cls(samples, len(used) / len(answers))
+        return cls(samples, len(used) / len(answers), bool(codes.max() + 1 < len(answers)))
 
     @property
     def quantile(self) -> float:
@@ -67,7 +68,10 @@ def intervals(answers: Answers, jackknife: Jackknife) -> dict[str, Interval]:
             low = score - answers.reliability().chance_error - quantile * error
             found[name] = max(0.0, low), min(1.0, score + quantile * error)
         else:
-            has_spread = error > 1e-9 and 0 < score < 1
+            # A plain share of independent examples needs no estimate of its spread.
+            is_share = name == "accuracy" or (name in SHARES and answers.positive is not None)
+            is_known = is_share and not jackknife.has_groups and not answers.labels
+            has_spread = error > 1e-9 and 0 < score < 1 and not is_known
             count = score * (1 - score) / error**2 if has_spread else _divisor(answers, name)
             found[name] = _wilson(score, count, quantile)
     return found
@@ -89,7 +93,7 @@ def _wilson(share: float, count: float, quantile: float) -> Interval:
 
 
 def _divisor(answers: Answers, name: str) -> float:
-    """How many examples a score rests on. A perfect score has no spread to tell that by."""
+    """How many examples a score rests on."""
     if answers.labels or name == "accuracy":
         return len(answers)
     counts = answers.counts()

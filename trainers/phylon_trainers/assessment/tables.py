@@ -1,7 +1,6 @@
 """Assessing a model of a table."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from phylon.interfaces.assessment import Assessment
 from phylon_trainers.assessment import baselines
 from phylon_trainers.assessment.assess import HeldOut, assess
 from phylon_trainers.common.answers import Answers
+from phylon_trainers.common.metrics import Doubles
 from phylon_trainers.common.table_model import TableModel, actual_of, metrics_of, outputs_of
 from phylon_trainers.common.thresholds import Rule
 from phylon_trainers.data.tables.dataset import TableData
@@ -24,30 +24,38 @@ def assess_table(
     valid_lines: Sequence[int],
     models: tuple[TableModel, TableModel | None],
     rule: Rule | None,
+    weights: Mapping[str, Doubles] | None = None,
 ) -> Assessment:
     """`models` are the run's, and the one that it was trained from.
 
-    Without a test split, the answers are for the rows on `valid_lines`.
+    Without a test split, the answers are for the rows on `valid_lines`. `weights` are those of
+    each split's rows.
     """
     (model, parent), schema = models, table.schema
     if (test := table.rows.get("test")) is None:
         return assess(HeldOut(answers, "valid", valid_lines, schema.target_names), rule)[0]
     features, wanted = table.splits["train"]
-    train, rows = (
-        actual_of(schema, wanted),
-        baselines.sample(len(features), features.shape[1], answers),
-    )
+    shares = weights["train"] / weights["train"].mean() if weights else np.ones(len(wanted))
+    train = baselines.Training(features, actual_of(schema, wanted), shares)
+    sample = train.take(baselines.sample(shares, features.shape[1], answers))
     others = {
-        "linear": baselines.linear(answers, features[rows], train[rows], table.splits["test"][0]),
-        "trivial": baselines.trivial(answers, train),
+        "linear": baselines.linear(answers, sample, table.splits["test"][0]),
+        "trivial": baselines.trivial(answers, train.actual, shares),
     }
     if parent:
         outputs = outputs_of(parent.schema, parent.answers_for(test))
         others["parent"] = baselines.earlier(answers, outputs, parent.decision)
-    held_out = HeldOut(answers, "test", test.index.tolist(), schema.target_names)
-    importances = _importances(model.cheaper(), test)
-    held_out = replace(held_out, groups=table.test_groups, baselines=others)
-    return assess(replace(held_out, importances=importances), rule)[0]
+    held_out = HeldOut(
+        answers,
+        "test",
+        test.index.tolist(),
+        schema.target_names,
+        groups=table.test_groups,
+        weights=weights["test"] if weights else None,
+        baselines=others,
+        importances=_importances(model.cheaper(), test),
+    )
+    return assess(held_out, rule)[0]
 
 
 def _importances(model: TableModel, test: pd.DataFrame) -> dict[str, float]:

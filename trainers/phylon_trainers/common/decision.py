@@ -22,6 +22,7 @@ class Decision:
     threshold: float | None = None  # it is predicted from this probability on
     # They multiply the probabilities of a network that was trained with class weights.
     factors: Sequence[float] | None = None
+    validation_hits: int | None = None  # the positive examples that a chosen threshold found
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:

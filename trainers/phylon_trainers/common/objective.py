@@ -119,8 +119,11 @@ class FitnessScorer:
         weighting, named = _weighting(settings.class_weight, classes), settings.positive_class
         for name in ("decision_threshold", "positive_class"):
             if getattr(settings, name) is not None and len(classes) != 2:
-                found = f"{len(classes)} classes. Use class_weight" if classes else "no classes"
-                raise InputError(f"{name} is for a target with two classes, and this has {found}.")
+                found = f"{len(classes)} classes" if classes else "no classes"
+                raise InputError(
+                    f"{name} is for a target with two classes, and this has {found}. "
+                    f"Leave it out or, if it comes from an earlier run, --set {name}=none."
+                )
         if weighting:
             counts = np.bincount(labels, minlength=len(classes)).clip(1)
             traits["class_weights"] = weighting if weighting != "balanced" else tuple(1 / counts)
@@ -236,7 +239,9 @@ class FitnessScorer:
             decision = Decision(self.positive, share, factors.tolist())
         if self.rule:
             [ranking] = answers.under(decision).rankings().values()
-            decision = replace(decision, threshold=self.rule.threshold(ranking))
+            threshold = self.rule.threshold(ranking)
+            hits = int(ranking.hits[ranking.scores >= threshold].max(initial=0))
+            decision = replace(decision, threshold=threshold, validation_hits=hits)
         return decision
 
     def _own_fitness(self, own: Answers, metrics: Mapping[str, float], network: Network) -> float:

@@ -29,7 +29,7 @@ class Rule(NamedTuple):
         raise ValueError("expected a probability between 0 and 1, a metric, a target or a cost")
 
     def __str__(self) -> str:
-        return ":".join(str(part) for part in self if part)
+        return ":".join(str(part) for part in self if part).removesuffix(".0")
 
     def threshold(self, ranking: Ranking) -> float:
         """It lies half-way between two scores, so that rounding changes no prediction."""

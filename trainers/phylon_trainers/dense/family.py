@@ -67,14 +67,14 @@ class DenseFamily(Family):
             is_multi_label=bool(schema.labels),
         )
 
+        self._weights = {s: row_weights.read(table, s, column, given) for s in table.rows if column}
+
         def labelled(*splits: str) -> Labelled:
             present = [split for split in splits if split in table.rows]
             rows = pd.concat([table.rows[split] for split in present])
             wanted, shares = schema.wanted(rows), np.ones(len(rows))
             if column:
-                shares = np.concatenate(
-                    [row_weights.read(table, s, column, given) for s in present]
-                )
+                shares = np.concatenate([self._weights[split] for split in present])
             if schema.classes and (by_class := scorer.weights(labels_of(wanted))) is not None:
                 shares *= by_class
             shares /= shares.mean() or 1
@@ -115,7 +115,7 @@ class DenseFamily(Family):
         lines = np.concatenate([rows[split].index for split in ("train", "valid") if split in rows])
         models = self.load_model(model), self.load_model(parent) if parent else None
         valid_lines = lines[self._held_out[: len(answers)]].tolist()
-        return assess_table(self._table, answers, valid_lines, models, self._rule)
+        return assess_table(self._table, answers, valid_lines, models, self._rule, self._weights)
 
     @classmethod
     def load_model(cls, artifact: bytes) -> DenseModel:

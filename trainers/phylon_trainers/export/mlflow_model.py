@@ -49,7 +49,7 @@ def save(bundle: Bundle, folder: Path) -> None:
 def _inputs(about: Mapping[str, Any]) -> Schema | None:
     """The model checks the cells itself. Images and nameless columns have no one form."""
     names = [column["name"] for column in about.get("columns", ())]
-    if all(name.isdecimal() for name in names) or any(n.startswith("unnamed ") for n in names):
+    if all(name.isdecimal() for name in names):
         return None
     return Schema([ColSpec(AnyType(), name, required=False) for name in names])
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 from mlflow.models import set_model
@@ -25,7 +26,7 @@ class Served(PythonModel):
 
     def load_context(self, context: Any) -> None:
         self._folder = Path(context.artifacts["export"])
-        _read_untyped_csv_as_text()
+        _pass_on_untyped_input()
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         is_table = "columns" in self._io["ABOUT"]
@@ -53,19 +54,27 @@ class Served(PythonModel):
         return lambda batch: module(torch.from_numpy(batch)).numpy()
 
 
-def _read_untyped_csv_as_text() -> None:
-    """MLflow's server asks the signature for pandas types, and would fail on the type `any`.
+def _pass_on_untyped_input() -> None:
+    """Makes MLflow leave the input as it is, where every column is optional and of any type.
 
-    No other type will do: `double` refuses whole numbers, and `string` refuses all numbers.
+    It would drop a column whose name differs by a space, and its server would fail on CSV. Other
+    types are no cure: `double` refuses whole numbers, and `string` refuses all numbers.
     """
-    usual = Schema.pandas_types
+    pyfunc: Any = mlflow.pyfunc
+    usual_types, usual_check = Schema.pandas_types, pyfunc._enforce_schema
+
+    def is_untyped(schema: Schema) -> bool:
+        return all(isinstance(each.type, AnyType) and not each.required for each in schema.inputs)
 
     def pandas_types(schema: Schema) -> Any:
-        is_untyped = all(isinstance(each.type, AnyType) for each in schema.inputs)
-        return [np.dtype(object)] * len(schema.inputs) if is_untyped else usual(schema)
+        return [np.dtype(object)] * len(schema) if is_untyped(schema) else usual_types(schema)
 
-    if usual.__module__.startswith("mlflow."):
+    def check(data: Any, schema: Schema, *more: Any) -> Any:
+        return data if is_untyped(schema) else usual_check(data, schema, *more)
+
+    if usual_types.__module__.startswith("mlflow."):  # only once
         Schema.pandas_types = pandas_types  # type: ignore[method-assign,assignment]
+        pyfunc._enforce_schema = check
 
 
 def _images(given: Any) -> Any:

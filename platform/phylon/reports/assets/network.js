@@ -45,6 +45,10 @@ function likelyMatches(own, other) {
   return pairs;
 }
 
+// Half the width of the widest box, and half the height of one, from the text that is in them.
+const halfWidth = (nodes) => nodes.flatMap((node) => node.lines).reduce((most, line) => Math.max(most, 3.3 * line.length + 6), 44);
+const halfHeight = (node) => Math.max(18, 7 * node.lines.length + 4);
+
 function layOut({ nodes, hasBoxes }) {
   const depths = [];
   for (const node of nodes) {
@@ -54,7 +58,8 @@ function layOut({ nodes, hasBoxes }) {
   const columns = Array.from({ length: last + 1 }, () => []);
   nodes.forEach((node, at) => columns[node.kind === "output" ? last : depths[at]].push(at));
   const tallest = Math.max(...columns.map((column) => column.length));
-  const [edge, across, down] = hasBoxes ? [48, 116, 54] : [170, Math.max(24, 820 / last), 15];
+  const [half, tall] = [halfWidth(nodes), nodes.reduce((most, node) => Math.max(most, halfHeight(node)), 0)];
+  const [edge, across, down] = hasBoxes ? [half + 4, 2 * half + 28, 2 * tall + 18] : [170, Math.max(24, 820 / last), 15];
   const height = hasBoxes ? tallest * down + 44 : Math.max(nodes.length > 30 ? 260 : 170, tallest * down);
   const places = [];
   columns.forEach((column, depth) => column.forEach((at, row) => {
@@ -78,7 +83,7 @@ function draw(graph, other, pairs, mark) {
   const { nodes, hasBoxes } = graph;
   const { places, width, height } = layOut(graph);
   const match = (at) => other.nodes[pairs.get(at)];
-  const [half, tall] = hasBoxes ? [44, 18] : [5, 5];
+  const half = hasBoxes ? halfWidth(nodes) : 5;
 
   const all = nodes.flatMap((node, to) => node.sources.map((from) => (
     { from, to, differs: Boolean(pairs) && !match(to)?.sources.includes(pairs.get(from)) })));
@@ -97,6 +102,7 @@ function draw(graph, other, pairs, mark) {
   const boxes = nodes.flatMap((node, at) => {
     const { x, y } = places[at];
     const differs = pairs && (!match(at) || (hasBoxes && `${match(at).traits}` !== `${node.traits}`));
+    const tall = hasBoxes ? halfHeight(node) : 5;
     const box = { x: x - half, y: y - tall, width: 2 * half, height: 2 * tall, rx: 5 };
     const texts = node.lines.map((line, row, own) => shape("text", { x, y: y + (row - (own.length - 1) / 2) * 14 }, line));
     if (node.name) {

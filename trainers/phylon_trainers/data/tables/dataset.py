@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -43,14 +43,7 @@ class TableData:
     dataset: Dataset
     rows: Parts  # as they were parsed. A split that is only the training rows again is left out
     kinds: Kinds
-    has_test_file: bool
-
-    @property
-    def test_groups(self) -> NDArray[Any]:
-        """Equal for the test rows of one group. A file that was given for the test has none."""
-        test = self.rows["test"]
-        groups = None if self.has_test_file else partition.groups_of(test, self.kinds)
-        return np.arange(len(test)) if groups is None else np.asarray(pd.factorize(groups)[0])
+    test_groups: NDArray[Any]  # equal for the test rows of one group
 
     def splitter(self) -> Splitter:
         """For folds of the training rows, which keep together what the splits do."""
@@ -98,6 +91,14 @@ def fingerprint(features: NDArray[np.float32], wanted: NDArray[np.float32]) -> s
     return hashed.hexdigest()[:32]
 
 
+def kinds_in(source: str | None, schema: Schema, kinds: Kinds) -> Kinds:
+    """For the columns that the schema leaves out, in a file that may be given for a split."""
+    if not source:
+        return kinds
+    file = schema.file.model_copy(update={"header": schema.has_header})
+    return replace(kinds, table=schema.aligned(sources.read(source, file, is_later=True)))
+
+
 def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettings) -> TableData:
     schema, parsed = found.schema, found.parsed
     _check_size(schema, len(parsed), table.where)
@@ -127,7 +128,12 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     terminals = {"inputs": schema.feature_names, "outputs": outputs}
     seen = copies.as_seen(hashes, valid)
     dataset = Dataset(text, prints, held_out, terminals, seen, overlap)
-    return TableData(schema, encoded, dataset, parts, kinds, bool(given.test))
+    groups = np.arange(len(parts.get("test", ())))
+    if settings.group_by and "test" in parts:
+        with suppress(InputError):  # a file that is given for the test need not have the groups
+            own = kinds_in(given.test, schema, kinds)
+            groups = pd.factorize(partition.groups_of(parts["test"], own))[0]
+    return TableData(schema, encoded, dataset, parts, kinds, groups)
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:

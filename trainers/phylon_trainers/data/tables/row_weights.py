@@ -1,14 +1,12 @@
 """How much each row counts, from a column of the table."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
 from phylon.errors import InputError
 from phylon.interfaces.data_source import Sources
-from phylon_trainers.data.tables import sources, values
-from phylon_trainers.data.tables.dataset import TableData
+from phylon_trainers.data.tables import values
+from phylon_trainers.data.tables.dataset import TableData, kinds_in
 
 
 def read(data: TableData, split: str, asked: str, given: Sources) -> NDArray[np.float64]:
@@ -17,9 +15,7 @@ def read(data: TableData, split: str, asked: str, given: Sources) -> NDArray[np.
     name = kinds.table.column(asked)
     if values.key(name) in map(values.key, schema.target_names):
         raise InputError(f"sample_weight: {name!r} is the target. Expected another column.")
-    if source := getattr(given, split, None):
-        file = schema.file.model_copy(update={"header": schema.has_header})
-        kinds = replace(kinds, table=schema.aligned(sources.read(source, file, is_later=True)))
+    kinds = kinds_in(getattr(given, split, None), schema, kinds)
     table = kinds.table
     if values.key(name) not in table.by_key:
         raise InputError(f"Expected the sample_weight column {name!r}. {table.listing()}")
