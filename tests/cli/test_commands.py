@@ -50,7 +50,7 @@ def test_runs_and_show(ask, trained):
     champion = [shown["champion"][key] for key in ("individual", "genome", "params")]
     assert tuple(champion) in query(trained, "SELECT individual, genome, params FROM population")
     assert f"accuracy {accuracy:#.4g}" in ask("show", "demo")
-    assert f"accuracy {accuracy:.4f}" in ask("runs")
+    assert f"accuracy {accuracy:#.4g}" in ask("runs")
     assert ask("runs").splitlines()[2].split()[:3] == ["demo", "finished", "sdag"]
 
 

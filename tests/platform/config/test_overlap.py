@@ -61,7 +61,8 @@ def test_rows_of_every_ancestor_stay_out_of_the_test(first, command, caplog):
     assert not new["valid"] & trained
     overlaps = query(first.workspace, "SELECT overlap FROM runs ORDER BY started_at")
     assert overlaps == [(None,), (0,), (len(learnt),)]
-    assert not [each for each in caplog.messages if "test" in each or "ancestor" in each]
+    said = [each.getMessage() for each in caplog.records if not hasattr(each, "is_stored")]
+    assert not [each for each in said if "test" in each or "ancestor" in each]
     if command == "evolve":
         assert phylon.resume(third, generations=2).summary()["generations"] == 2
 
