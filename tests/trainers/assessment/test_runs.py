@@ -200,6 +200,15 @@ def test_the_groups_of_a_test_file_count(evolve):
     assert any("only 5 groups" in each for each in summary["warnings"])
 
 
+def test_copies_of_test_rows_do_not_narrow_an_interval(evolve):
+    def width(test):
+        summary = evolve(customers(500), test=test, target="churn").summary()
+        return np.ptp(summary["intervals"]["loss"])
+
+    test = customers(200, seed=1)
+    assert width(pd.concat([test] * 9, ignore_index=True)) == pytest.approx(width(test), rel=0.3)
+
+
 def test_a_threshold_that_rests_on_few_examples_is_named(evolve):
     summary = evolve(customers(300), target="churn", decision_threshold="precision:1").summary()
     assert any("threshold for precision:1 finds only" in each for each in summary["warnings"])

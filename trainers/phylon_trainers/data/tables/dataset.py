@@ -30,7 +30,7 @@ from phylon_trainers.data.tables.limits import MAX_CELLS
 from phylon_trainers.data.tables.partition import Partition, Parts
 from phylon_trainers.data.tables.schema import Schema, layout_of, with_targets
 from phylon_trainers.data.tables.settings import TableSettings
-from phylon_trainers.data.tables.splits import Splitter
+from phylon_trainers.data.tables.splits import Splitter, joined
 from phylon_trainers.data.tables.table import Table
 
 MAX_FEATURES = 4000
@@ -43,7 +43,7 @@ class TableData:
     dataset: Dataset
     rows: Parts  # as they were parsed. A split that is only the training rows again is left out
     kinds: Kinds
-    test_groups: NDArray[Any]  # equal for the test rows of one group
+    test_groups: NDArray[Any] | None  # equal for test rows that are copies, or in one group
 
     def splitter(self) -> Splitter:
         """For folds of the training rows, which keep together what the splits do."""
@@ -128,12 +128,17 @@ def _encoded(table: Table, found: Reading, given: Sources, settings: TableSettin
     terminals = {"inputs": schema.feature_names, "outputs": outputs}
     seen = copies.as_seen(hashes, valid)
     dataset = Dataset(text, prints, held_out, terminals, seen, overlap)
-    groups = np.arange(len(parts.get("test", ())))
-    if settings.group_by and "test" in parts:
-        with suppress(InputError):  # a file that is given for the test need not have the groups
-            own = kinds_in(given.test, schema, kinds)
-            groups = pd.factorize(partition.groups_of(parts["test"], own))[0]
+    groups = _groups(parts["test"], given.test, schema, kinds) if "test" in parts else None
     return TableData(schema, encoded, dataset, parts, kinds, groups)
+
+
+def _groups(test: pd.DataFrame, source: str | None, schema: Schema, kinds: Kinds) -> NDArray[Any]:
+    units = copies.Copies.among(test, schema.target_names).units
+    if kinds.settings.group_by:
+        with suppress(InputError):  # a file that is given for the test need not have the groups
+            named = partition.groups_of(test, kinds_in(source, schema, kinds))
+            units = joined(pd.factorize(named)[0], units)
+    return units
 
 
 def _with_given_files(parts: Parts, schema: Schema, given: Sources) -> tuple[Parts, Sequence[int]]:
