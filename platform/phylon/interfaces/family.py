@@ -71,7 +71,8 @@ class Family(ABC):
     test: Runner  # scores the model in a job's `weights`. No other runner gets the test split
     test_epochs: float = 0.0  # the work of that, in epochs of the final training
     assessment_seconds: float = 0.0  # about what `assess` takes
-    # A run keeps the weights of so many of its best, and gives them to its final job as `members`.
+    # A run keeps the weights of so many of its best and half as many of its earliest, and gives
+    # them to its final job as `members`.
     pool: int = 0
 
     @abstractmethod

@@ -168,14 +168,20 @@ def living(
 
 
 def pool(session: Session, run_id: int) -> dict[str, int]:
-    """By the hashes of their weights, the individuals from which an ensemble is chosen."""
+    """By the hashes of their weights, the individuals from which an ensemble is chosen.
+
+    They are the best, and then the earliest. In a long search the best are all close relatives,
+    whose errors are alike, and only those from before it narrowed have something to add.
+    """
     if not (size := session.scalar(select(RunRow.pool).filter_by(id=run_id))):
         return {}
     first, fitness = func.min(MemberRow.individual), func.max(EvaluationRow.fitness)
-    best = select(EvaluationRow.weights, first).join(MemberRow).where(MemberRow.run_id == run_id)
-    best = best.where(EvaluationRow.weights.is_not(None), EvaluationRow.fitness.is_not(None))
-    best = best.group_by(EvaluationRow.weights).order_by(fitness.desc(), first).limit(size)
-    return {str(name): number for name, number in session.execute(best)}
+    every = select(EvaluationRow.weights, first).join(MemberRow).where(MemberRow.run_id == run_id)
+    every = every.where(EvaluationRow.weights.is_not(None), EvaluationRow.fitness.is_not(None))
+    every = every.group_by(EvaluationRow.weights)
+    best = session.execute(every.order_by(fitness.desc(), first).limit(size)).all()
+    earliest = session.execute(every.order_by(first).limit(size // 2)).all()
+    return {str(name): number for name, number in (*best, *earliest)}
 
 
 def model_members(session: Session, final: FinalRow) -> list[Row]:

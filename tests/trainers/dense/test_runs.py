@@ -9,6 +9,8 @@ import phylon
 from helpers import query
 from phylon.config.checking import family_for
 from phylon.config.plan import Plan
+from phylon_trainers.dense.model import Trained
+from phylon_trainers.dense.runners import FinalRunner
 
 pytestmark = pytest.mark.xdist_group("dense")
 
@@ -52,6 +54,22 @@ def test_the_model_is_the_weighted_mean_of_its_members(run, command):
     )
     assert sum(parts)[:, 0] == pytest.approx(predictions(run, ROWS))
     assert "an ensemble with" in command("show", run.name, "--workspace", run.workspace).stdout
+
+
+def test_the_earliest_stay_in_the_pool_when_the_best_have_filled_it(workspace, monkeypatch):
+    offered, choose = [], FinalRunner._choose
+    monkeypatch.setattr("phylon_trainers.dense.family.POOL", 2)
+    monkeypatch.setattr(
+        FinalRunner, "_choose", lambda *call: offered.extend(call[2][1:]) or choose(*call)
+    )
+    options = QUICK | {"generations": 8, "spare_weights": 0, "drop_margin": None}
+    run = phylon.evolve(load_diabetes(as_frame=True).frame, workspace=workspace, **options)
+    scored = run.table("population").groupby("individual").fitness.max()
+    best = list(scored.nlargest(2).index)
+    assert 0 not in best
+    hashes = dict(query(workspace, "SELECT individual, genome FROM individuals"))
+    found = [Trained.from_bytes(each.read()).genome.hash for each in offered]
+    assert found == [hashes[each] for each in (*best, 0)]
 
 
 def test_the_ensemble_beats_the_champion_and_comes_from_the_whole_run(run):
