@@ -3,7 +3,8 @@
     python benchmarks/images.py DATA --seeds 0 1 2 -- --strategy sdag --time 10m
 
 Each run gets a new workspace, so nothing comes from the cache. docs/benchmarks.md says where the
-data comes from.
+data comes from. The share of the cores' matrix-multiply rate counts only the final training's
+arithmetic, as direct convolutions would do it, over the time of the whole command.
 """
 
 import argparse
@@ -13,10 +14,12 @@ import sys
 import time
 from tempfile import TemporaryDirectory
 
+from common import show
+from fast_path import matmul_rate
 from joblib import cpu_count
-from tabulate import tabulate
 
 import phylon
+from phylon.config.plan import Plan
 
 
 def processor_seconds() -> float:
@@ -32,17 +35,24 @@ def measure(data: str, seed: int, options: list[str]) -> dict[str, object]:
         began, used = time.monotonic(), processor_seconds()
         subprocess.run(command, check=True, stdout=sys.stderr)
         seconds, used = time.monotonic() - began, processor_seconds() - used
-        summary = phylon.Workspace(workspace).run("run").summary()
-    population = summary["settings"].get("population", 1)  # a baseline with no search has none
+        run = phylon.Workspace(workspace).run("run")
+        summary = run.summary()
+        phases = run.table("generations").phase
+        family = Plan.make("cnn", data, {}, summary["settings"]).family
+    size = family.space.measure(family.space.load(summary["champion"]["spec"]))
+    madds = 3 * size.madds * summary["model"]["epochs"] * family.space.examples
     return {
         "seed": seed,
         "seconds": round(seconds),
         "cores busy": f"{used / seconds:.2f} of {cpu_count()}",
-        "generations": f"{summary['generations']} of {population}",
-        "params": f"{summary['champion']['params']:,}",
+        "of matmul": f"{madds / seconds / cpu_count() / matmul_rate():.0%}",
+        "generations": summary["generations"],
+        "of them pruning": (phases == "pruning").sum(),
+        "params": f"{size.params:,}",
+        "model's madds": f"{summary['valid']['madds']:,.0f}",
         "final epochs": f"{summary['model']['epochs']:g}",
-        "validation": f"{summary['valid']['accuracy']:.1%}",
-        "test": f"{summary['test']['accuracy']:.1%}",
+        "validation": f"{summary['valid']['accuracy']:.2%}",
+        "test": f"{summary['test']['accuracy']:.2%}",
     }
 
 
@@ -52,8 +62,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("options", nargs="*", help="passed on to `phylon evolve`")
     arguments = parser.parse_intermixed_args()
-    rows = [measure(arguments.data, seed, arguments.options) for seed in arguments.seeds]
-    print(tabulate(rows, "keys", "github", disable_numparse=True))
+    show([measure(arguments.data, seed, arguments.options) for seed in arguments.seeds])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""Random wirings, and the plainest way to evaluate one."""
+"""Random wirings and block DAGs, and the plainest way to evaluate a wiring."""
 
 from dataclasses import replace
 from random import Random
 
 import numpy as np
 
+from phylon.genomes.blocks.operators import random_genome
 from phylon.genomes.nodes import operators
 
 ACTIVATIONS = {
@@ -13,6 +14,18 @@ ACTIVATIONS = {
     "gaussian": lambda x: np.exp(-(x**2) / 2),
     "steep_sigmoid": lambda x: (1 + np.tanh(4.9 * x / 2)) / 2,
 }
+
+
+def any_block_dag(choices, rng):
+    """Also with what only `greedy` makes: a stem, and pools inside blocks."""
+    genome = random_genome(choices, rng)
+    blocks = [
+        replace(block, pool=rng.random() < 0.5)
+        if block.op in ("conv", "separable") and block.activation == "gelu"
+        else block
+        for block in genome.blocks
+    ]
+    return replace(genome, blocks=tuple(blocks), whiten=rng.random() < 0.3)
 
 
 def grown(seed, inputs=3, outputs=2, steps=4, activation="relu"):

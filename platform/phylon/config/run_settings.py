@@ -26,7 +26,7 @@ class Budget(Settings):
         None,
         ge=1,
         description="Generations in all, counting generation 0. Unset: 10; for `greedy` 20 on "
-        "dense networks and 4 on CNNs; and 100 for `neat`. If another limit is given, or the "
+        "dense networks and 8 on CNNs; and 100 for `neat`. If another limit is given, or the "
         "method ends by itself, unset means no limit.",
     )
     time: float | None = Field(
@@ -98,7 +98,7 @@ class RunSettings(Budget):
         gt=0,
         lt=1,
         description="Share of `time` kept for the final training, if `final_epochs` is unset. For "
-        "`greedy` it is 0.7 on CNNs, 0.5 on pretrained and 0.04 on dense networks, and for the "
+        "`greedy` it is 0.75 on CNNs, 0.5 on pretrained and 0.04 on dense networks, and for the "
         "methods that grow a node graph 0.1.",
     )
     mlflow: bool = Field(True, description="Mirror the run as it goes. `phylon ui` does so later.")

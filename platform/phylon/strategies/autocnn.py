@@ -18,7 +18,7 @@ from phylon.strategies.common import FromScratch, founders, offspring, scored
 
 
 class AutoCnn(FromScratch[None]):
-    implies = {"layout": "units", "min_genes": 2, "max_genes": 7, "mutate_within_caps": True}
+    implies = {"layout": "units", "min_genes": 2, "max_genes": 7}
 
     population: int = Field(20, ge=2, le=100_000, description="Parents, and as many children.")
     crossover_probability: float = Field(0.9, ge=0, le=1, description="Chance of a crossover.")

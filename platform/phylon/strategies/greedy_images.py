@@ -1,11 +1,13 @@
-"""Greedy neuroevolution of block DAGs: grow a CNN while it trains.
+"""Greedy neuroevolution of block DAGs: grow a CNN while it trains, and keep what earns its cost.
 
 It joins the two theses: SDAG's genome, and the greedy neuroevolution thesis's judging of changes
-by their immediate gain. The mutations keep the network's function, as in Net2Net (Chen et al.
-2016). Departures from `greedy` for tables: a phase is one generation, and since a trial is training
-enough, only the first generation is a learning phase.
+by their immediate effect. Growth keeps the network's function, as in Net2Net (Chen et al. 2016).
 
-A large network learns more in the end, and a small one sooner. So a trial lasts in proportion to
+Departure from `greedy` for tables: a training is too costly to discard. So one child takes many
+mutations and trains, and selection decides which parts it loses again, as in NetAdapt (Yang et al.
+2018). The children that compete there are scored with no training.
+
+A large network learns more in the end, and a small one sooner. So a training lasts in proportion to
 the network's cost, which keeps that cost near the square root of all the work done so far. That
 needs no clock: whenever the time runs out, the network has the size that suits it.
 """
@@ -21,79 +23,83 @@ from phylon.genomes.blocks.growth import Child
 from phylon.genomes.blocks.motifs import expanded
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.interfaces.jobs import Job
-from phylon.interfaces.strategy import Generation, Member, Search, Strategy
+from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
 
-Phase = Literal["learning", "growing", "pruning"]
+Phase = Literal["learning", "growing", "growing_past_cap", "pruning"]
 
-LEARNING_TRIALS = 2  # the first network trains for as long as this many trials
-MOST_EPOCHS = 8  # of a trial
+MOST_EPOCHS = 8  # of one generation's training
+LENGTHENING = 1.3  # a training is at least this many times as long as the one before
+KEPT_GROWTH = 2 / 3  # of the cost that a growth added, if it gave a new champion
 
 
 class State(BaseModel, frozen=True):
     parent: int = 0  # the slot of the last generation's winner
     best_fitness: float | None = None
-    stale: int = 0  # generations in a row without a new champion
+    stale: int = 0  # trainings within the caps, in a row, without a new champion
+    images: int = 0  # of the last training
+    most_cost: float | None = None  # pruning goes on until the cost is under this, and the caps
+    is_pruned: bool = False  # the parent has not trained since
+    has_passed_caps: bool = False  # in the last training
 
 
 class GreedyImages(Strategy[State]):
     space_type = BlockSpace
     inherits_weights = True
-    default_generations = 4
+    default_generations = 8
+    trial_phases = ("growing_past_cap", "pruning")
     implies = {
-        "final_share": 0.7,
-        "blocks": ("conv", "max_pool", "avg_pool", "sum"),
-        "conv_kernels": (1, 3, 5),
-        "candidate_valid_images": 2000,
+        "final_share": 0.75,
+        "blocks": ("conv", "separable", "max_pool", "avg_pool", "sum"),
+        "activations": ("gelu",),
+        "conv_kernels": (1, 3),
+        "separable_kernels": (3,),
+        "whiten": True,
+        "candidate_valid_images": 1000,
         "max_params": 20_000_000,
         "max_madds": 5_000_000_000,
         "max_activations": 5_000_000,
     }
 
-    population: int = Field(4, ge=1, le=1000, description="Children in each generation.")
+    population: int = Field(6, ge=1, le=1000, description="Children in a pruning generation.")
     start_depth: int = Field(
-        128, ge=1, le=4096, description="Channels of the first network's last convolution."
+        64, ge=1, le=4096, description="Channels of the first network's last convolution."
     )
     growth: float = Field(
-        0.5, gt=0, le=2, description="Approximate share by which a child's cost grows."
+        0.8, gt=0, le=2, description="Approximate share by which a growing child's cost rises."
     )
     trial_images: float = Field(
-        900,
+        400,
         gt=0,
-        description="Images that a child trains on, for each million of its parent's cost. Fewer "
-        "give larger networks in the same time, chosen with less care.",
+        description="Images that a child trains on, for each million of its cost. Fewer give "
+        "larger networks in the same time, chosen with less care.",
     )
     phases: int = Field(
-        100, ge=0, description="Most growing and pruning phases. 0 trains the first network alone."
+        1000, ge=0, description="Most generations after the first. 0 keeps the first network."
     )
     stale_phases: int = Field(
-        4, ge=1, description="Stop after this many phases in a row without a new champion."
+        4, ge=1, description="Stop after this many trainings in a row without a new champion."
     )
     random_fitness: bool = Field(False, description="The control: choose a child at random.")
 
     def step(self, state: State | None, search: Search) -> Generation[State]:
         space = cast(BlockSpace, search.space)
         if state is None:
-            return self._select(State(), "learning", [self._learn(space, search)], space, search)
+            return self._begin(space, search)
         parent = search.population[state.parent]
-        # One generation without a gain may be luck. Two say that more of the same will not help.
-        order: list[Phase] = ["growing", "pruning"] if state.stale < 2 else ["pruning", "growing"]
-        for phase in order:
-            if mutants := self._mutants(phase, _genome(parent), space, search):
-                break
-        else:
-            phase, mutants = "learning", [Child.of(_genome(parent))]
+        if mutants := space.prunings(_genome(parent), state.most_cost):
+            chosen = search.rng.sample(mutants, min(self.population, len(mutants)))
+            return self._prune(state, parent, chosen, space, search)
+        # Once it is back within the caps, it trains as it is, so that it can become the champion.
+        grown = not state.has_passed_caps and space.grow(_genome(parent), self.growth, search.rng)
+        mutant = grown or Child.of(_genome(parent))
+        phase: Phase = "learning"
+        if grown:
+            phase = "growing_past_cap" if space.excess(grown.genome) else "growing"
+        images = self._images(mutant.genome, state, space)
+        job = _job(mutant, parent, search.rng.getrandbits(32), images, phase)
+        return self._train(state, phase, _born(mutant, parent, search), job, space, search)
 
-        children, jobs, seed = [], [], search.rng.getrandbits(32)  # siblings share their batches
-        for mutant in mutants:
-            operator = "mutation" if mutant.changes else "learning"
-            roles = {"parent": parent.individual}
-            children.append(search.birth(mutant.genome, operator, roles, mutant.changes))
-            options = {"images": self._images(_genome(parent), space), "origins": mutant.origins}
-            jobs.append(Job(mutant.genome, seed, options, parent.evaluation.weights))
-        members = [Member(*pair) for pair in zip(children, search.evaluate(jobs), strict=True)]
-        return self._select(state, phase, members, space, search)
-
-    def _learn(self, space: BlockSpace, search: Search) -> Member:
+    def _begin(self, space: BlockSpace, search: Search) -> Generation[State]:
         if search.ancestors:
             best = max(search.ancestors, key=lambda member: member.rank)
             genome, weights = _genome(best), best.evaluation.weights
@@ -101,54 +107,87 @@ class GreedyImages(Strategy[State]):
         else:
             genome, weights = space.starter(self.start_depth), None
             founder = search.birth(genome, "starter")
-        options = {"images": LEARNING_TRIALS * self._images(genome, space), "learn": True}
-        [evaluation] = search.evaluate([Job(genome, search.rng.getrandbits(32), options, weights)])
-        return Member(founder, evaluation)
+        options = {"images": self._images(genome, State(), space)}
+        job = Job(genome, search.rng.getrandbits(32), options, weights)
+        return self._train(State(), "learning", founder, job, space, search)
 
-    def _mutants(
-        self, phase: Phase, genome: BlockDag, space: BlockSpace, search: Search
-    ) -> list[Child]:
-        mutants: dict[str, Child] = {}
-        for _ in range(20 * self.population):  # some draws repeat others
-            if phase == "growing":
-                mutant = space.grow(genome, self.growth, search.rng)
-            else:
-                mutant = space.prune(genome, search.rng)
-            if mutant is None or len(mutants) == self.population:
-                break
-            mutants.setdefault(mutant.genome.hash, mutant)
-        return list(mutants.values())
-
-    def _select(
-        self, state: State, phase: Phase, members: list[Member], space: BlockSpace, search: Search
+    def _train(
+        self,
+        state: State,
+        phase: Phase,
+        child: Individual,
+        job: Job,
+        space: BlockSpace,
+        search: Search,
     ) -> Generation[State]:
-        alive = [member for member in members if member.evaluation.fitness is not None]
-        if not alive:
-            return Generation(members, state, phase=phase, is_last=True)
-        best = winner(alive, [space.measure(_genome(member)).cost for member in alive])
-        best = search.rng.choice(alive) if self.random_fitness else best
-        has_gained = state.best_fitness is None or best.rank > state.best_fitness
+        member = Member(child, *search.evaluate([job]))
+        if member.evaluation.fitness is None:
+            return Generation([member], state, phase=phase, is_last=True)
+        best, stale, most_cost = state.best_fitness, state.stale, None
+        if phase != "growing_past_cap":
+            best, stale = (
+                (member.rank, 0) if best is None or member.rank > best else (best, stale + 1)
+            )
+        if phase == "growing":
+            old = space.measure(_genome(search.population[state.parent])).cost
+            added = space.measure(_genome(member)).cost - old
+            most_cost = old + (0 if stale else KEPT_GROWTH * added)
         after = State(
-            parent=members.index(best),
-            best_fitness=best.rank if has_gained else state.best_fitness,
-            stale=0 if has_gained else state.stale + 1,
+            best_fitness=best,
+            stale=stale,
+            images=job.options["images"],
+            most_cost=most_cost,
+            has_passed_caps=phase == "growing_past_cap",
         )
-        is_last = search.generation >= self.phases or after.stale >= self.stale_phases
-        return Generation(members, after, phase=phase, contenders=[best], is_last=is_last)
+        return self._generation([member], after, phase, search)
 
-    def _images(self, genome: BlockDag, space: BlockSpace) -> int:
-        images = math.ceil(self.trial_images * space.measure(genome).cost / 1e6)
+    def _prune(
+        self, state: State, parent: Member, mutants: list[Child], space: BlockSpace, search: Search
+    ) -> Generation[State]:
+        # A parent that has just trained is scored again, with statistics made as its children's.
+        again = [] if state.is_pruned else [Child.of(_genome(parent))]
+        results = search.evaluate([_job(each, parent, 0, 0, "pruning") for each in mutants + again])
+        members = [
+            Member(_born(mutant, parent, search), result)
+            for mutant, result in zip(mutants, results, strict=False)
+        ]
+        alive = [slot for slot, each in enumerate(members) if each.evaluation.fitness is not None]
+        before = (results[-1] if again else parent.evaluation).fitness
+        if not alive or before is None:
+            return Generation(members, state, phase="pruning", is_last=True)
+        surplus = space.surplus(_genome(parent), state.most_cost)
+        savings = [surplus - space.surplus(each.genome, state.most_cost) for each in mutants]
+        best = winner([before - member.rank for member in members], savings)
+        slot = search.rng.choice(alive) if self.random_fitness else best
+        after = state.model_copy(update={"parent": slot, "is_pruned": True})
+        return self._generation(members, after, "pruning", search)
+
+    def _generation(
+        self, members: list[Member], state: State, phase: Phase, search: Search
+    ) -> Generation[State]:
+        is_last = search.generation >= self.phases or state.stale >= self.stale_phases
+        return Generation(members, state, phase=phase, is_last=is_last)
+
+    def _images(self, genome: BlockDag, state: State, space: BlockSpace) -> int:
+        for_cost = self.trial_images * space.measure(genome).cost / 1e6
+        images = math.ceil(max(for_cost, LENGTHENING * state.images))
         return min(images, MOST_EPOCHS * space.examples)
 
 
-def winner(members: Sequence[Member], costs: Sequence[int]) -> Member:
-    """The one with most gain for its cost. What all gain is the training's, and so is left out."""
-    least = min(member.rank for member in members)
+def winner(fitness_lost: Sequence[float], savings: Sequence[float]) -> int:
+    """The slot that loses least for what it saves, and in a tie saves most."""
+    return min(range(len(savings)), key=lambda at: (fitness_lost[at] / savings[at], -savings[at]))
 
-    def merit(slot: int) -> tuple[float, int]:
-        return (members[slot].rank - least) / costs[slot], -costs[slot]
 
-    return members[max(range(len(members)), key=merit)]
+def _born(mutant: Child, parent: Member, search: Search) -> Individual:
+    operator = "mutation" if mutant.changes else "learning"
+    return search.birth(mutant.genome, operator, {"parent": parent.individual}, mutant.changes)
+
+
+def _job(mutant: Child, parent: Member, seed: int, images: int, phase: Phase) -> Job:
+    is_trial = phase in GreedyImages.trial_phases
+    options = {"images": images, "origins": mutant.origins, "may_pass_caps": is_trial}
+    return Job(mutant.genome, seed, options, parent.evaluation.weights)
 
 
 def _genome(member: Member) -> BlockDag:

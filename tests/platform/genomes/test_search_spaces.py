@@ -35,6 +35,7 @@ def test_every_operation_gives_a_genome_that_survives_json(space, rng):
     for genome, changes in space.mutate(one, rng), space.cross(one, other, rng):
         assert space.load(json.loads(json.dumps(genome.spec()))) == genome
         assert changes or genome == one
+        assert space is SPACES["cells"] or not space.excess(genome)
         assert all(genome.describe_changes([change]) != change.kind for change in changes)
 
 

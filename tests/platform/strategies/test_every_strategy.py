@@ -214,9 +214,7 @@ def test_the_lineage_is_sound(strategy, reference):
     }
     champion = reference.run.summary()["champion"]["individual"]
     contenders = "phase IS NULL OR phase = 'learning'"
-    if strategy == "greedy.cnn":  # only a generation's winner contends, and it alone has children
-        contenders = "individual IN (SELECT parent FROM lineage)"
-        contenders += f" OR (generation = 9 AND individual = {champion})"
+    contenders += " OR phase = 'growing'" * (strategy == "greedy.cnn")
     [best] = query(
         reference.folder,
         f"""SELECT individual FROM population JOIN generations USING (run, generation)
@@ -286,7 +284,8 @@ def test_an_exhausted_space_costs_one_evaluation_a_genome(strategy, workspace):
 def test_in_an_exhausted_space_the_one_network_goes_on_training(strategy, reference, workspace):
     options = reference.options | {"blocks": "conv", "conv_kernels": 1, "start_depth": 1}
     options |= {"generations": 1, "final_epochs": 0}
-    smallest = evolve("first", strategy, **options).summary()["champion"]["params"]
-    evolve(workspace, strategy, **options | {"generations": 6, "max_params": smallest})
+    np.savez("dots.npz", images=stripes(60, 2, side=1)[0][..., :1], labels=np.arange(60) % 2)
+    options |= {"data": "dots.npz", "activations": "selu", "max_activations": 2}
+    evolve(workspace, strategy, **options | {"generations": 6})
     assert (count(workspace, "genomes"), count(workspace, "evaluations")) == (1, 6)
     assert query(workspace, "SELECT status FROM runs") == [("finished",)]

@@ -1,10 +1,9 @@
 """`greedy` on images, with real networks."""
 
-import json
 import shutil
-from types import SimpleNamespace
+from itertools import groupby
+from pathlib import Path
 
-import numpy as np
 import pytest
 
 import phylon
@@ -25,7 +24,9 @@ from phylon.strategies.greedy_images import winner
 pytestmark = pytest.mark.xdist_group("greedy-images")
 
 SETTINGS = TINY_GREEDY | {"final_epochs": 3, "final_images": 400, "mlflow": False}
-GENERATIONS = 4
+GENERATIONS = 7
+CAP = 12_000
+CAPPED = {"max_params": CAP, "generations": 14, "final_epochs": 0, "stale_phases": 9}
 PHASES = "SELECT phase FROM generations WHERE run = 'run' ORDER BY generation"
 
 
@@ -33,13 +34,18 @@ def evolve(workspace, name="run", data="digits", **settings):
     return phylon.evolve(data, name=name, workspace=workspace, workers=1, **SETTINGS | settings)
 
 
-def worst_parents(workspace, run):
+def phases(workspace):
+    """Those in a row count once."""
+    return [phase for (phase,), _ in groupby(query(workspace, PHASES))]
+
+
+def wasteful_choices(workspace, run):
+    """How often the parent lost more fitness than a sibling, and is also larger."""
     return count(
         workspace,
-        f"""population p WHERE run = '{run}' AND generation > 0
-            AND individual IN (SELECT parent FROM lineage WHERE run = p.run)
-            AND fitness = (SELECT min(fitness) FROM population
-                           WHERE run = p.run AND generation = p.generation)""",
+        f"""population p JOIN population sibling USING (run, generation)
+            WHERE run = '{run}' AND p.individual IN (SELECT parent FROM lineage WHERE run = p.run)
+            AND sibling.fitness > p.fitness AND sibling.params < p.params""",
     )
 
 
@@ -50,19 +56,30 @@ def unbroken(new_workspace):
     return workspace
 
 
+@pytest.fixture(scope="module")
+def capped(new_workspace):
+    workspace = new_workspace()
+    evolve(workspace, **CAPPED)
+    return workspace
+
+
 @pytest.fixture
 def copy(unbroken, tmp_path):
     return shutil.copytree(unbroken, tmp_path / "copy")
 
 
 @pytest.mark.parametrize(
-    ("ranks", "costs", "slot"),
-    [([-9, -7, -8], [12, 12, 12], 1), ([-9, -6, -7], [10, 20, 12], 2), ([-9, -9], [12, 10], 1)],
-    ids=["equal costs", "gain for cost", "a tie"],
+    ("lost", "savings", "slot"),
+    [
+        ([3, 1, 2], [1, 1, 1], 1),
+        ([2, 3, 9], [1, 2, 3], 1),
+        ([0, 0], [1, 2], 1),
+        ([1, -1], [9, 1], 1),
+    ],
+    ids=["equal savings", "loss for the saving", "a tie", "a gain"],
 )
-def test_the_winner(ranks, costs, slot):
-    members = [SimpleNamespace(rank=rank) for rank in ranks]
-    assert winner(members, costs) is members[slot]
+def test_the_winner(lost, savings, slot):
+    assert winner(lost, savings) == slot
 
 
 def test_weights_descend_unbroken_from_the_starter_to_a_larger_champion(unbroken):
@@ -72,23 +89,36 @@ def test_weights_descend_unbroken_from_the_starter_to_a_larger_champion(unbroken
     assert [row["operator"] for row in ancestors if not row["parents"]] == ["starter"]
     [(fitness, params)] = query(unbroken, "SELECT fitness, params FROM population LIMIT 1")
     assert champion["fitness"] > fitness
-    assert champion["params"] > 2 * params
+    assert champion["params"] > params
 
 
-def test_a_generation_is_distinct_children_of_the_winner_of_the_one_before(workspace):
-    # Rounding can change the winner. With this seed, each possible one has three distinct children.
-    evolve(workspace, seed=5, generations=GENERATIONS, final_epochs=0)
-    assert query(workspace, PHASES) == [("learning",)] + [("growing",)] * (GENERATIONS - 1)
-    children = """SELECT count(DISTINCT genome), count(DISTINCT parent), operator
-        FROM lineage JOIN individuals USING (run, operator)
-        WHERE individual = child GROUP BY born"""
-    assert query(workspace, children) == [(3, 1, "mutation")] * (GENERATIONS - 1)
-    assert worst_parents(workspace, "run") == 0
+def test_one_child_grows_and_then_distinct_children_of_one_parent_are_pruned(unbroken):
+    assert phases(unbroken)[:4] == ["learning", "growing", "pruning", "growing"]
+    sizes = query(
+        unbroken,
+        """SELECT phase, count(*), count(DISTINCT genome), count(DISTINCT parent)
+        FROM lineage JOIN individuals USING (run, operator) JOIN generations g USING (run)
+        WHERE individual = child AND g.generation = born GROUP BY born""",
+    )
+    for phase, children, genomes, parents in sizes:
+        assert (children == 1, genomes, parents) == (phase == "growing", children, 1)
 
 
-def test_the_control_breeds_from_the_worst_child_too(copy):
-    evolve(copy, "control", generations=7, trial_images=1, random_fitness=True, stale_phases=9)
-    assert worst_parents(copy, "control") > 0
+def test_under_a_cap_it_grows_past_it_and_is_pruned_back_before_it_contends(capped):
+    assert phases(capped)[:4] == ["learning", "growing_past_cap", "pruning", "learning"]
+    rows = query(
+        capped, "SELECT phase, params FROM population JOIN generations USING (run, generation)"
+    )
+    assert all(CAP < params <= 1.5 * CAP for phase, params in rows if phase == "growing_past_cap")
+    assert all(params <= CAP for phase, params in rows if phase == "learning")
+    assert phylon.Workspace(capped).run("run").summary()["champion"]["params"] <= CAP
+    assert count(capped, "evaluations WHERE status = 'failed'") == 0
+
+
+def test_only_the_control_keeps_a_child_that_is_both_worse_and_larger(capped):
+    copy = shutil.copytree(capped, "capped")
+    evolve(copy, "control", random_fitness=True, **CAPPED)
+    assert wasteful_choices(capped, "run") == 0 < wasteful_choices(Path(copy), "control")
 
 
 def test_killed_and_then_extended_equals_uninterrupted(unbroken, workspace):
@@ -128,16 +158,3 @@ def test_with_no_phases_the_starter_gets_the_final_training(copy):
     summary = evolve(copy, "plain", phases=0).summary()
     assert (summary["generations"], summary["stop_reason"]) == (1, "convergence")
     assert summary["model"]["epochs"] == 3
-
-
-def test_a_network_that_cannot_grow_is_pruned(workspace):
-    pixels = np.random.default_rng(0).integers(256, size=(60, 4, 4), dtype=np.uint8)
-    np.savez("noise.npz", images=pixels, labels=np.arange(60) % 2)
-    caps = {"start_depth": 48, "max_params": 700}
-    evolve(workspace, data="noise.npz", generations=2, final_epochs=0, **caps)
-    assert query(workspace, PHASES) == [("learning",), ("pruning",)]
-    changes = query(workspace, "SELECT kind, detail FROM mutations")
-    assert {(kind, json.loads(detail)["to"]) for kind, detail in changes} == {
-        ("narrow", 32),
-        ("kernel", 1),
-    }

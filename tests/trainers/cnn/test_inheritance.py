@@ -4,18 +4,22 @@ from random import Random
 
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phylon.genomes.blocks.genome import Block, BlockDag
-from phylon.genomes.blocks.growth import GROWING, PRUNING, Child, narrow, starter
+from phylon.genomes.blocks.growth import GROWING, PRUNING, Child, add_skip, narrow, starter
 from phylon.genomes.blocks.operators import BlockChoices, random_genome
 from phylon.genomes.blocks.size import Shape, measure, shapes
-from phylon_trainers.cnn.inheritance import inherit
+from phylon_trainers.cnn.inheritance import inherit, recalibrate
 from phylon_trainers.cnn.network import Network
 
 CHOICES = BlockChoices(
-    activations=("relu", "selu"), conv_kernels=(1, 3, 5), depths=(4, 48), min_genes=1, max_genes=6
+    activations=("relu", "gelu", "selu"),
+    conv_kernels=(1, 3, 5),
+    depths=(4, 48),
+    min_genes=1,
+    max_genes=6,
 )
 seeds = st.integers(0, 2**32)
 images = st.sampled_from([Shape(3, 9, 6), Shape(1, 1, 12), Shape(3, 12, 12)])
@@ -51,7 +55,8 @@ def child_of(parent, heir, image):
 
 def parent_genome(rng, image):
     """A run begins with a starter, or with any genome of another run."""
-    choices = CHOICES.model_copy(update={"global_pool": rng.random() < 0.7})
+    own = {name: rng.random() < 0.7 for name in ("global_pool", "whiten")}
+    choices = CHOICES.model_copy(update=own | {"activations": rng.sample(CHOICES.activations, 3)})
     return rng.choice([starter(image, 48, choices), random_genome(choices, rng)])
 
 
@@ -62,7 +67,6 @@ def mutant(heir, mutation, image, rng):
 @pytest.mark.parametrize("last", GROWING)
 @settings(max_examples=25)
 @given(seeds, images)
-@example(670, Shape(3, 9, 6))  # a pool that only the tail reads
 def test_growth_keeps_the_function(last, seed, image):
     rng = Random(seed)
     heir = Child.of(parent_genome(rng, image))
@@ -93,11 +97,29 @@ def test_a_pruned_child_is_cheaper_and_takes_only_its_parents_weights(mutation, 
     assert (saved > 0) == bool(heir.changes)
 
 
+def test_no_skip_reads_a_pool_that_only_the_classifier_reads():
+    blocks = Block("max_pool", (-1,)), Block("conv", (-1,), 3, 4), Block("max_pool", (1,))
+    genome = BlockDag(blocks)
+    assert not list(add_skip(Child.of(genome), shapes(genome, Shape(3, 8, 8)), CHOICES))
+
+
+def test_recalibration_restores_the_mean_logits_and_batch_norms_statistics():
+    image = Shape(3, 8, 8)
+    genome = starter(image, 16, BlockChoices(activations=("gelu",)))
+    parent = trained(genome, image)
+    pixels = torch.randint(256, (200, 8, 8, 3), generator=torch.Generator().manual_seed(0))
+    for heir in narrow(Child.of(genome), shapes(genome, image), CHOICES):
+        child, wanted = child_of(parent, heir, image), parent.train()(pixels).mean(0)
+        assert (child.eval()(pixels).mean(0) - wanted).abs().max() > 0.05
+        recalibrate(child, parent, pixels)
+        torch.testing.assert_close(child.eval()(pixels).mean(0), wanted, atol=1e-3, rtol=0)
+
+
 def test_narrowing_drops_the_channels_that_nothing_reads():
     image = Shape(3, 4, 4)
     genome = BlockDag((Block("conv", (-1,), 3, 48), Block("conv", (0,), 3, 8)))
     parent = trained(genome, image)
-    parent.layers(1)[0].weight.data[:, ::3] = 0
+    parent.layers(1)[0].weight.data[:, ::6] = 0
     [heir] = narrow(Child.of(genome), shapes(genome, image), CHOICES)
-    assert heir.genome.blocks[0].depth == 32
+    assert heir.genome.blocks[0].depth == 40
     torch.testing.assert_close(logits(child_of(parent, heir, image), image), logits(parent, image))

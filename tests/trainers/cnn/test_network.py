@@ -10,20 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from graphs import any_block_dag
 from phylon.genomes.blocks.genome import ARITY, Block, BlockDag
-from phylon.genomes.blocks.operators import BlockChoices, random_genome
+from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.size import Shape, measure
+from phylon_trainers.cnn import gelu, winograd
 from phylon_trainers.cnn.network import Network
 
 CHOICES = BlockChoices(
     blocks=tuple(ARITY),
-    activations=("relu", "relu", "selu"),
+    activations=("relu", "relu", "gelu", "gelu", "selu"),
     depths=(2, 5, 8),
     min_genes=1,
     max_genes=10,
     chain_probability=0.3,
 )
-genomes = st.integers(0, 2**32).map(lambda seed: random_genome(CHOICES, Random(seed)))
+genomes = st.integers(0, 2**32).map(lambda seed: any_block_dag(CHOICES, Random(seed)))
 images = st.builds(Shape, st.sampled_from([1, 3]), st.integers(1, 9), st.integers(1, 9))
 
 
@@ -43,6 +45,9 @@ def centred(tensors, dimensions):
 def plain_forward(network, pixels):
     genome = network.genome
     outputs = {-1: ((pixels - network.mean) / network.std).permute(0, 3, 1, 2).contiguous()}
+    if genome.whiten:
+        padded = functional.pad(outputs[-1], (0, 1, 0, 1), "replicate")
+        outputs[-1] = functional.gelu(functional.conv2d(padded, network.stem.weight))
     for position, (block, layers) in enumerate(zip(genome.blocks, network.blocks, strict=True)):
         inputs = [outputs[source] for source in block.inputs]
         x = inputs[0]
@@ -77,7 +82,8 @@ def test_outputs_gradients_and_statistics_equal_the_plain_versions(has_kernels, 
 
     def results(network, forward):
         logits = forward()
-        gradients = torch.autograd.grad(logits.square().sum(), list(network.parameters()))
+        trained = [each for each in network.parameters() if each.requires_grad]
+        gradients = torch.autograd.grad(logits.square().sum(), trained)
         statistics = [each for each in network.buffers() if each.is_floating_point()]
         network.eval()
         with torch.no_grad():
@@ -86,7 +92,31 @@ def test_outputs_gradients_and_statistics_equal_the_plain_versions(has_kernels, 
     with patch.object(Network, "has_kernels", return_value=has_kernels):
         found = results(fast, lambda: fast(pixels, momentum=0.1))
     expected = results(plain, lambda: plain_forward(plain, pixels))
-    torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-6)
+    is_exact = not genome.whiten and all(block.activation != "gelu" for block in genome.blocks)
+    error = 1e-6 if is_exact else 1e-4 * max(1, *(each.abs().max() for each in expected[1]))
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=float(error))
+
+
+def test_gelu_is_within_rounding_of_torchs_and_keeps_a_nan():
+    x = torch.cat([torch.linspace(-12, 12, 9999), torch.tensor([-1e4, 1e4, torch.nan])])
+    found = gelu.activated(x.view(1, -1, 1, 1)).flatten()
+    torch.testing.assert_close(found, functional.gelu(x), rtol=1e-6, atol=3e-6, equal_nan=True)
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 7), st.integers(3, 13), st.integers(3, 13), st.booleans(), st.booleans())
+def test_winograds_convolution_equals_torchs_with_its_gradients(count, height, width, pool, bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(8, 16, 3, padding=1, bias=bias).double()
+    x = torch.randn(count, 8, height, width, dtype=torch.float64, requires_grad=True)
+
+    def results(z):
+        return z, torch.autograd.grad(z.sin().sum(), [x, *layer.parameters()])
+
+    # Small chunks, so that there are several, and the last is not full.
+    with patch.multiple(winograd, CHUNK_BYTES=0, CHUNK_TILES=20):
+        found = results(winograd.convolve(x, layer, pool=pool))
+    torch.testing.assert_close(found, results(functional.max_pool2d(layer(x), 1 + pool)))
 
 
 def test_a_block_without_parameters_that_stands_twice_is_computed_once():

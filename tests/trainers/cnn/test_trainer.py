@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +9,14 @@ import phylon
 from helpers import SHARED_DATA, stripes
 from phylon.config.plan import Plan
 from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.genomes.blocks.size import Shape, measure
 from phylon.interfaces.jobs import Failure, Job, Task
 from phylon.utils.hashing import digest
+from phylon_trainers.cnn import training
 from phylon_trainers.cnn.augmentation import augment
+from phylon_trainers.cnn.model import CnnModel
 from phylon_trainers.cnn.recipe import Recipe
+from phylon_trainers.cnn.stem import whitening_filters
 from phylon_trainers.common.image_model import score
 
 GENOME = BlockDag(
@@ -21,6 +26,11 @@ GENOME = BlockDag(
         Block("separable", (1,), 3, 16),
         Block("concat", (2, 0)),
     )
+)
+MADDS = measure(GENOME, Shape(1, 8, 8), 10).madds
+GROWN = BlockDag(
+    (Block("conv", (-1,), 3, 24, "gelu", pool=True), Block("conv", (0,), 3, 24, "gelu")),
+    whiten=True,
 )
 TASK = Task("ab" * 16, Job(GENOME, seed=0, options={"epochs": 2.5}))
 DEVICES = [
@@ -41,22 +51,26 @@ def run(runner, task=TASK, report=lambda key, fraction, snapshot: None):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_training_continues_exactly_from_a_snapshot_at_any_step(device, precision):
+@pytest.mark.parametrize("genome", [GENOME, GROWN], ids=["relu", "gelu"])
+def test_training_continues_exactly_from_a_snapshot_at_any_step(device, precision, genome):
+    whole = replace(TASK, job=replace(TASK.job, genome=genome))
     augmented = {"final_shift": 1, "final_flip": True}
     final = family(device=device, precision=precision, deterministic=True, **augmented).final
     snapshots = []
-    unbroken = run(final, report=lambda key, fraction, snapshot: snapshots.append(snapshot()))
+    unbroken = run(final, whole, lambda key, fraction, snapshot: snapshots.append(snapshot()))
     assert (len(snapshots), len(unbroken.curve)) == (62, 3)
 
     for step in (1, 24, 25, 26, 61, 62):
         taken = []
-        task = replace(TASK, snapshot=snapshots[step - 1])
+        task = replace(whole, snapshot=snapshots[step - 1])
         assert run(final, task, lambda *_, taken=taken: taken.append(1)) == unbroken
         assert len(taken) == 62 - step
 
 
-def test_two_lanes_give_the_bytes_that_one_does():
-    assert run(family(final_threads=2).final) == run(family().final)
+@pytest.mark.parametrize("genome", [GENOME, GROWN], ids=["relu", "gelu"])
+def test_two_lanes_give_the_bytes_that_one_does(genome):
+    task = replace(TASK, job=replace(TASK.job, genome=genome))
+    assert run(family(final_threads=2).final, task) == run(family().final, task)
 
 
 def test_a_candidate_over_the_bar_stops_after_a_third_of_its_steps():
@@ -151,10 +165,58 @@ def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
     padded = np.pad(image, 1, mode="edge")
     shifts = [padded[y : y + 4, x : x + 5] for y in range(3) for x in range(3)]
     batch = torch.from_numpy(image).expand(300, 4, 5)[..., None]
-    found = augment(batch, Recipe(1, 1, 1, flip=True, shift=1), torch.Generator().manual_seed(0))
+    recipe, mirrored = Recipe(1, 1, 1, flip=True, shift=1), torch.arange(300) % 2 == 0
+    found = augment(batch, mirrored, recipe, torch.Generator().manual_seed(0))
     assert {each.numpy().tobytes() for each in found} == {
         each.tobytes() for shift in shifts for each in (shift, shift[:, ::-1])
     }
+
+
+def test_each_image_is_mirrored_in_every_second_epoch(monkeypatch):
+    seen = Counter()
+
+    def noted(images, mirrored, *others):
+        seen.update(
+            zip((each.numpy().tobytes() for each in images), mirrored.tolist(), strict=True)
+        )
+        return augment(images, mirrored, *others)
+
+    monkeypatch.setattr(training, "augment", noted)
+    final = family(final_images=100, final_flip=True).final
+    run(final, replace(TASK, job=replace(TASK.job, options={"epochs": 4})))
+    assert (len(seen), set(seen.values())) == (200, {2})
+
+
+@pytest.mark.parametrize(
+    ("settings", "views"),
+    [
+        ({"final_flip": True}, 2),
+        ({"final_flip": True, "max_madds": 2 * MADDS}, 2),
+        ({"final_flip": True, "max_madds": 2 * MADDS - 1}, 1),
+        ({"final_flip": True, "final_mirror_average": False}, 1),
+        ({"final_flip": False}, 1),
+    ],
+)
+def test_a_model_averages_over_mirror_images_if_the_data_and_the_cap_allow(settings, views):
+    final = family(final_images=100, **settings).final
+    outcome, valid = run(final), final.data["valid"]
+    model = CnnModel.from_bytes(outcome.artifact)
+    logits, mirrored = model.logits(valid.images), model.logits(valid.images[:, :, ::-1].copy())
+    assert torch.allclose(logits, mirrored, atol=1e-5) == (views == 2)
+    assert outcome.metrics["madds"] == views * MADDS
+    assert outcome.curve[-1]["valid_loss"] == pytest.approx(
+        score(logits, torch.from_numpy(valid.labels))["loss"]
+    )
+
+
+def test_the_stem_gives_patches_unit_variance_in_every_direction():
+    noise = np.random.default_rng(0).normal(size=(200, 30, 30, 1))
+    images = (128 + 20 * noise[:, :1, :1] + 10 * noise).astype(np.uint8)
+    filters = whitening_filters(images, [images.std()])
+    standard = torch.tensor((images - images.mean()) / images.std()).permute(0, 3, 1, 2)
+    found = torch.nn.functional.conv2d(standard.float(), filters).transpose(0, 1).flatten(1)
+    torch.testing.assert_close(found[:4].cov(), torch.eye(4), atol=0.03, rtol=0)
+    torch.testing.assert_close(found[4:], -found[:4])
 
 
 def test_a_handful_of_tiny_images_can_be_trained_on(tmp_path):

@@ -8,10 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphs import ACTIVATIONS, grown
+from graphs import ACTIVATIONS, any_block_dag, grown
 from helpers import orders
 from phylon.genomes.blocks.genome import ARITY
-from phylon.genomes.blocks.operators import BlockChoices, random_genome
+from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.size import Shape
 from phylon.genomes.nodes import operators
 from phylon.interfaces.data_source import Sources
@@ -32,14 +32,14 @@ seeds = st.integers(0, 2**32)
 def test_block_dags(seed, global_pool, shape):
     choices = BlockChoices(
         blocks=tuple(ARITY),
-        activations=("relu", "selu"),
+        activations=("relu", "gelu", "selu"),
         depths=(3, 4),
         min_genes=1,
         max_genes=8,
         chain_probability=0.4,
         global_pool=global_pool,
     )
-    genome = random_genome(choices, Random(seed))
+    genome = any_block_dag(choices, Random(seed))
     network, statistics = (
         Network(genome, shape, 3),
         ([100.0] * shape.channels, [50.0] * shape.channels),
@@ -47,6 +47,7 @@ def test_block_dags(seed, global_pool, shape):
     network.initialise(seed, *statistics)
     images = np.random.default_rng(seed).integers(0, 256, (4, *shape[1:], shape.channels), np.uint8)
     network(torch.from_numpy(images), momentum=0.1)  # so that batch norm has statistics of its own
+    network.mirrors = seed % 3 == 0
     model = CnnModel(genome, Inputs(*shape, [0, 1, 2], *statistics, 255), network, "")
 
     found = build(model.export("python", "model"))(torch.from_numpy(images))

@@ -6,8 +6,8 @@ from torch import Tensor
 from phylon_trainers.cnn.recipe import Recipe
 
 
-def augment(images: Tensor, recipe: Recipe, generator: torch.Generator) -> Tensor:
-    """Shift and mirror each image at random. A shift repeats the pixels at the edge."""
+def augment(images: Tensor, mirrored: Tensor, recipe: Recipe, generator: torch.Generator) -> Tensor:
+    """Shift each image at random, repeating the pixels at the edge, and mirror those marked."""
     if not recipe.shift and not recipe.flip:
         return images
     count, height, width, _ = images.shape
@@ -17,8 +17,7 @@ def augment(images: Tensor, recipe: Recipe, generator: torch.Generator) -> Tenso
     rows = (torch.arange(height) + down).clamp(0, height - 1)
     columns = (torch.arange(width) + across).clamp(0, width - 1)
     if recipe.flip:
-        mirrored = torch.rand(count, 1, generator=generator) < 0.5
-        columns = torch.where(mirrored, columns.flip(1), columns)
+        columns = torch.where(mirrored[:, None], columns.flip(1), columns)
     starts = (torch.arange(count)[:, None] * height + rows) * width
     pixels = (starts[:, :, None] + columns[:, None, :]).flatten().to(images.device)
     return images.flatten(0, 2).index_select(0, pixels).view(images.shape)

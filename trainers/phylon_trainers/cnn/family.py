@@ -18,6 +18,7 @@ from phylon.interfaces.family import Family, Model
 from phylon.interfaces.jobs import Runner
 from phylon.interfaces.strategy import Method
 from phylon_trainers.assessment import assess
+from phylon_trainers.cnn.recipe import SCORING_SHARE
 from phylon_trainers.cnn.settings import FROM_SCRATCH, CnnSettings
 from phylon_trainers.common.answers import Answers
 from phylon_trainers.common.objective import FitnessScorer
@@ -27,7 +28,6 @@ from phylon_trainers.data.images.settings import ImageSettings
 
 # Each worker holds a context on its card, and a few are enough to keep it fed.
 WORKERS_PER_CARD = 3
-SCORING_SHARE = 1 / 3  # a forward pass, of the arithmetic of a training step
 
 # A job's key has every setting but these, and those that its runner does not use.
 # They act through what a key has anyway.
@@ -97,9 +97,11 @@ class CnnFamily(Family):
         )
         in_keys = _in_keys(settings, {*CANDIDATE, "candidate_valid_images"})
         final, tested = (*common, in_keys, recipe, alone), [*data.splits][-1]
-        self.final = runners.FinalRunner(*final, {"train": train, "valid": data.valid})
+        mirrors = bool(settings.final_mirror_average)
+        self.final = runners.FinalRunner(*final, {"train": train, "valid": data.valid}, mirrors)
         self.test = runners.TestRunner(*final, {tested: data.splits[tested]})
-        self.test_epochs = SCORING_SHARE * (len(data.valid) + len(data.splits[tested])) / len(train)
+        scored = (len(data.valid) + len(data.splits[tested])) * (2 if mirrors else 1)
+        self.test_epochs = SCORING_SHARE * scored / len(train)
         self._images, self._valid, self._rule = data, data.valid, settings.rule
 
     def assess(self, answers: Answers, model: bytes, parent: bytes | None) -> Assessment:

@@ -42,14 +42,14 @@ class _Normalise(torch.autograd.Function):
         count, height, width, channels = z.shape
         sums, squares = np.zeros((count, channels), z.dtype), np.zeros(channels)
         kernels.moments(z, sums, squares)
-        mean, variance = _statistics(sums, squares, height * width, norm, momentum)
+        mean, variance = statistics(sums, squares, height * width, norm, momentum)
         inverse = (variance + norm.eps) ** -0.5
         scale = gamma.detach().numpy() * inverse
         scale, shift = scale.astype(z.dtype), (beta.detach().numpy() - scale * mean).astype(z.dtype)
 
         # ReLU and a positive scale keep the order, so the pool can choose before either is applied.
         kept, which = _picked(z, np.sign(scale)) if wanted == "pooled" else (z, None)
-        values = _empty((0, *z.shape[1:]) if wanted == "totals" else kept.shape, z)
+        values = empty((0, *z.shape[1:]) if wanted == "totals" else kept.shape, z)
         if wanted != "totals":
             kernels.affine(kept, scale, shift, values)
         ctx.set_materialize_grads(False)
@@ -106,7 +106,7 @@ def tensor_of(array: Array) -> Tensor:
     return torch.from_numpy(array).permute(0, 3, 1, 2)
 
 
-def _statistics(
+def statistics(
     sums: Array, squares: Array, area: int, norm: nn.BatchNorm2d, momentum: float
 ) -> tuple[Array, Array]:
     assert norm.running_mean is not None
@@ -125,12 +125,12 @@ def _statistics(
 
 def _picked(x: Array, sign: Array) -> tuple[Array, Array]:
     count, height, width, channels = x.shape
-    picked = _empty((count, height // 2, width // 2, channels), x)
+    picked = empty((count, height // 2, width // 2, channels), x)
     which = np.empty(picked.shape, np.uint8)
     kernels.pick(x, sign, picked, which)
     return picked, which
 
 
-def _empty(shape: tuple[int, ...], like: Array) -> Array:
+def empty(shape: tuple[int, ...], like: Array) -> Array:
     """From torch, which aligns memory to cache lines."""
     return torch.empty(shape, dtype=torch.from_numpy(like).dtype).numpy()

@@ -18,7 +18,8 @@ def inherit(child: Network, parent: Network, origins: Sequence[int | None]) -> N
         if block.op not in CONVOLUTIONS:
             continue
         if (origin := origins[position]) is None:
-            _zero_output(child.layers(position))
+            # Its output is zero if its last weights are: batch norm's scale, or SELU's filters.
+            (child.norm(position) or child.convolutions(position)[-1]).weight.zero_()
             continue
         made, read = kept[origin], kept[parent.genome.blocks[origin].inputs[0]]
         layers = list(zip(child.layers(position), parent.layers(origin), strict=True))
@@ -39,8 +40,19 @@ def inherit(child: Network, parent: Network, origins: Sequence[int | None]) -> N
         columns = columns[:, kept[parent.genome.ends[0]]]
     _copy_filters(child.linear.weight.view(classes, child.tail.channels, -1, 1), columns)
     child.linear.bias.copy_(parent.linear.bias)
+    child.stem.load_state_dict(parent.stem.state_dict())
     child.mean.copy_(parent.mean)
     child.std.copy_(parent.std)
+
+
+@torch.no_grad()
+def recalibrate(child: Network, parent: Network, images: Tensor) -> None:
+    """Undo the shifts that pruning causes, which the first steps of a training would undo too.
+
+    Batch norm takes its statistics from these images, and the logits their parent's means.
+    """
+    found, wanted = child.train()(images, momentum=1.0), parent.train()(images)
+    child.linear.bias += (wanted - found).mean(0)
 
 
 def _kept_channels(
@@ -64,15 +76,24 @@ def _importance(network: Network, group: Sequence[int]) -> Tensor:
     weights = [network.linear.weight] if network.genome.ends[0] in group else []
     for at, block in enumerate(network.genome.blocks):
         if block.op in CONVOLUTIONS:
-            layers = network.layers(at)
             if at in group:
-                variance += layers[-1].get_parameter("weight") ** 2 if block.is_normalised else 1
+                variance += _variance(network, at)
             if block.inputs[0] in group:
-                weights.append(layers[block.op == "separable"].get_parameter("weight"))
+                weights.append(network.convolutions(at)[-1].get_parameter("weight"))
     for weight in weights:
         squares = weight.reshape(len(weight), channels, -1).square().sum(dim=(0, 2))
         reading += squares / squares.sum().clamp(1e-20)
     return variance * reading
+
+
+def _variance(network: Network, position: int) -> Tensor | float:
+    """Of each channel that a convolution writes, if its normalised values are Gaussian."""
+    if (norm := network.norm(position)) is None:
+        return 1.0
+    quantiles = torch.special.ndtri(torch.linspace(0.01, 0.99, 50))[:, None]
+    values: Tensor = norm.weight * quantiles + norm.bias
+    is_last = network.genome.blocks[position].ends_in_norm
+    return (values if is_last else nn.functional.gelu(values)).var(0)
 
 
 def _copy_filters(own: Tensor, theirs: Tensor) -> None:
@@ -80,9 +101,3 @@ def _copy_filters(own: Tensor, theirs: Tensor) -> None:
     margins = [(own.shape[side] - theirs.shape[side]) // 2 for side in (3, 3, 2, 2)]
     new_inputs = own.shape[1] - theirs.shape[1]
     own[: len(theirs)] = nn.functional.pad(theirs, [*margins, 0, new_inputs])
-
-
-def _zero_output(layers: Sequence[nn.Module]) -> None:
-    """Its output is zero if its last weights are: batch norm's scale, or SELU's filters."""
-    last = [layer for layer in layers if list(layer.parameters())][-1]
-    last.get_parameter("weight").zero_()

@@ -32,6 +32,7 @@ class CnnModel(ImageModel):
     def to_bytes(self) -> bytes:
         header: dict[str, Any] = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
         header |= {"trained_on": self.trained_on, **self.decision.header()}
+        header |= {"mirrors": True} if self.network.mirrors else {}
         return saving.save(self._arrays(), header)
 
     @classmethod
@@ -40,6 +41,7 @@ class CnnModel(ImageModel):
         genome, inputs = BlockDag.from_spec(header["genome"]), Inputs(**header["inputs"])
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        network.mirrors = header.get("mirrors", False)
         return cls(
             genome, inputs, network.eval(), header["trained_on"], Decision.from_header(header)
         )
@@ -51,7 +53,8 @@ class CnnModel(ImageModel):
         return logits_of(self.network, images)
 
     def bundle(self) -> Bundle:
-        source = network_source.write(self.genome, self.inputs.shape, len(self.inputs.classes))
+        shape, classes = self.inputs.shape, len(self.inputs.classes)
+        source = network_source.write(self.genome, shape, classes, self.network.mirrors)
         return self._bundle(source, network_source.renamed(self._arrays()))
 
     def _arrays(self) -> dict[str, NDArray[Any]]:

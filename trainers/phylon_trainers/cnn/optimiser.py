@@ -29,7 +29,7 @@ class Optimiser:
         turned = _scale_free(network) if recipe.muon_rate else []
         self._turned = sorted(turned, key=lambda each: -each.numel())  # so the lanes end together
         ids = set(map(id, turned))
-        self._others = [each for each in network.parameters() if id(each) not in ids]
+        self._others = [p for p in network.parameters() if p.requires_grad and id(p) not in ids]
         self.parameters = [*self._turned, *self._others]
         self._state = {
             "momentum": [torch.zeros_like(each) for each in self._turned],
@@ -109,6 +109,5 @@ def _total(parameter: Tensor, gradients: Sequence[Tensor]) -> Tensor:
 
 def _scale_free(network: Network) -> list[nn.Parameter]:
     """The weights that mix channels ahead of a batch norm."""
-    blocks = network.genome.blocks
-    mixers = [network.layers(at)[-3] for at, block in enumerate(blocks) if block.is_normalised]
-    return [layer.get_parameter("weight") for layer in mixers]
+    normalised = filter(network.norm, range(len(network.blocks)))
+    return [network.convolutions(at)[-1].get_parameter("weight") for at in normalised]

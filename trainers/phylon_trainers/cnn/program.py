@@ -17,7 +17,7 @@ class Program:
     ends: list[int]
     values: set[int]  # the blocks whose full output is needed
     totals: set[int]  # the blocks whose sums over height and width are needed
-    pooled: Mapping[int, int]  # normalised convolutions whose only reader is a 2 x 2 max pool
+    pooled: Mapping[int, int]  # ReLU convolutions whose only reader is a 2 x 2 max pool
 
     @classmethod
     def of(cls, genome: BlockDag, shape_at: Mapping[int, Shape]) -> Self:
@@ -30,7 +30,7 @@ class Program:
             if position not in values and _needs_only_totals(block, shape_at):
                 totals.update(block.inputs)
                 continue
-            if position not in values and not block.is_normalised:
+            if position not in values and not block.ends_in_norm:
                 values.add(position)
             values.update(block.inputs)
             for source in block.inputs:
@@ -38,7 +38,7 @@ class Program:
         pooled = {
             position: reader
             for position, (reader, *others) in readers.items()
-            if position != IMAGE and blocks[position].is_normalised and not others
+            if position != IMAGE and blocks[position].ends_in_norm and not others
             if blocks[reader].op == "max_pool" and pool_window(shape_at[position]) == (2, 2)
         }
         return cls(blocks, ends, values, totals, pooled)

@@ -6,6 +6,7 @@ from typing import Self
 from phylon.interfaces.schedule import Schedule
 
 SHORT_STEPS = 500  # `muon_rate` is for a training of up to this many
+SCORING_SHARE = 1 / 3  # a forward pass, of the arithmetic of a training step
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Recipe:
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
     flip: bool = False
+    mirror_average: bool = False  # the trained network also answers for each image's mirror image
     shift: int = 0
     shards: int = 1  # the parts of a batch, each with its own statistics in batch norm
     scores_train: bool = False  # after each epoch, in place of the mean loss of its steps
@@ -32,13 +34,3 @@ class Recipe:
         steps = epochs * images / self.batch_size
         share = min(1.0, SHORT_STEPS / steps) ** 0.4
         return replace(self, epochs=epochs, muon_rate=share * self.muon_rate)
-
-    def gentler(self, share: float) -> Self:
-        """With that share of the batch, in one shard, and of the rates."""
-        return replace(
-            self,
-            batch_size=max(2, round(share * self.batch_size)),
-            shards=1,
-            learning_rate=share * self.learning_rate,
-            muon_rate=share * self.muon_rate,
-        )

@@ -14,11 +14,12 @@ from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.interfaces.jobs import Failure, Job, Outcome, Report, Runner, Task
 from phylon.interfaces.schedule import Schedule
-from phylon_trainers.cnn.inheritance import inherit
+from phylon_trainers.cnn.inheritance import inherit, recalibrate
 from phylon_trainers.cnn.model import CnnModel
 from phylon_trainers.cnn.network import Network
-from phylon_trainers.cnn.recipe import Recipe
-from phylon_trainers.cnn.scoring import logits_of
+from phylon_trainers.cnn.recipe import SCORING_SHARE, Recipe
+from phylon_trainers.cnn.scoring import batch_of, logits_of
+from phylon_trainers.cnn.stem import whitening_filters
 from phylon_trainers.cnn.training import Examples, StoppedError, Training, seed_of
 from phylon_trainers.common import objective
 from phylon_trainers.common.answers import Answers
@@ -30,7 +31,7 @@ from phylon_trainers.data.images.dataset import fingerprint
 from phylon_trainers.data.images.pictures import ImageSet
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(eq=False)
@@ -62,7 +63,7 @@ class CnnRunner(Runner):
         }
 
     def cost(self, job: Job) -> float:
-        if job.genome is None or self.space.excess(_genome(job)):
+        if job.genome is None or self._excess(job):
             return 0
         return self.space.measure(_genome(job)).cost
 
@@ -79,7 +80,7 @@ class CnnRunner(Runner):
     def _perform(self, task: Task, report: Report) -> Outcome: ...
 
     def _attempt(self, task: Task, report: Report) -> Outcome:
-        if task.job.genome and (excess := self.space.excess(_genome(task.job))):
+        if task.job.genome and (excess := self._excess(task.job)):
             return Outcome(task.key, failure=Failure.TOO_LARGE, error=excess)
         try:
             self._hardware_for(task.job).apply()  # a full card can refuse even this
@@ -91,8 +92,15 @@ class CnnRunner(Runner):
                 raise
             return Outcome(task.key, failure=Failure.OUT_OF_MEMORY, error=f"out of memory: {error}")
 
+    def _excess(self, job: Job) -> str | None:
+        return self.space.excess(_genome(job))
+
     def _hardware_for(self, job: Job) -> Hardware:
         return self.hardware
+
+    @cached_property
+    def _stem_filters(self) -> torch.Tensor:
+        return whitening_filters(self.data["train"].images, self.inputs.std)
 
     @cached_property
     def _tensors(self) -> dict[str, Examples]:
@@ -109,45 +117,50 @@ class CnnRunner(Runner):
 
         return {split: moved(images) for split, images in self.data.items()}
 
-    def _begin(self, task: Task, recipe: Recipe) -> Training:
-        network = Network(_genome(task.job), self.space.image, self.space.classes)
+    def _network(self, job: Job, parent: Network | None) -> Network:
+        network = Network(_genome(job), self.space.image, self.space.classes)
         # Not from the whole key: a thread count or an unreached cap must not redraw the weights.
-        seed = seed_of(network.genome.hash, task.job.seed)
+        seed = seed_of(network.genome.hash, job.seed)
         network.initialise(seed, self.inputs.mean, self.inputs.std)
-        if task.job.weights:
-            self._inherit(network, task.job, CnnModel.from_bytes(task.job.weights.read()))
-        network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        train, valid = self._tensors["train"], self._tensors["valid"]
-        return Training(network, train, valid, recipe, task.job.seed, self._hardware_for(task.job))
+        if parent:
+            inherit(network, parent, job.options.get("origins", range(len(network.blocks))))
+        elif network.genome.whiten:
+            network.stem.load_state_dict({"weight": self._stem_filters})
+        return self._placed(network)
 
-    def _inherit(self, network: Network, job: Job, parent: CnnModel) -> None:
+    def _placed(self, network: Network) -> Network:
+        return network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+    def _parent(self, job: Job) -> Network | None:
         """Weights from other images may not fit, and may have seen these ones' test split."""
-        if parent.trained_on == self._fingerprints["train"]:
-            origins = job.options.get("origins", range(len(network.genome.blocks)))
-            inherit(network, parent.network, origins)
+        model = CnnModel.from_bytes(job.weights.read()) if job.weights else None
+        return model.network if model and model.trained_on == self._fingerprints["train"] else None
+
+    def _model(self, job: Job, network: Network) -> CnnModel:
+        return CnnModel(_genome(job), self.inputs, network, self._fingerprints["train"])
 
     def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[CnnModel, Training]:
-        training = self._begin(task, recipe)
+        job, train, valid = task.job, self._tensors["train"], self._tensors["valid"]
+        network = self._network(job, self._parent(job))
+        training = Training(network, train, valid, recipe, job.seed, self._hardware_for(job))
         if task.snapshot:
             training.restore(task.snapshot)
         for _ in training.steps():
             report(task.key, training.step / training.total_steps, training.snapshot)
-        trained_on = self._fingerprints["train"]
-        return CnnModel(_genome(task.job), self.inputs, training.network, trained_on), training
+        return self._model(job, network), training
 
-    def _as_candidate(self, task: Task, model: CnnModel, training: Training) -> Outcome:
+    def _as_candidate(self, task: Task, model: CnnModel, logits: torch.Tensor) -> Outcome:
         metrics = self.scorer.completed(
-            training.metrics,
-            lambda: self._answers(training.valid_logits(), "valid"),
+            score(logits, self._tensors["valid"].labels),
+            lambda: self._answers(logits, "valid"),
             self._described(model),
         )
-        return Outcome(
-            task.key, 0.0, self.scorer.rank(metrics), None, metrics, curve=training.curve
-        )
+        return Outcome(task.key, 0.0, self.scorer.rank(metrics), None, metrics)
 
     def _described(self, model: CnnModel) -> objective.Network:
         size = self.space.measure(model.genome)
-        return objective.Network(size.params, size.madds, model.network_outputs)
+        madds = size.madds * (2 if model.network.mirrors else 1)
+        return objective.Network(size.params, madds, model.network_outputs)
 
     def _answers(self, logits: torch.Tensor, split: str) -> Answers:
         return Answers(self.data[split].labels, probabilities(logits), self.inputs.classes)
@@ -158,49 +171,71 @@ class CandidateRunner(CnnRunner):
 
     def _perform(self, task: Task, report: Report) -> Outcome:
         model, training = self._train(task, replace(self.recipe, **task.job.options), report)
-        outcome = self._as_candidate(task, model, training)
-        return replace(outcome, metrics={**outcome.metrics, "early_loss": training.early_loss})
+        outcome = self._as_candidate(task, model, training.valid_logits())
+        metrics = {**outcome.metrics, "early_loss": training.early_loss}
+        return replace(outcome, metrics=metrics, curve=training.curve)
 
 
 @dataclass(eq=False)
 class InheritingRunner(CnnRunner):
     """Goes on from a parent's weights with the final recipe, and hands its own on.
 
-    The options are `images` to train on, and `origins` for a child or `learn` for a learner.
-    A learner is alone in its generation, and so has all the threads.
+    The options are the `images` to train on, the `origins` of a child's blocks, and `may_pass_caps`
+    for one that cannot become the champion. A job with no images is only scored. One that trains is
+    alone in its generation, and so has all the threads.
     """
 
     alone: Hardware
 
-    # Of a child's batch and rates. With less noise, its gain shows in fewer images.
-    CHILD_SHARE = 0.5
     FEWEST_STEPS = 4
+    CALIBRATION_IMAGES = 128
 
     def cost(self, job: Job) -> float:
-        return super().cost(job) * float(job.options["images"])
+        scored = len(self.data["valid"]) + 2 * self.CALIBRATION_IMAGES * (not job.options["images"])
+        return super().cost(job) * float(job.options["images"] + SCORING_SHARE * scored)
 
     def identity(self) -> Mapping[str, Any]:
         return {**super().identity(), "alone": self.alone.identity()}
 
+    def _excess(self, job: Job) -> str | None:
+        return None if job.options.get("may_pass_caps") else super()._excess(job)
+
     def _hardware_for(self, job: Job) -> Hardware:
-        return self.alone if job.options.get("learn") else self.hardware
+        return self.alone if job.options["images"] else self.hardware
 
     def _perform(self, task: Task, report: Report) -> Outcome:
-        options, count = task.job.options, len(self.data["train"])
-        recipe = self.recipe if options.get("learn") else self.recipe.gentler(self.CHILD_SHARE)
-        images = max(options["images"], self.FEWEST_STEPS * min(recipe.batch_size, count))
-        recipe = recipe.lasting(images / count, count)
-        model, training = self._train(task, recipe, report)
-        return replace(self._as_candidate(task, model, training), weights=model.to_bytes())
+        if not (images := task.job.options["images"]):
+            return self._untrained(task)
+        count = len(self.data["train"])
+        images = max(images, self.FEWEST_STEPS * min(self.recipe.batch_size, count))
+        model, training = self._train(task, self.recipe.lasting(images / count, count), report)
+        outcome = self._as_candidate(task, model, training.valid_logits())
+        return replace(outcome, curve=training.curve, weights=model.to_bytes())
+
+    def _untrained(self, task: Task) -> Outcome:
+        parent, train = self._parent(task.job), self._tensors["train"]
+        assert parent
+        model = self._model(task.job, self._network(task.job, parent))
+        images = batch_of(train.images, torch.arange(len(train.labels))[: self.CALIBRATION_IMAGES])
+        recalibrate(model.network, self._placed(parent), images.to(self.hardware.device))
+        logits = logits_of(model.network, self._tensors["valid"].images)
+        return replace(self._as_candidate(task, model, logits), weights=model.to_bytes())
 
 
+@dataclass(eq=False)
 class FinalRunner(CnnRunner):
+    may_mirror: bool  # if the model then stays within its cap on multiply-adds
+
     def _perform(self, task: Task, report: Report) -> Outcome:
         schedule = Schedule.of(task.job)
         recipe = self.recipe.lasting(schedule.decisions[0][1], len(self.data["train"]))
-        model, training = self._train(task, replace(recipe, schedule=schedule), report)
+        fits = 2 * self.space.measure(_genome(task.job)).madds <= self.space.caps.madds
+        recipe = replace(recipe, schedule=schedule, mirror_average=self.may_mirror and fits)
+        model, training = self._train(task, recipe, report)
         answers = self._answers(training.valid_logits(), "valid")
-        metrics, answers = self.scorer.finished(training.metrics, answers, self._described(model))
+        described = self._described(model)
+        metrics, answers = self.scorer.finished(training.metrics, answers, described)
+        metrics = {**metrics, "madds": described.madds}
         artifact = replace(model, decision=answers.decision).to_bytes()
         outcome = Outcome(task.key, 0.0, self.scorer.rank(metrics), None, metrics)
         outcome = replace(outcome, curve=training.curve)
@@ -214,9 +249,8 @@ class TestRunner(CnnRunner):
     def _perform(self, task: Task, report: Report) -> Outcome:
         assert task.job.weights
         [split], model = self.data, CnnModel.from_bytes(task.job.weights.read())
-        model.network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         examples = self._tensors[split]
-        logits = logits_of(model.network, examples.images, self.hardware.lanes)
+        logits = logits_of(self._placed(model.network), examples.images, self.hardware.lanes)
         scored = (
             score(logits, examples.labels),
             self._answers(logits, split),

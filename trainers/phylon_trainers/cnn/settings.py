@@ -7,6 +7,7 @@ from pydantic import Field
 
 from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.size import Shape, Size
+from phylon.utils.user_code import is_reference
 from phylon_trainers.cnn.recipe import Recipe
 from phylon_trainers.common.objective import Objective
 from phylon_trainers.data.images.settings import ImageSettings
@@ -48,6 +49,8 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
             "batch_size": 50,
             "learning_rate": 0.001,
             "one_cycle": False,
+            "mutate_within_caps": False,
+            "final_mirror_average": False,
             "max_params": 100_000_000,
             "max_madds": 20_000_000_000,
             "max_activations": 20_000_000,
@@ -135,6 +138,11 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         description="Mirror images at random: good for photos, wrong for text and signs. Unset: if "
         "the training images cannot be told from their mirrors.",
     )
+    final_mirror_average: bool | None = Field(
+        None,
+        description="The model averages its answers for an image and its mirror image, if twice "
+        "its multiply-adds fit `max_madds`. Unset: as `final_flip`, but not with your own fitness.",
+    )
 
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
         "auto", description="Where to train. `auto` takes CUDA if torch can use a card, or the CPU."
@@ -159,7 +167,7 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
         """Fill in what depends on the data or the machine. A resume finds it already filled."""
         scale = max(1.0, image.area / CAP_AREA)
         seen = min(FEWEST_SEEN, self.candidate_images)
-        batch = self.final_batch_size or min(FULL_BATCH, max(32, 32 * (train_images // 1000)))
+        batch = self.final_batch_size or min(FULL_BATCH, 32 * math.ceil(train_images / 1000))
         automatic = {
             "final_batch_size": batch,
             "final_muon_rate": round(MUON_RATE * math.sqrt(min(1, batch / FULL_BATCH)), 3),
@@ -167,6 +175,8 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
             "max_activations": math.ceil(ACTIVATIONS_CAP * scale),
             "candidate_epochs": min(math.ceil(seen / train_images), 50),
             "final_shift": min(image.height, image.width) // 14,
+            # A user's own fitness may have paid for a low cost, which this would double.
+            "final_mirror_average": bool(self.final_flip) and not is_reference(self.fitness),
             "final_threads": min(cores, 8),
         }
         unset = {name: value for name, value in automatic.items() if getattr(self, name) is None}

@@ -22,8 +22,8 @@ the probabilities of {classes} classes."""
         self.register_buffer("mean", torch.zeros({image.channels}))
         self.register_buffer("std", torch.ones({image.channels}))
 {layers}
-
-    def logits(self, images):
+{averaging}
+    def {method}(self, images):
         x = ((images.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 {steps}
         return self.linear(features)
@@ -32,36 +32,48 @@ the probabilities of {classes} classes."""
         return self.logits(images).softmax(dim=1)
 '''
 
+AVERAGING = """
+    def logits(self, images):
+        return (self.one_side(images) + self.one_side(images.flip(2))) / 2  # and the mirror image
+"""
+
 CONVOLVING = {
-    "conv": ["nn.Conv2d(channels, depth, kernel, padding=kernel // 2)"],
+    "conv": ["nn.Conv2d(channels, depth, kernel, padding=kernel // 2{bias})"],
     "separable": [
         "nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=channels, bias=False)",
-        "nn.Conv2d(channels, depth, 1)",
+        "nn.Conv2d(channels, depth, 1{bias})",
     ],
 }
-ACTIVATING = {"relu": ["nn.ReLU()", "nn.BatchNorm2d(depth)"], "selu": ["nn.SELU()"]}
+ACTIVATING = {
+    "relu": ["nn.ReLU()", "nn.BatchNorm2d(depth)"],
+    "gelu": ["nn.MaxPool2d(pool) if pool else nn.Identity()", "nn.BatchNorm2d(depth)", "nn.GELU()"],
+    "selu": ["nn.SELU()"],
+}
 
 MAKER = """
 
-def {name}(channels, depth, kernel):
+def {name}(channels, depth, kernel{pool}):
     return nn.Sequential(
 {layers}
     )
 """
 
 
-def write(genome: BlockDag, image: Shape, classes: int) -> str:
+def write(genome: BlockDag, image: Shape, classes: int, mirrors: bool = False) -> str:
     genome = expanded(genome)
     shape_at, layers, steps, makers = shapes(genome, image), [], [], {}
+    if genome.whiten:
+        channels = f"{image.channels}, {shape_at[IMAGE].channels}"
+        layers.append(f"self.stem = nn.Conv2d({channels}, 2, bias=False)")
+        steps.append('x = F.gelu(self.stem(F.pad(x, (0, 1, 0, 1), "replicate")))  # whitened')
     for position, block in enumerate(genome.blocks):
         if block.op in CONVOLUTIONS:
-            channels = shape_at[block.inputs[0]].channels
+            source = shape_at[block.inputs[0]]
             name = block.op if block.activation == "relu" else f"{block.op}_{block.activation}"
-            own = [f"{layer}," for layer in CONVOLVING[block.op] + ACTIVATING[block.activation]]
-            makers[name] = MAKER.format(name=name, layers=_indented(own))
-            layers.append(
-                f"self.block{position} = {name}({channels}, {block.depth}, {block.kernel})"
-            )
+            makers[name] = _maker(name, block)
+            sizes = f"{source.channels}, {block.depth}, {block.kernel}"
+            pool = f", pool={pool_window(source)}" if block.pool else ""
+            layers.append(f"self.block{position} = {name}({sizes}{pool})")
         sides = " x ".join(map(str, shape_at[position]))
         steps.append(f"x{position} = {_step(block, position, shape_at)}  # {sides}")
     tail = envelope([shape_at[end] for end in genome.ends])
@@ -71,6 +83,8 @@ def write(genome: BlockDag, image: Shape, classes: int) -> str:
         so_far = "features + " if count else ""
         steps.append(f"features = {so_far}{_end(genome, end, shape_at, tail)}")
     return NETWORK.format(
+        averaging=AVERAGING if mirrors else "",
+        method="one_side" if mirrors else "logits",
         makers="".join(makers.values()),
         image=image,
         classes=classes,
@@ -81,6 +95,13 @@ def write(genome: BlockDag, image: Shape, classes: int) -> str:
 
 def renamed(state: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     return {name.replace("blocks.", "block"): array for name, array in state.items()}
+
+
+def _maker(name: str, block: Block) -> str:
+    bias, pool = (", bias=False", ", pool=None") if block.activation == "gelu" else ("", "")
+    layers = CONVOLVING[block.op] + ACTIVATING[block.activation]
+    own = [f"{layer.format(bias=bias)}," for layer in layers]
+    return MAKER.format(name=name, pool=pool, layers=_indented(own))
 
 
 def _step(block: Block, position: int, shape_at: Mapping[int, Shape]) -> str:

@@ -64,6 +64,8 @@ class Training:
         self._schedule = schedule.in_steps(self.epoch_steps)
         self.total_steps = int(self._schedule.end)
         self.step = 0
+        # Mirroring in alternate epochs repeats an image less often than chance would (Jordan 2024).
+        self._sides = torch.randint(2, (len(self.train.labels),), generator=self._random("side", 0))
         self.curve: list[dict[str, float]] = []
         self.metrics: dict[str, float] = {}
         self._valid_logits: Tensor | None = None  # from the end of the last epoch
@@ -111,7 +113,8 @@ class Training:
     def _learn(self, batch: Tensor) -> None:
         device = self.network.mean.device
         images = batch_of(self.train.images, batch)
-        images = augment(images, self.recipe, self._random("augment", self.step))
+        mirrored = (self._sides[batch.cpu()] + self.step // self.epoch_steps) % 2 == 1
+        images = augment(images, mirrored, self.recipe, self._random("augment", self.step))
         parts = min(self.recipe.shards, math.ceil(len(batch) / SMALLEST_SHARD))
         shards = zip(images.to(device).tensor_split(parts), batch.tensor_split(parts), strict=True)
         self.network.train()
@@ -150,6 +153,8 @@ class Training:
         return loss.detach(), torch.autograd.grad(loss, self.optimiser.parameters)
 
     def _logits(self, examples: Examples) -> Tensor:
+        # The earlier epochs are scored only for the curve, and so at half the cost.
+        self.network.mirrors = self.recipe.mirror_average and self.step == self.total_steps
         return logits_of(self.network, examples.images, self.hardware.lanes)
 
     def _end_epoch(self, steps: int) -> None:

@@ -9,7 +9,8 @@ from phylon.interfaces.genome import Change, Genome, Node, Terminals
 Op = Literal[
     "conv", "separable", "max_pool", "avg_pool", "sum", "concat", "residual", "dense", "inception"
 ]
-Activation = Literal["relu", "selu"]  # batch norm follows ReLU; SELU normalises by itself
+# Batch norm comes after ReLU and before GELU. SELU normalises by itself.
+Activation = Literal["relu", "gelu", "selu"]
 
 IMAGE = -1
 ARITY: dict[Op, int] = {op: 2 if op in ("sum", "concat") else 1 for op in get_args(Op)}
@@ -17,6 +18,8 @@ CONVOLUTIONS = ("conv", "separable")
 MOTIFS = ("residual", "dense", "inception")  # each stands for several blocks: see motifs.py
 PLAIN = tuple(op for op in ARITY if op not in MOTIFS)
 SIZED = CONVOLUTIONS + MOTIFS
+# A spec leaves these values out, so that a genome from before an option keeps its hash.
+_USUAL = {"global_pool": True, "whiten": False}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Block:
     kernel: int = 0
     depth: int = 0
     activation: Activation = "relu"
+    pool: bool = False  # a max pool ahead of the batch norm, which then has a quarter of the work
 
     def __post_init__(self) -> None:
         if ARITY.get(self.op) != len(self.inputs):
@@ -39,17 +43,19 @@ class Block:
                 raise ValueError(f"{self.op} needs an odd kernel and a positive depth")
         elif self.kernel or self.depth or self.activation != "relu":
             raise ValueError(f"{self.op} has no kernel, no depth and no activation")
+        if self.pool and (self.op not in CONVOLUTIONS or self.activation != "gelu"):
+            raise ValueError("only a convolution with GELU has a pool of its own")
         if self.op == "sum":  # a + b and b + a must have one hash
             object.__setattr__(self, "inputs", tuple(sorted(self.inputs)))
 
     def spec(self) -> dict[str, Any]:
         sizes = {"kernel": self.kernel, "depth": self.depth} if self.op in SIZED else {}
         other = {} if self.activation == "relu" else {"activation": self.activation}
-        return {"op": self.op, "inputs": list(self.inputs), **sizes, **other}
+        pool = {"pool": True} if self.pool else {}
+        return {"op": self.op, "inputs": list(self.inputs), **sizes, **other, **pool}
 
     @property
-    def is_normalised(self) -> bool:
-        """Whether it is a convolution that ends in batch norm."""
+    def ends_in_norm(self) -> bool:
         return self.op in CONVOLUTIONS and self.activation == "relu"
 
 
@@ -59,6 +65,7 @@ class BlockDag(Genome):
 
     blocks: tuple[Block, ...]
     global_pool: bool = True  # without it, the linear layer reads every position
+    whiten: bool = False  # blocks read the image through a fixed stem that whitens its patches
 
     def __post_init__(self) -> None:
         if not self.blocks:
@@ -70,11 +77,13 @@ class BlockDag(Genome):
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> Self:
         blocks = tuple(Block(**g | {"inputs": tuple(g["inputs"])}) for g in spec["genes"])
-        return cls(blocks, spec.get("global_pool", True))
+        return cls(blocks, **{name: spec[name] for name in _USUAL if name in spec})
 
     def spec(self) -> dict[str, Any]:
-        tail = {} if self.global_pool else {"global_pool": False}
-        return {"genes": [block.spec() for block in self.blocks], **tail}
+        unusual = {
+            name: not usual for name, usual in _USUAL.items() if getattr(self, name) != usual
+        }
+        return {"genes": [block.spec() for block in self.blocks], **unusual}
 
     @property
     def ends(self) -> list[int]:
@@ -83,19 +92,21 @@ class BlockDag(Genome):
         return [position for position in range(len(self.blocks)) if position not in read]
 
     def describe(self) -> list[str]:
-        lines = []
+        lines = ["     whitening stem"] if self.whiten else []
         for position, block in enumerate(self.blocks):
             inputs = ", ".join("input" if each == IMAGE else str(each) for each in block.inputs)
-            sizes = (f", {k} {v}" for k, v in block.spec().items() if k not in ("op", "inputs"))
-            lines.append(f"{position:>3}  {block.op}({inputs}){''.join(sizes)}")
+            own = {k: v for k, v in block.spec().items() if k not in ("op", "inputs", "pool")}
+            sizes = "".join(f", {k} {v}" for k, v in own.items()) + ", max pool" * block.pool
+            lines.append(f"{position:>3}  {block.op}({inputs}){sizes}")
         return lines if self.global_pool else [*lines, "     no global pooling"]
 
     def drawing(self, terminals: Terminals) -> list[Node]:
-        boxes = [Node("input", (), ("image",))]
+        boxes = [Node("input", (), ("image", *["whitened"] * self.whiten))]
         for position, block in enumerate(self.blocks):
             op, activation = block.op, () if block.activation == "relu" else (block.activation,)
             size = " ".join([f"{block.kernel}\u00d7{block.kernel}, {block.depth}", *activation])
-            lines = (f"{position}  {op.replace('_', ' ')}", *([size] if op in SIZED else []))
+            name = op.replace("_", " ") + ", pool" * block.pool
+            lines = (f"{position}  {name}", *([size] if op in SIZED else []))
             traits = (op, f"{op} {block.kernel}", f"{op} {block.depth}", *activation)
             boxes.append(Node(op, [source + 1 for source in block.inputs], lines, traits))
         classes = [f"{len(terminals['outputs'])} classes"] if "outputs" in terminals else []

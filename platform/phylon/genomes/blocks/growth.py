@@ -10,15 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag
+from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag, Op
 from phylon.genomes.blocks.operators import BlockChoices, follow
-from phylon.genomes.blocks.size import Shape, block_size, pooled, shapes
+from phylon.genomes.blocks.size import STEM_GAIN, Shape, block_size, pooled, shapes
 from phylon.interfaces.genome import Change
 
 GROWABLE = (*CONVOLUTIONS, "max_pool", "avg_pool", "sum")
-CHANNEL_STEP = 16  # channels come in multiples of this, which fill a processor's vectors
-NARROWEST = 32
-LAST_SIDE = 4
+FIRST_DEPTH, LAST_SIDE = 32, 4  # of the first network
+LARGEST_WHITENED = 64 * 64  # on more pixels, the stem and its reader would be most of the cost
 
 
 @dataclass(frozen=True)
@@ -74,19 +73,27 @@ Shapes = Mapping[int, Shape]
 Mutation = Callable[[Child, Shapes, BlockChoices], Iterator[Child]]
 
 
-def starter(image: Shape, last_depth: int, choices: BlockChoices) -> BlockDag:
-    """One convolution at each scale, down to a small side, each twice as deep as the one before."""
+def starter(image: Shape, last_depth: int, choices: BlockChoices, later: Op = "conv") -> BlockDag:
+    """Stages of a convolution, a pool and a convolution, down to a small side.
+
+    Each is twice as deep as the one before, except that the early ones are all alike. The
+    first convolution is a plain one and the others are of the kind `later`, where those are allowed.
+    """
     pool = next((op for op in choices.kinds if op.endswith("pool")), None)
-    pools, side = 0, max(image.height, image.width)
+    stages, side = 0, max(image.height, image.width)
     while pool and side > LAST_SIDE:
-        pools, side = pools + 1, side // 2
+        stages, side = stages + 1, side // 2
     blocks: list[Block] = []
-    for left in range(pools, -1, -1):
-        depth = max(last_depth >> left, min(NARROWEST, last_depth))
-        blocks.append(_convolutions(len(blocks) - 1, depth, choices)[0])
-        if pool and left:
+    for left in reversed(range(stages or 1)):
+        depth = max(last_depth >> left, min(FIRST_DEPTH, last_depth // 2), 1)
+        first = _convolutions(len(blocks) - 1, depth, choices, later if blocks else "conv")[0]
+        has_own_pool = stages > 0 and pool == "max_pool" and first.activation == "gelu"
+        blocks.append(replace(first, pool=has_own_pool))
+        if pool and stages and not has_own_pool:
             blocks.append(Block(pool, (len(blocks) - 1,)))
-    return BlockDag(tuple(blocks), choices.global_pool)
+        blocks.append(_convolutions(len(blocks) - 1, depth, choices, later)[0])
+    suits_stem = blocks[0].depth >= STEM_GAIN * image.channels and image.area <= LARGEST_WHITENED
+    return replace(choices.genome(blocks), whiten=choices.whiten and suits_stem)
 
 
 def deepen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
@@ -94,18 +101,20 @@ def deepen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Ch
 
     Narrow layers gain little from stacking: a scale has room for two at 32 channels, three at 64.
     """
-    blocks = enumerate(child.genome.blocks)
-    stacked = Counter(shape_at[at].area for at, block in blocks if block.kernel > 1)
+    blocks = child.genome.blocks
+    stacked = Counter(shape_at[at].area for at, block in enumerate(blocks) if block.kernel > 1)
+    kind: Op = "separable" if any(block.op == "separable" for block in blocks) else "conv"
     for at in _branch_points(child.genome) if "sum" in choices.kinds else []:
-        if shape_at[at].channels >= CHANNEL_STEP << stacked[shape_at[at].area]:
-            for block in _convolutions(at, shape_at[at].channels, choices):
+        if shape_at[at].channels >= 16 << stacked[shape_at[at].area]:
+            for block in _convolutions(at, shape_at[at].channels, choices, kind):
                 yield child.branched(at, [block], "deepen")
 
 
 def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     """A pool's output, pooled further to fit, joins a later block's by a 1 x 1 convolution."""
     points = _branch_points(child.genome) if "sum" in choices.kinds else []
-    pools = [at for at in points if child.genome.blocks[at].op.endswith("pool")]
+    blocks = child.genome.blocks
+    pools = [at for at in points if blocks[at].pool or blocks[at].op.endswith("pool")]
     # A block that gained its first reader would no longer feed the classifier.
     for source in (at for at in pools if at not in child.genome.ends):
         for at in (later for later in points if later > source):
@@ -116,20 +125,21 @@ def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[
                 shape = pooled(shape)
             if not branch or "avg_pool" in choices.kinds:
                 read = at + len(branch) if branch else source
-                last = replace(_convolutions(read, shape_at[at].channels, choices)[0], kernel=1)
+                last = replace(
+                    _convolutions(read, shape_at[at].channels, choices, "conv")[0], kernel=1
+                )
                 yield child.branched(at, [*branch, last], "skip", source=source)
 
 
 def widen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     for group in channel_groups(child.genome, shape_at):
-        depth = shape_at[group[0]].channels
-        yield child.altered(group, "widen", "depth", depth + _depth_step(depth))
+        yield child.altered(group, "widen", "depth", wider(shape_at[group[0]].channels))
 
 
 def narrow(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     for group in channel_groups(child.genome, shape_at):
-        if (depth := shape_at[group[0]].channels) > NARROWEST:
-            yield child.altered(group, "narrow", "depth", depth - _depth_step(depth))
+        if (depth := shape_at[group[0]].channels) > 1:
+            yield child.altered(group, "narrow", "depth", narrower(depth))
 
 
 def enlarge_kernel(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
@@ -142,7 +152,8 @@ def enlarge_kernel(child: Child, shape_at: Shapes, choices: BlockChoices) -> Ite
 
 def shrink_kernel(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     for at, block in enumerate(child.genome.blocks):
-        if smaller := [kernel for kernel in choices.kernels(block.op) if kernel < block.kernel]:
+        # Cropping to 1 x 1 loses too much at once ever to be chosen.
+        if smaller := [each for each in choices.kernels(block.op) if 1 < each < block.kernel]:
             yield child.altered([at], "kernel", "kernel", max(smaller))
 
 
@@ -153,8 +164,16 @@ def remove_branch(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iter
             yield child.bypassed(at, kept)
 
 
-GROWING: dict[Mutation, float] = {deepen: 12, widen: 16, add_skip: 1, enlarge_kernel: 1}
-PRUNING: dict[Mutation, float] = {narrow: 2, remove_branch: 1, shrink_kernel: 1}
+GROWING: dict[Mutation, float] = {deepen: 4, widen: 32, add_skip: 1, enlarge_kernel: 1}
+PRUNING: tuple[Mutation, ...] = (narrow, remove_branch, shrink_kernel)
+
+
+def wider(depth: int) -> int:
+    return depth + _depth_step(depth) - depth % _depth_step(depth)
+
+
+def narrower(depth: int) -> int:
+    return depth - 1 - (depth - 1) % _depth_step(depth - 1)
 
 
 def imbalance(genome: BlockDag, image: Shape) -> float:
@@ -163,10 +182,10 @@ def imbalance(genome: BlockDag, image: Shape) -> float:
     Two scales weigh more: the first detects only edges, and much of the last reads padding.
     """
     shape_at, costs = shapes(genome, image), Counter[int]()
-    for position in range(len(genome.blocks)):
-        costs[shape_at[position].area] += block_size(genome, position, shape_at).cost
-    costs[max(costs)] *= 3
-    costs[min(costs)] *= 2
+    for position, block in enumerate(genome.blocks):
+        costs[shape_at[block.inputs[0]].area] += block_size(genome, position, shape_at).cost
+    costs[max(costs)] *= 2
+    costs[min(costs)] *= 3
     return sum(cost**2 for cost in costs.values()) / costs.total() ** 2
 
 
@@ -201,15 +220,13 @@ def _branch_points(genome: BlockDag) -> list[int]:
     ]
 
 
-def _convolutions(source: int, depth: int, choices: BlockChoices) -> list[Block]:
-    """One of each kind that is allowed, with the kernel nearest to 3."""
-    return [
-        Block(op, (source,), min(choices.kernels(op), key=lambda k: abs(k - 3)), depth, activation)
-        for op in choices.kinds
-        if op in CONVOLUTIONS
-        for activation in choices.activations
-    ]
+def _convolutions(source: int, depth: int, choices: BlockChoices, kind: Op) -> list[Block]:
+    """One for each activation, of that kind if it is allowed, with the kernel nearest to 3."""
+    op = kind if kind in choices.kinds else next(op for op in choices.kinds if op in CONVOLUTIONS)
+    kernel = min(choices.kernels(op), key=lambda each: abs(each - 3))
+    return [Block(op, (source,), kernel, depth, activation) for activation in choices.activations]
 
 
 def _depth_step(depth: int) -> int:
-    return CHANNEL_STEP * max(1, round(depth / 4 / CHANNEL_STEP))
+    """Four steps to a doubling, but in multiples of 8 where it can, which fill whole vectors."""
+    return max(1 << depth.bit_length() >> 3, 8 if depth >= 24 else 4 if depth >= 8 else 1)

@@ -31,7 +31,8 @@ class BlockChoices(Settings):
     activations: tuple[Activation, ...] = Field(
         ("relu",),
         min_length=1,
-        description="What may follow a convolution: ReLU and batch norm, or SELU alone.",
+        description="What may follow a convolution: ReLU and batch norm, batch norm and GELU, or "
+        "SELU alone.",
     )
     chain_only: bool = Field(
         False, description="Every block reads the one before it: no `sum`, `concat` or rewiring."
@@ -57,10 +58,15 @@ class BlockChoices(Settings):
         1.0, description="How likely a deletion is, where each other mutation has 1."
     )
     mutate_within_caps: bool = Field(
-        False, description="Skip a mutation that gives a genome over a size cap, which would fail."
+        True, description="Make no mutation or crossover that is over a size cap, and would fail."
     )
     global_pool: bool = Field(
         True, description="Average over height and width before the linear layer."
+    )
+    whiten: bool = Field(
+        False,
+        description="Begin with a fixed layer that whitens the image's 2x2 patches. `greedy` "
+        "leaves it out of a narrow network, and for images of over 64x64 pixels.",
     )
 
     @field_validator("conv_kernels", "separable_kernels")
@@ -85,6 +91,9 @@ class BlockChoices(Settings):
     def kernels(self, op: Op) -> tuple[int, ...]:
         return self.separable_kernels if op == "separable" else self.conv_kernels
 
+    def genome(self, blocks: Sequence[Block]) -> BlockDag:
+        return BlockDag(tuple(blocks), self.global_pool, self.whiten)
+
 
 def random_block(position: int, choices: BlockChoices, rng: Random) -> Block:
     op = rng.choice(choices.kinds)
@@ -100,8 +109,7 @@ def random_block(position: int, choices: BlockChoices, rng: Random) -> Block:
 
 def random_genome(choices: BlockChoices, rng: Random) -> BlockDag:
     length = rng.randint(choices.min_genes, choices.max_genes)
-    blocks = tuple(random_block(position, choices, rng) for position in range(length))
-    return BlockDag(blocks, choices.global_pool)
+    return choices.genome([random_block(position, choices, rng) for position in range(length)])
 
 
 def pick(choose: Choose, kind: str, options: Sequence[T]) -> T:
@@ -111,8 +119,7 @@ def pick(choose: Choose, kind: str, options: Sequence[T]) -> T:
 def decided_genome(choices: BlockChoices, choose: Choose) -> BlockDag:
     """If `choose` draws at random, this has the same distribution as `random_genome`."""
     length = pick(choose, "length", range(choices.min_genes, choices.max_genes + 1))
-    blocks = tuple(_decided_block(position, choices, choose) for position in range(length))
-    return BlockDag(blocks, choices.global_pool)
+    return choices.genome([_decided_block(position, choices, choose) for position in range(length)])
 
 
 def _decided_block(position: int, choices: BlockChoices, choose: Choose) -> Block:

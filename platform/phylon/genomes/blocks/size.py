@@ -9,6 +9,8 @@ from phylon.interfaces.spaces import Graph, Layer
 
 # CPU training time for one activation and for one parameter, in multiply-adds per image.
 MADDS_PER_ACTIVATION, MADDS_PER_PARAMETER = 30, 4
+# The whitening stem has a filter for each value of a 2 x 2 patch, and the negative of each.
+STEM_PATCH, STEM_GAIN = 4, 8
 
 
 class Shape(NamedTuple):
@@ -63,8 +65,8 @@ def pooled(shape: Shape) -> Shape:
 
 
 def shapes(genome: BlockDag, image: Shape) -> dict[int, Shape]:
-    """The output shape at each position, with the image's at `IMAGE`. Expand motifs first."""
-    found = {IMAGE: image}
+    """The output shape at each position, with the stem's at `IMAGE`. Expand motifs first."""
+    found = {IMAGE: image._replace(channels=STEM_GAIN * image.channels) if genome.whiten else image}
     for position, block in enumerate(genome.blocks):
         found[position] = _output_shape(block, [found[source] for source in block.inputs])
     return found
@@ -77,6 +79,9 @@ def measure(genome: BlockDag, image: Shape, classes: int) -> Size:
     features = tail.channels if genome.global_pool else tail.volume
     sizes = [Size((features + 1) * classes, features * classes, 0, 0)]
     sizes += [block_size(genome, position, shape_at) for position in range(len(genome.blocks))]
+    if genome.whiten:
+        weights = shape_at[IMAGE].channels * STEM_PATCH * image.channels
+        sizes.append(Size(weights, weights * image.area, shape_at[IMAGE].volume, 0))
     return Size(*map(sum, zip(*sizes, strict=True)))._replace(blocks=genes)
 
 
@@ -85,16 +90,16 @@ def block_size(genome: BlockDag, position: int, shape_at: Mapping[int, Shape]) -
     source, output = shape_at[block.inputs[0]], shape_at[position]
     if block.op not in CONVOLUTIONS:
         return Size(0, 0, output.volume, 1)
+    activations = block.depth * source.area
     if block.op == "conv":
-        weights, activations = source.channels * block.kernel**2 * block.depth, output.volume
+        weights = source.channels * block.kernel**2 * block.depth
     else:
         weights = source.channels * (block.kernel**2 + block.depth)
-        activations = source.volume + output.volume
-    params = weights + block.depth
-    if block.is_normalised:  # the activation itself works in place
-        params += 2 * block.depth
-        activations += output.volume
-    return Size(params, weights * output.area, activations, 1)
+        activations += source.volume
+    # A bias ahead of GELU's batch norm would do nothing, and ReLU works in place.
+    vectors, more = {"relu": (3, 1), "gelu": (2, 2), "selu": (1, 0)}[block.activation]
+    activations += more * output.volume
+    return Size(weights + vectors * block.depth, weights * source.area, activations, 1)
 
 
 def layers(genome: BlockDag, image: Shape) -> Graph:
@@ -115,7 +120,7 @@ def _output_shape(block: Block, inputs: Sequence[Shape]) -> Shape:
     padded = envelope(inputs)
     match block.op:
         case "conv" | "separable":
-            return padded._replace(channels=block.depth)
+            return (pooled(padded) if block.pool else padded)._replace(channels=block.depth)
         case "max_pool" | "avg_pool":
             return pooled(padded)
         case "sum":

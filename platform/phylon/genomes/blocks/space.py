@@ -1,13 +1,13 @@
 """The search space of block DAGs for one kind of image: the operators, and the size caps."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Self
 
 from phylon.genomes.blocks import growth, operators
-from phylon.genomes.blocks.genome import BlockDag
+from phylon.genomes.blocks.genome import BlockDag, Op
 from phylon.genomes.blocks.growth import Child
 from phylon.genomes.blocks.size import Shape, Size, layers, measure, shapes
 from phylon.interfaces.genome import SAMPLE_ATTEMPTS, Change, Mutant
@@ -15,6 +15,8 @@ from phylon.interfaces.spaces import Choose, Graph
 
 # A short training cannot rank good mutants, so each mutation is the best balanced of a few draws.
 DRAWS = 3
+# A growing network may pass its caps, to be pruned back: by about this share, and never by that.
+OVERSHOOT, MOST_OVERSHOOT = 0.3, 0.5
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,6 @@ class BlockSpace:
     examples: int = 1  # training images
 
     load = staticmethod(BlockDag.from_spec)
-    cross = staticmethod(operators.cross)
 
     def measure(self, genome: BlockDag) -> Size:
         return measure(genome, self.image, self.classes)
@@ -50,8 +51,13 @@ class BlockSpace:
         return genome
 
     def mutate(self, genome: BlockDag, rng: Random) -> Mutant[BlockDag]:
-        positions = [rng.randrange(len(genome.blocks))]
-        return operators.mutate(genome, positions, self.choices, rng, self._is_allowed)
+        def attempt() -> Mutant[BlockDag]:
+            return operators.mutate(genome, [rng.randrange(len(genome.blocks))], self.choices, rng)
+
+        return self._allowed(attempt) or (genome, [])
+
+    def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
+        return self._allowed(lambda: self._crossed(outer, inner, rng)) or (outer, [])
 
     def mutate_genes(self, genome: BlockDag, probability: float, rng: Random) -> Mutant[BlockDag]:
         positions = [p for p in range(len(genome.blocks)) if rng.random() < probability]
@@ -67,7 +73,7 @@ class BlockSpace:
         blocks, found = genome.blocks if genome else (), []
         if len(blocks) < self.choices.max_genes:
             for block in operators.next_blocks(len(blocks), self.choices):
-                grown = BlockDag((*blocks, block), self.choices.global_pool)
+                grown = self.choices.genome([*blocks, block])
                 detail = {"position": len(blocks), "side": "after", "block": block.spec()}
                 found += [] if self.excess(grown) else [(grown, [Change("insert", detail)])]
         return found
@@ -75,46 +81,77 @@ class BlockSpace:
     # These serve strategies whose children inherit weights.
 
     def starter(self, last_depth: int) -> BlockDag:
-        """Narrower than asked, if that is what the caps allow."""
+        """Narrower than asked, if that is what the caps allow.
+
+        Separable convolutions train more slowly, and pay only where parameters are scarce.
+        """
         genome = growth.starter(self.image, last_depth, self.choices)
-        return self.starter(last_depth // 2) if last_depth > 1 and self.excess(genome) else genome
+        later: Op = "separable" if self.measure(genome).params > self.caps.params else "conv"
+        while True:
+            genome = growth.starter(self.image, last_depth, self.choices, later)
+            if last_depth == 1 or not self.excess(genome):
+                return genome
+            last_depth = growth.narrower(last_depth)
 
     def grow(self, parent: BlockDag, share: float, rng: Random) -> Child | None:
-        """A child that costs about `share` more, so that siblings differ in pattern and not size.
+        """A child that costs about `share` more. It may be somewhat over the caps.
 
-        If every mutation costs far more, it takes the cheapest. None if none fits the caps.
+        If every mutation costs far more, it takes the cheapest. None if none is near the caps.
         """
         child, cost = Child.of(parent), self.measure(parent).cost
+        # Near a cap the best balance is another one, which pruning has to find.
+        draws = 1 if self._cap_share(parent) * (1 + share) > 1 else DRAWS
         while self.measure(child.genome).cost < cost * (1 + 0.9 * share):
-            if not (grown := self._draw(child, growth.GROWING, cost * (1 + 1.4 * share), rng)):
+            if not (grown := self._draw(child, cost * (1 + 1.2 * share), draws, rng)):
                 break
-            child = grown
+            if self._cap_share((child := grown).genome) > 1 + OVERSHOOT:
+                break
         if child.changes:
             return child
-        every = (m for kind in growth.GROWING for m in self._mutants(child, kind, math.inf))
+        every = (m for kind in growth.GROWING for m in self._grown(child, kind, math.inf))
         return min(every, key=lambda each: self.measure(each.genome).cost, default=None)
 
-    def prune(self, parent: BlockDag, rng: Random) -> Child | None:
-        return self._draw(Child.of(parent), growth.PRUNING, math.inf, rng)
+    def prunings(self, parent: BlockDag, most_cost: float | None) -> list[Child]:
+        """The mutants that have less `surplus`."""
+        surplus, shape_at = self.surplus(parent, most_cost), shapes(parent, self.image)
+        every = (
+            m for kind in growth.PRUNING for m in kind(Child.of(parent), shape_at, self.choices)
+        )
+        return [each for each in every if self.surplus(each.genome, most_cost) < surplus]
 
-    def _draw(
-        self, child: Child, weights: Mapping[growth.Mutation, float], most_cost: float, rng: Random
-    ) -> Child | None:
-        left = dict(weights)
+    def surplus(self, genome: BlockDag, most_cost: float | None) -> float:
+        """The shares by which it is over each cap and over `most_cost`, added up."""
+        size = self.measure(genome)
+        limits = [*zip(size, self.caps, strict=True), (size.cost, most_cost or math.inf)]
+        return sum(max(0.0, found / limit - 1) for found, limit in limits)
+
+    def _cap_share(self, genome: BlockDag) -> float:
+        return max(found / cap for found, cap in zip(self.measure(genome), self.caps, strict=True))
+
+    def _draw(self, child: Child, most_cost: float, draws: int, rng: Random) -> Child | None:
+        left = dict(growth.GROWING)
         while left:
             [kind] = rng.choices(list(left), list(left.values()))
-            if mutants := self._mutants(child, kind, most_cost):
-                drawn = rng.choices(mutants, k=DRAWS)
+            if mutants := self._grown(child, kind, most_cost):
+                drawn = rng.choices(mutants, k=draws)
                 return min(drawn, key=lambda each: growth.imbalance(each.genome, self.image))
             del left[kind]
         return None
 
-    def _mutants(self, child: Child, kind: growth.Mutation, most_cost: float) -> list[Child]:
+    def _grown(self, child: Child, kind: growth.Mutation, most_cost: float) -> list[Child]:
         return [
             each
             for each in kind(child, shapes(child.genome, self.image), self.choices)
-            if self.measure(each.genome).cost <= most_cost and not self.excess(each.genome)
+            if self.measure(each.genome).cost <= most_cost
+            if self._cap_share(each.genome) <= 1 + MOST_OVERSHOOT
         ]
+
+    def _crossed(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
+        return operators.cross(outer, inner, rng)
+
+    def _allowed(self, attempt: Callable[[], Mutant[BlockDag]]) -> Mutant[BlockDag] | None:
+        mutants = (attempt() for _ in range(SAMPLE_ATTEMPTS))
+        return next((each for each in mutants if self._is_allowed(each[0])), None)
 
     def _random(self, rng: Random) -> BlockDag:
         return operators.random_genome(self.choices, rng)

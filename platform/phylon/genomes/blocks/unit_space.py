@@ -40,7 +40,7 @@ class UnitSpace(BlockSpace):
                 blocks.append(Block("conv", (x,), 1, unit[1], activation))
             blocks.append(Block("sum", (x + 2, x if unit[1] == channels else x + 3)))
             channels = unit[1]
-        return BlockDag(tuple(blocks), self.choices.global_pool)
+        return self.choices.genome(blocks)
 
     def units(self, genome: BlockDag) -> list[Unit] | None:
         found: list[Unit] = []
@@ -102,11 +102,11 @@ class UnitSpace(BlockSpace):
                 changes += made
         return genome, changes
 
-    def cross(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
+    def _crossed(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
         """One-point crossover: each parent is cut at a place of its own, so lengths change."""
         head, tail = self.units(outer), self.units(inner)
         if head is None or tail is None:
-            return super().cross(outer, inner, rng)
+            return super()._crossed(outer, inner, rng)
         kept, dropped = rng.randint(1, len(head)), rng.randrange(len(tail))
         detail = {"head": kept, "tail": len(tail) - dropped}
         return self.genome(head[:kept] + tail[dropped:]), [Change("crossover", detail)]
