@@ -89,15 +89,17 @@ class GreedyImages(Strategy[State]):
         if mutants := space.prunings(_genome(parent), state.most_cost):
             chosen = search.rng.sample(mutants, min(self.population, len(mutants)))
             return self._prune(state, parent, chosen, space, search)
+        genome, seed = _genome(parent), search.rng.getrandbits(32)
         # Once it is back within the caps, it trains as it is, so that it can become the champion.
-        grown = not state.has_passed_caps and space.grow(_genome(parent), self.growth, search.rng)
-        mutant = grown or Child.of(_genome(parent))
-        phase: Phase = "learning"
-        if grown:
-            phase = "growing_past_cap" if space.excess(grown.genome) else "growing"
-        images = self._images(mutant.genome, state, space)
-        job = _job(mutant, parent, search.rng.getrandbits(32), images, phase)
-        return self._train(state, phase, _born(mutant, parent, search), job, space, search)
+        if not state.has_passed_caps and (grown := space.grow(genome, self.growth, search.rng)):
+            phase: Phase = "growing_past_cap" if space.excess(grown.genome) else "growing"
+            job = _job(grown, parent, seed, self._images(grown.genome, state, space), phase)
+            # Growth past a cap is lost unless there is time to prune and train again too.
+            if phase == "growing" or search.has_time_for([job] * 3):
+                return self._train(state, phase, _born(grown, parent, search), job, space, search)
+        same = Child.of(genome)
+        job = _job(same, parent, seed, self._images(genome, state, space), "learning")
+        return self._train(state, "learning", _born(same, parent, search), job, space, search)
 
     def _begin(self, space: BlockSpace, search: Search) -> Generation[State]:
         if search.ancestors:

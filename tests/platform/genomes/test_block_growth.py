@@ -75,7 +75,7 @@ def test_growth_stays_near_a_cap_and_any_pruning_leads_back_within_it(cap, rng):
     for _ in range(5):
         assert not capped.excess(genome)
         genome = capped.grow(genome, 0.8, rng).genome
-        assert getattr(capped.measure(genome), name) <= 1.5 * most
+        assert getattr(capped.measure(genome), name) <= 1.8 * most
         has_passed |= bool(capped.excess(genome))
         while mutants := capped.prunings(genome, None):
             genome = rng.choice(mutants).genome

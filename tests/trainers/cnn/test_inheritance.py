@@ -120,6 +120,6 @@ def test_narrowing_drops_the_channels_that_nothing_reads():
     genome = BlockDag((Block("conv", (-1,), 3, 48), Block("conv", (0,), 3, 8)))
     parent = trained(genome, image)
     parent.layers(1)[0].weight.data[:, ::6] = 0
-    [heir] = narrow(Child.of(genome), shapes(genome, image), CHOICES)
+    heir, _ = narrow(Child.of(genome), shapes(genome, image), CHOICES)
     assert heir.genome.blocks[0].depth == 40
     torch.testing.assert_close(logits(child_of(parent, heir, image), image), logits(parent, image))

@@ -214,7 +214,8 @@ def test_the_stem_gives_patches_unit_variance_in_every_direction():
     images = (128 + 20 * noise[:, :1, :1] + 10 * noise).astype(np.uint8)
     filters = whitening_filters(images, [images.std()])
     standard = torch.tensor((images - images.mean()) / images.std()).permute(0, 3, 1, 2)
-    found = torch.nn.functional.conv2d(standard.float(), filters).transpose(0, 1).flatten(1)
+    padded = torch.nn.functional.pad(standard.float(), (0, 1, 0, 1), "replicate")
+    found = torch.nn.functional.conv2d(padded, filters).transpose(0, 1).flatten(1)
     torch.testing.assert_close(found[:4].cov(), torch.eye(4), atol=0.03, rtol=0)
     torch.testing.assert_close(found[4:], -found[:4])
 

@@ -5,7 +5,7 @@ branch's output starts at zero. Those that prune change it as little as they can
 mutants that it can make, and `cnn/inheritance.py` in the trainers moves the weights.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -132,8 +132,18 @@ def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[
 
 
 def widen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
+    """All the layers of one resolution, since a wide one gains little before a narrow one."""
+    stages = defaultdict(list)
     for group in channel_groups(child.genome, shape_at):
-        yield child.altered(group, "widen", "depth", wider(shape_at[group[0]].channels))
+        stages[shape_at[group[0]].area].append(group)
+    for groups in stages.values():
+        yield widened(child, groups, shape_at)
+
+
+def widened(child: Child, groups: Iterable[Sequence[int]], shape_at: Shapes) -> Child:
+    for group in groups:
+        child = child.altered(group, "widen", "depth", wider(shape_at[group[0]].channels))
+    return child
 
 
 def narrow(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
@@ -164,7 +174,7 @@ def remove_branch(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iter
             yield child.bypassed(at, kept)
 
 
-GROWING: dict[Mutation, float] = {deepen: 4, widen: 32, add_skip: 1, enlarge_kernel: 1}
+GROWING: dict[Mutation, float] = {deepen: 4, widen: 40, add_skip: 1, enlarge_kernel: 1}
 PRUNING: tuple[Mutation, ...] = (narrow, remove_branch, shrink_kernel)
 
 

@@ -15,8 +15,8 @@ from phylon.interfaces.spaces import Choose, Graph
 
 # A short training cannot rank good mutants, so each mutation is the best balanced of a few draws.
 DRAWS = 3
-# A growing network may pass its caps, to be pruned back: by about this share, and never by that.
-OVERSHOOT, MOST_OVERSHOOT = 0.3, 0.5
+# A network may grow past a cap, to be pruned back. These are multiples of the cap.
+ENOUGH_CAP_SHARE, MOST_CAP_SHARE = 1.3, 1.8
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,19 @@ class BlockSpace:
         If every mutation costs far more, it takes the cheapest. None if none is near the caps.
         """
         child, cost = Child.of(parent), self.measure(parent).cost
-        # Near a cap the best balance is another one, which pruning has to find.
-        draws = 1 if self._cap_share(parent) * (1 + share) > 1 else DRAWS
-        while self.measure(child.genome).cost < cost * (1 + 0.9 * share):
-            if not (grown := self._draw(child, cost * (1 + 1.2 * share), draws, rng)):
+        # Near a cap the best balance is another one. Pruning can find it if every layer has grown.
+        is_near_cap = self._cap_share(parent) * (1 + share) > 1
+        if is_near_cap:
+            shape_at = shapes(parent, self.image)
+            even = growth.widened(child, growth.channel_groups(parent, shape_at), shape_at)
+            child = even if self._cap_share(even.genome) <= MOST_CAP_SHARE else child
+        while self.measure(child.genome).cost < cost * (1 + 0.8 * share):
+            if self._cap_share(child.genome) > ENOUGH_CAP_SHARE:
                 break
-            if self._cap_share((child := grown).genome) > 1 + OVERSHOOT:
+            grown = self._draw(child, cost * (1 + 1.5 * share), 1 if is_near_cap else DRAWS, rng)
+            if not grown:
                 break
+            child = grown
         if child.changes:
             return child
         every = (m for kind in growth.GROWING for m in self._grown(child, kind, math.inf))
@@ -143,7 +149,7 @@ class BlockSpace:
             each
             for each in kind(child, shapes(child.genome, self.image), self.choices)
             if self.measure(each.genome).cost <= most_cost
-            if self._cap_share(each.genome) <= 1 + MOST_OVERSHOOT
+            if self._cap_share(each.genome) <= MOST_CAP_SHARE
         ]
 
     def _crossed(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
