@@ -32,7 +32,7 @@ from phylon_trainers.data.images.settings import ImageSettings
 
 BATCH, SMOOTHING, SMALL_SIDE = 500, 0.2, 25
 MUON_RATE, MUON_MOMENTUM, BIAS_RATE, HEAD_RATE, MOMENTUM = 0.12, 0.6, 0.053, 0.67, 0.85
-SCORING_SHARE = 0.04  # of the time
+SCORING_SHARE = 0.02  # of the time
 AUGMENTING = Recipe(1, BATCH, 0, flip=True, shift=2)
 
 

@@ -26,8 +26,8 @@ class Budget(Settings):
         None,
         ge=1,
         description="Generations in all, counting generation 0. Unset: 10; for `greedy` 20 on "
-        "dense networks and 8 on CNNs; and 100 for `neat`. If another limit is given, or the "
-        "method ends by itself, unset means no limit.",
+        "dense networks, and on CNNs 4 that can give a champion; and 100 for `neat`. If another "
+        "limit is given, or the method ends by itself, unset means no limit.",
     )
     time: float | None = Field(
         None,

@@ -95,7 +95,7 @@ class SearchLoop:
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
     def _reason_to_stop(self) -> str | None:
-        last, default = self._checkpoints.last, self._method.default_generations
+        last, default = self._checkpoints.last, self._default_generations()
         if last.is_last:
             return stopping.CONVERGENCE
         stale = self._judged_after(last.champion.individual.born if last.champion else 0)
@@ -110,6 +110,11 @@ class SearchLoop:
         deadline = self._budget.search_deadline(self._context.champion_job())
         is_late = self._context.seconds + self._budget.generation_seconds() > deadline
         return "time" if is_late else None
+
+    def _default_generations(self) -> int | None:
+        """Trials do not count, or the search might end before a child could be champion."""
+        default, made = self._method.default_generations, self._checkpoints.last.generations
+        return default and default + made - len(self._judged)
 
     def _judged_after(self, generation: int) -> int:
         return len(self._judged) - bisect_right(self._judged, generation)
@@ -150,7 +155,7 @@ class SearchLoop:
                 raise OverBudgetError("compute")
 
     def _seconds_left(self, fraction: float) -> float | None:
-        total = stopping.generation_limit(self._settings, self._method.default_generations)
+        total = stopping.generation_limit(self._settings, self._default_generations())
         left = None if total is None else total - self._checkpoints.last.generations - fraction
         return self._budget.search_seconds_left(left)
 

@@ -45,7 +45,7 @@ class State(BaseModel, frozen=True):
 class GreedyImages(Strategy[State]):
     space_type = BlockSpace
     inherits_weights = True
-    default_generations = 8
+    default_generations = 4
     trial_phases = ("growing_past_cap", "pruning")
     implies = {
         "final_share": 0.75,
@@ -122,7 +122,7 @@ class GreedyImages(Strategy[State]):
         space: BlockSpace,
         search: Search,
     ) -> Generation[State]:
-        member = Member(child, *search.evaluate([job]))
+        member = Member(child, search.evaluate([job])[0])
         if member.evaluation.fitness is None:
             return Generation([member], state, phase=phase, is_last=True)
         best, stale, most_cost = state.best_fitness, state.stale, None

@@ -87,7 +87,7 @@ def test_only_a_cap_on_parameters_makes_the_convolutions_separable():
     def kinds(**caps):
         return [block.op for block in space(**caps).starter(64).blocks]
 
-    assert kinds() == kinds(madds=5_000_000) == ["conv"] * 6
+    assert kinds() == kinds(madds=5_000_000, params=50_000) == ["conv"] * 6
     assert kinds(params=50_000) == ["conv"] + ["separable"] * 5
 
 

@@ -2,7 +2,8 @@
 
 import shutil
 from itertools import groupby
-from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,14 +20,19 @@ from helpers import (
     start,
     wait_until,
 )
-from phylon.strategies.greedy_images import winner
+from phylon.genomes.blocks.genome import Block, BlockDag
+from phylon.genomes.blocks.operators import BlockChoices
+from phylon.genomes.blocks.size import Shape, Size
+from phylon.genomes.blocks.space import BlockSpace
+from phylon.interfaces.jobs import Evaluation
+from phylon.interfaces.strategy import Individual, Member
+from phylon.strategies.greedy_images import GreedyImages, State, winner
 
 pytestmark = pytest.mark.xdist_group("greedy-images")
 
 SETTINGS = TINY_GREEDY | {"final_epochs": 3, "final_images": 400, "mlflow": False}
 GENERATIONS = 7
 CAP = 12_000
-CAPPED = {"max_params": CAP, "generations": 14, "final_epochs": 0, "stale_phases": 9}
 PHASES = "SELECT phase FROM generations WHERE run = 'run' ORDER BY generation"
 
 
@@ -39,27 +45,10 @@ def phases(workspace):
     return [phase for (phase,), _ in groupby(query(workspace, PHASES))]
 
 
-def wasteful_choices(workspace, run):
-    """How often the parent lost more fitness than a sibling, and is also larger."""
-    return count(
-        workspace,
-        f"""population p JOIN population sibling USING (run, generation)
-            WHERE run = '{run}' AND p.individual IN (SELECT parent FROM lineage WHERE run = p.run)
-            AND sibling.fitness > p.fitness AND sibling.params < p.params""",
-    )
-
-
 @pytest.fixture(scope="module")
 def unbroken(new_workspace):
     workspace = new_workspace()
     evolve(workspace, generations=GENERATIONS)
-    return workspace
-
-
-@pytest.fixture(scope="module")
-def capped(new_workspace):
-    workspace = new_workspace()
-    evolve(workspace, **CAPPED)
     return workspace
 
 
@@ -104,21 +93,45 @@ def test_one_child_grows_and_then_distinct_children_of_one_parent_are_pruned(unb
         assert (children == 1, genomes, parents) == (phase == "growing", children, 1)
 
 
-def test_under_a_cap_it_grows_past_it_and_is_pruned_back_before_it_contends(capped):
-    assert "growing_past_cap pruning learning" in " ".join(phases(capped))
+def test_under_a_cap_it_grows_past_it_and_is_pruned_back_before_it_contends(workspace):
+    evolve(workspace, max_params=CAP, final_epochs=0)
+    trained = count(workspace, "generations WHERE phase IN ('learning', 'growing')")
+    assert trained == 4 < count(workspace, "generations")
+    assert "growing_past_cap pruning learning" in " ".join(phases(workspace))
     rows = query(
-        capped, "SELECT phase, params FROM population JOIN generations USING (run, generation)"
+        workspace, "SELECT phase, params FROM population JOIN generations USING (run, generation)"
     )
     assert all(CAP < params <= 1.8 * CAP for phase, params in rows if phase == "growing_past_cap")
     assert all(params <= CAP for phase, params in rows if phase == "learning")
-    assert phylon.Workspace(capped).run("run").summary()["champion"]["params"] <= CAP
-    assert count(capped, "evaluations WHERE status = 'failed'") == 0
+    assert phylon.Workspace(workspace).run("run").summary()["champion"]["params"] <= CAP
+    assert count(workspace, "evaluations WHERE status = 'failed'") == 0
 
 
-def test_only_the_control_keeps_a_child_that_is_both_worse_and_larger(capped):
-    copy = shutil.copytree(capped, "capped")
-    evolve(copy, "control", random_fitness=True, **CAPPED)
-    assert wasteful_choices(capped, "run") == 0 < wasteful_choices(Path(copy), "control")
+@pytest.mark.parametrize(("is_control", "narrowed"), [(False, {2}), (True, {0, 1, 2})])
+def test_pruning_takes_from_the_layer_that_matters_least(is_control, narrowed):
+    def genome(depths):
+        return BlockDag(tuple(Block("conv", (at,), 3, own) for at, own in enumerate(depths, -1)))
+
+    def result(genome):
+        """The last layer saves least, but is worth far less."""
+        first, second, last = (block.depth for block in genome.blocks)
+        return Evaluation(0, first + second + last / 10, None, {})
+
+    wide, found = genome([32] * 3), set()
+    space = BlockSpace(BlockChoices(), Shape(32, 8, 8), 2, Size(15_000, 10**9, 10**9, 99))
+    for seed in range(20):
+        search = SimpleNamespace(
+            generation=1,
+            space=space,
+            rng=Random(seed),
+            population=[Member(Individual(0, wide, 0), result(wide))],
+            birth=lambda genome, *_: Individual(1, genome, 1),
+            evaluate=lambda jobs: [result(job.genome) for job in jobs],
+        )
+        made = GreedyImages(random_fitness=is_control).step(State(), search)
+        blocks = made.members[made.state.parent].individual.genome.blocks
+        found.add([block.depth for block in blocks].index(24))
+    assert found == narrowed
 
 
 def test_killed_and_then_extended_equals_uninterrupted(unbroken, workspace):

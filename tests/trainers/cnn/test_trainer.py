@@ -194,7 +194,7 @@ def test_each_image_is_mirrored_in_every_second_epoch(monkeypatch):
         ({"final_flip": True, "max_madds": 2 * MADDS}, 2),
         ({"final_flip": True, "max_madds": 2 * MADDS - 1}, 1),
         ({"final_flip": True, "final_mirror_average": False}, 1),
-        ({"final_flip": False}, 1),
+        ({"final_flip": False, "final_mirror_average": True}, 1),
     ],
 )
 def test_a_model_averages_over_mirror_images_if_the_data_and_the_cap_allow(settings, views):

@@ -97,7 +97,7 @@ class CnnFamily(Family):
         )
         in_keys = _in_keys(settings, {*CANDIDATE, "candidate_valid_images"})
         final, tested = (*common, in_keys, recipe, alone), [*data.splits][-1]
-        mirrors = bool(settings.final_mirror_average)
+        mirrors = bool(flip and settings.final_mirror_average)
         self.final = runners.FinalRunner(*final, {"train": train, "valid": data.valid}, mirrors)
         self.test = runners.TestRunner(*final, {tested: data.splits[tested]})
         scored = (len(data.valid) + len(data.splits[tested])) * (2 if mirrors else 1)

@@ -103,7 +103,7 @@ def _moments(z: Array, totals: Array) -> None:
 
 
 @compiled
-def _gelu(x: float) -> tuple[float, float]:
+def _gelu(x: np.float32) -> tuple[np.float32, np.float32]:
     """Its value and its slope."""
     t = min(abs(x), FARTHEST)
     r = ONE / (ONE + t * (D1 + t * (D2 + t * (D3 + t * (D4 + t * (D5 + t * D6))))))

@@ -52,7 +52,7 @@ def recalibrate(child: Network, parent: Network, images: Tensor) -> None:
     Batch norm takes its statistics from these images, and the logits their parent's means.
     """
     found, wanted = child.train()(images, momentum=1.0), parent.train()(images)
-    child.linear.bias += (wanted - found).mean(0)
+    child.linear.bias.add_((wanted - found).mean(0))
 
 
 def _kept_channels(

@@ -135,13 +135,13 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
     )
     final_flip: bool | None = Field(
         None,
-        description="Mirror images at random: good for photos, wrong for text and signs. Unset: if "
+        description="Train on mirror images too: good for photos, wrong for text. Unset: if "
         "the training images cannot be told from their mirrors.",
     )
     final_mirror_average: bool | None = Field(
         None,
-        description="The model averages its answers for an image and its mirror image, if twice "
-        "its multiply-adds fit `max_madds`. Unset: as `final_flip`, but not with your own fitness.",
+        description="With `final_flip`, the model averages over an image and its mirror image, if "
+        "twice its multiply-adds fit `max_madds`. Unset: true, except under your own fitness.",
     )
 
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
@@ -176,7 +176,7 @@ class CnnSettings(Objective, ImageSettings, BlockChoices):
             "candidate_epochs": min(math.ceil(seen / train_images), 50),
             "final_shift": min(image.height, image.width) // 14,
             # A user's own fitness may have paid for a low cost, which this would double.
-            "final_mirror_average": bool(self.final_flip) and not is_reference(self.fitness),
+            "final_mirror_average": not is_reference(self.fitness),
             "final_threads": min(cores, 8),
         }
         unset = {name: value for name, value in automatic.items() if getattr(self, name) is None}

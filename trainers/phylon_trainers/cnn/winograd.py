@@ -67,7 +67,7 @@ class _Planes:
     def __init__(self, like: Array, grid: tuple[int, ...], channels: int) -> None:
         self._per_image, size = math.prod(grid[1:]), math.prod(grid) * channels
         planes = empty((SIDE**2, size + GAP), like)[:, :size]
-        self._matrices = torch.from_numpy(planes).unflatten(1, (-1, channels))
+        self._matrices = torch.from_numpy(planes).view(SIDE**2, -1, channels)
         self.tiles = planes.reshape(SIDE, SIDE, *grid, channels).transpose(2, 3, 4, 0, 1, 5)
 
     def matrices(self, images: int = 1) -> Tensor:

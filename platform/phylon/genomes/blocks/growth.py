@@ -76,8 +76,8 @@ Mutation = Callable[[Child, Shapes, BlockChoices], Iterator[Child]]
 def starter(image: Shape, last_depth: int, choices: BlockChoices, later: Op = "conv") -> BlockDag:
     """Stages of a convolution, a pool and a convolution, down to a small side.
 
-    Each is twice as deep as the one before, except that the early ones are all alike. The
-    first convolution is a plain one and the others are of the kind `later`, where those are allowed.
+    Each is twice as deep as the one before, except that the early ones are all alike. The first
+    convolution is plain and the others are of the kind `later`, as far as `choices` allow.
     """
     pool = next((op for op in choices.kinds if op.endswith("pool")), None)
     stages, side = 0, max(image.height, image.width)

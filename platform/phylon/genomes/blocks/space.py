@@ -1,6 +1,8 @@
 """The search space of block DAGs for one kind of image: the operators, and the size caps."""
 
 import math
+import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
@@ -85,13 +87,9 @@ class BlockSpace:
 
         Separable convolutions train more slowly, and pay only where parameters are scarce.
         """
-        genome = growth.starter(self.image, last_depth, self.choices)
-        later: Op = "separable" if self.measure(genome).params > self.caps.params else "conv"
-        while True:
-            genome = growth.starter(self.image, last_depth, self.choices, later)
-            if last_depth == 1 or not self.excess(genome):
-                return genome
-            last_depth = growth.narrower(last_depth)
+        plain = self._fitted(last_depth, "conv", self.caps._replace(params=sys.maxsize))
+        is_scarce = self.measure(plain).params > self.caps.params
+        return self._fitted(last_depth, "separable", self.caps) if is_scarce else plain
 
     def grow(self, parent: BlockDag, share: float, rng: Random) -> Child | None:
         """A child that costs about `share` more. It may be somewhat over the caps.
@@ -130,6 +128,12 @@ class BlockSpace:
         size = self.measure(genome)
         limits = [*zip(size, self.caps, strict=True), (size.cost, most_cost or math.inf)]
         return sum(max(0.0, found / limit - 1) for found, limit in limits)
+
+    def _fitted(self, last_depth: int, later: Op, caps: Size) -> BlockDag:
+        genome = growth.starter(self.image, last_depth, self.choices, later)
+        if last_depth == 1 or all(map(operator.le, self.measure(genome), caps)):
+            return genome
+        return self._fitted(growth.narrower(last_depth), later, caps)
 
     def _cap_share(self, genome: BlockDag) -> float:
         return max(found / cap for found, cap in zip(self.measure(genome), self.caps, strict=True))
