@@ -29,6 +29,7 @@ POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 25
 FINAL_STEPS = FINAL_EPOCHS * (1295 // 32)
 # The cap lets founders through and fails some of their children.
 SETTINGS = TINY | {"max_params": 500, "mutation_probability": 0.4, "candidate_images": 1000}
+SETTINGS |= {"mutate_within_caps": False, "final_batch_size": 32}
 EVOLVE = [
     *("evolve", "digits", "--name", "run"),
     *set_flags(population=POPULATION, generations=GENERATIONS, final_epochs=FINAL_EPOCHS),
