@@ -32,7 +32,7 @@ pytestmark = pytest.mark.xdist_group("greedy-images")
 
 SETTINGS = TINY_GREEDY | {"final_epochs": 3, "final_images": 400, "mlflow": False}
 GENERATIONS = 7
-CAP = 12_000
+CAP = 13_000  # the first network fits, and its first growth does not
 PHASES = "SELECT phase FROM generations WHERE run = 'run' ORDER BY generation"
 
 
@@ -97,7 +97,7 @@ def test_under_a_cap_it_grows_past_it_and_is_pruned_back_before_it_contends(work
     evolve(workspace, max_params=CAP, final_epochs=0)
     trained = count(workspace, "generations WHERE phase IN ('learning', 'growing')")
     assert trained == 4 < count(workspace, "generations")
-    assert "growing_past_cap pruning learning" in " ".join(phases(workspace))
+    assert phases(workspace)[:4] == ["learning", "growing_past_cap", "pruning", "learning"]
     rows = query(
         workspace, "SELECT phase, params FROM population JOIN generations USING (run, generation)"
     )
