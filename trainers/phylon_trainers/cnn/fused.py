@@ -42,10 +42,8 @@ class _Normalise(torch.autograd.Function):
         count, height, width, channels = z.shape
         sums, squares = np.zeros((count, channels), z.dtype), np.zeros(channels)
         kernels.moments(z, sums, squares)
-        mean, variance = statistics(sums, squares, height * width, norm, momentum)
-        inverse = (variance + norm.eps) ** -0.5
-        scale = gamma.detach().numpy() * inverse
-        scale, shift = scale.astype(z.dtype), (beta.detach().numpy() - scale * mean).astype(z.dtype)
+        mean, inverse, scale, shift = norm_factors(sums, squares, height * width, norm, momentum)
+        scale, shift = scale.astype(z.dtype), shift.astype(z.dtype)
 
         # ReLU and a positive scale keep the order, so the pool can choose before either is applied.
         kept, which = _picked(z, np.sign(scale)) if wanted == "pooled" else (z, None)
@@ -106,7 +104,17 @@ def tensor_of(array: Array) -> Tensor:
     return torch.from_numpy(array).permute(0, 3, 1, 2)
 
 
-def statistics(
+def norm_factors(
+    sums: Array, squares: Array, area: int, norm: nn.BatchNorm2d, momentum: float
+) -> tuple[Array, Array, Array, Array]:
+    """Each channel's mean and inverse deviation, and the scale and shift that apply the norm."""
+    mean, variance = _statistics(sums, squares, area, norm, momentum)
+    inverse = (variance + norm.eps) ** -0.5
+    scale = norm.weight.detach().numpy() * inverse
+    return mean, inverse, scale, norm.bias.detach().numpy() - scale * mean
+
+
+def _statistics(
     sums: Array, squares: Array, area: int, norm: nn.BatchNorm2d, momentum: float
 ) -> tuple[Array, Array]:
     assert norm.running_mean is not None

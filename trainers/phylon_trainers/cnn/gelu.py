@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from phylon_trainers.cnn.fused import array_of, empty, statistics, tensor_of
+from phylon_trainers.cnn.fused import array_of, empty, norm_factors, tensor_of
 from phylon_trainers.cnn.kernels import Array, compiled
 
 D1, D2, D3 = np.float32(0.0498673470), np.float32(0.0211410061), np.float32(0.0032776263)
@@ -53,11 +53,10 @@ class _Normalised(torch.autograd.Function):
         if norm.training:
             _moments(rows, totals)
         sums, squares = _by_channel(totals, channels)
-        mean, variance = statistics(sums[None], squares, z.size // channels, norm, momentum)
-        inverse = (variance + norm.eps) ** -0.5
-        scale = gamma.detach().numpy() * inverse
+        pixels = z.size // channels
+        mean, inverse, scale, shift = norm_factors(sums[None], squares, pixels, norm, momentum)
         out, slopes = empty(rows.shape, z), empty(rows.shape if is_learning else (0, 0), z)
-        _forward(rows, *_tiled(rows, scale, beta.detach().numpy() - scale * mean), out, slopes)
+        _forward(rows, *_tiled(rows, scale, shift), out, slopes)
         ctx.saved = rows, slopes, mean, inverse, scale
         return tensor_of(out.reshape(z.shape))
 
