@@ -18,8 +18,8 @@ from hypothesis import settings
 import fast_start
 import phylon
 import postgres
-from helpers import SERVED, STARTED, TINY, stripes
-from phylon.store.sqlite import Sqlite
+from helpers import SERVED, STARTED, TINY, outside_connection, stripes, using
+from phylon.store.store import Store
 from phylon.tracking import client, scope
 from phylon_cli.main import cli
 
@@ -43,6 +43,14 @@ gc.set_threshold(50_000)
 # A test run that was started in the background ignores SIGINT, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 fast_start.install(os.environ)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' objects stay, and each full collection would visit them all
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # as pytest ends, it collects five times
 
 
 def pytest_runtest_setup(item):
@@ -71,16 +79,28 @@ def _isolate(tmp_path, monkeypatch, caplog):
     assert not [text for text in said if "could not be assessed" in text]
 
 
+def create_tables(workspace):
+    with using(workspace):
+        client.tracking_uri(Store(workspace, create=True))
+
+
+def with_new_identity(workspace):
+    with outside_connection(workspace) as db:
+        db.execute(f"UPDATE core_identity SET uid = '{os.urandom(6).hex()}'")
+    return workspace
+
+
 @pytest.fixture(scope="session")
 def new_workspace(tmp_path_factory):
-    """Makes empty workspaces. MLflow takes seconds to create its tables, so they are copied."""
-    template = tmp_path_factory.mktemp("template") / "mlflow.db"
-    Sqlite(template.with_name("phylon.db"), template.parent).mirror("mlflow", client.create_tables)
+    """Makes workspaces with no runs. Creating tables is slow, so they are copied."""
+    template = tmp_path_factory.mktemp("template")
+    create_tables(template)
 
     def make():
         folder = tmp_path_factory.mktemp("workspace")
-        shutil.copy(template, folder)
-        return folder
+        for name in ("phylon.db", "mlflow.db"):
+            shutil.copy(template / name, folder)
+        return with_new_identity(folder)
 
     return make
 
@@ -102,9 +122,9 @@ def server():
 def new_served(server, tmp_path_factory):
     """Makes empty workspaces, each with a PostgreSQL database of its own."""
 
-    def make():
+    def make(*template):
         folder = tmp_path_factory.mktemp("served")
-        SERVED[folder] = server.new_database()
+        SERVED[folder] = server.new_database(*template)
         return folder
 
     return make
@@ -127,8 +147,29 @@ def pooled(served, server, monkeypatch):
         yield served
 
 
+@pytest.fixture(scope="session")
+def served_template(new_served):
+    """The name of a database with Phylon's and MLflow's tables, and no runs."""
+    folder = new_served()
+    create_tables(folder)
+    with outside_connection(folder) as db:  # a database that is in use cannot be copied
+        others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        db.execute(f"SELECT pg_terminate_backend(pid, 9000) FROM {others}")
+        return db.info.dbname
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def either(request, tmp_path_factory):
+def either(request, monkeypatch):
+    """As `workspace`, once on each database."""
+    if request.param == "sqlite":
+        return request.getfixturevalue("new_workspace")()
+    folder = request.getfixturevalue("new_served")(request.getfixturevalue("served_template"))
+    monkeypatch.setenv("PHYLON_DATABASE_URL", SERVED[folder])
+    return with_new_identity(folder)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def empty(request, tmp_path_factory):
     """A workspace in which nothing has been made yet, once on each database."""
     if request.param == "postgresql":
         return request.getfixturevalue("served")

@@ -3,7 +3,6 @@
 import re
 import runpy
 import subprocess
-import sys
 from ast import literal_eval
 from collections import defaultdict
 from importlib.metadata import distribution
@@ -14,7 +13,7 @@ import pandas as pd
 import pytest
 
 import phylon
-from helpers import ROOT, orders, query
+from helpers import ROOT, forked, orders, query
 from phylon.config.plan import check
 from sweep_files import toy_sweep, write
 
@@ -177,7 +176,7 @@ def test_the_ten_main_settings_exist():
 def test_the_python_examples_run(tmp_path):
     pages = [(DOCS / name).read_text() for name in ("python.md", "mlflow.md")]
     script = "\n".join(re.findall(r"```python\n(.*?)```", "".join(pages), re.DOTALL))
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run(forked(script), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert re.fullmatch(
         r"[01]\.\d+\n\[\{'generation': 0.*\n\[[\d. ]+\]\n\[\d(, \d){4}\]\n", done.stdout

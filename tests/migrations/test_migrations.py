@@ -14,42 +14,42 @@ def relations(workspace):
     return query(workspace, "SELECT DISTINCT tbl_name FROM sqlite_master")
 
 
-def test_alembic_works_from_the_root_and_finds_the_models_and_revisions_equal(either):
+def test_alembic_works_from_the_root_and_finds_the_models_and_revisions_equal(empty):
     def alembic(*arguments):
         command = [sys.executable, "-m", "alembic", *arguments]
-        subprocess.run(command, cwd=ROOT, env=environment(PHYLON_WORKSPACE=str(either)), check=True)
+        subprocess.run(command, cwd=ROOT, env=environment(PHYLON_WORKSPACE=str(empty)), check=True)
 
     alembic("upgrade", "head")
     alembic("check")
-    assert query(either, "SELECT * FROM population") == []
+    assert query(empty, "SELECT * FROM population") == []
     alembic("downgrade", "base")
-    assert relations(either) == [("alembic_version",)]
+    assert relations(empty) == [("alembic_version",)]
 
 
-def test_a_migration_that_fails_leaves_nothing_behind(either):
-    with outside_connection(either) as db:
+def test_a_migration_that_fails_leaves_nothing_behind(empty):
+    with outside_connection(empty) as db:
         db.execute("CREATE TABLE results (mine text)")
     with pytest.raises(phylon.InputError, match=r"results.* already exists.*of its own"):
-        phylon.Workspace(either, create=True)
-    assert relations(either) == [("results",)]
+        phylon.Workspace(empty, create=True)
+    assert relations(empty) == [("results",)]
 
 
 @pytest.mark.parametrize(
     ("found", "message"), [("9999", "schema 9999.*up to {}"), ("a1b2c3d4e5f6", "another program")]
 )
-def test_an_unknown_schema_is_refused_by_name(either, found, message):
-    ours = phylon.Workspace(either, create=True).schema
-    with outside_connection(either) as db:
+def test_an_unknown_schema_is_refused_by_name(empty, found, message):
+    ours = phylon.Workspace(empty, create=True).schema
+    with outside_connection(empty) as db:
         db.execute(f"UPDATE alembic_version SET version_num = '{found}'")
     with pytest.raises(phylon.InputError, match=message.format(ours)):
-        phylon.Workspace(either, upgrade=True)
+        phylon.Workspace(empty, upgrade=True)
 
 
-def test_reading_makes_no_workspace(either, command):
-    done = command("runs", "--workspace", either)
+def test_reading_makes_no_workspace(empty, command):
+    done = command("runs", "--workspace", empty)
     assert (done.exit_code, "There is no workspace at" in done.stderr) == (2, True)
-    assert not any(either.iterdir())
-    assert either not in SERVED or relations(either) == []
+    assert not any(empty.iterdir())
+    assert empty not in SERVED or relations(empty) == []
 
 
 def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):

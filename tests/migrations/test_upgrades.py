@@ -101,12 +101,12 @@ def test_each_schema_has_a_frozen_workspace():
 
 
 @pytest.mark.parametrize("frozen", FROZEN, ids=lambda path: path.name)
-def test_a_frozen_workspace_upgrades_answers_and_resumes(either, frozen, next_version):
-    thaw(frozen, either)
+def test_a_frozen_workspace_upgrades_answers_and_resumes(empty, frozen, next_version):
+    thaw(frozen, empty)
     next_version()
-    opened = phylon.Workspace(either, upgrade=True)
+    opened = phylon.Workspace(empty, upgrade=True)
     assert opened.schema == "9000"
-    assert_still_there(frozen, either)
+    assert_still_there(frozen, empty)
 
     answers = json.loads((frozen / "answers.json").read_text())
     for name in answers.keys() - {"sweep"}:
@@ -115,17 +115,15 @@ def test_a_frozen_workspace_upgrades_answers_and_resumes(either, frozen, next_ve
         assert rows == [pytest.approx(row, abs=1e-4) for row in answers[name]]
     assert opened.run("heir").lineage()[-1]["run"] == "table"
 
-    cut = query(either, "SELECT name FROM runs WHERE status <> 'finished'")
+    cut = query(empty, "SELECT name FROM runs WHERE status <> 'finished'")
     assert len(cut) >= 8
     for (name,) in cut:
-        summary = phylon.resume(name, workspace=either, workers=1).summary()
+        summary = phylon.resume(name, workspace=empty, workers=1).summary()
         assert (summary["status"], summary["generations"]) == ("finished", 4), name
-    assert phylon.resume("table", workspace=either, generations=6).summary()["generations"] == 6
+    assert phylon.resume("table", workspace=empty, generations=6).summary()["generations"] == 6
     wider = answers["sweep"] | {"space": {"batch_size": [8, 16]}}
-    assert len(phylon.sweep(wider, workspace=either).summary()["trials"]) == 2
-    assert_still_there(
-        frozen, either, ["population", "lineage", "evaluations", "results", "trials"]
-    )
+    assert len(phylon.sweep(wider, workspace=empty).summary()["trials"]) == 2
+    assert_still_there(frozen, empty, ["population", "lineage", "evaluations", "results", "trials"])
 
 
 def test_a_sqlite_file_is_backed_up_with_its_last_commits(workspace, next_version, caplog):
@@ -151,22 +149,22 @@ def test_a_teams_database_is_upgraded_only_when_asked(served, next_version, comm
     assert command("db", "upgrade").stdout.endswith("is at schema 9000.\n")
 
 
-def test_an_upgrade_that_fails_changes_nothing(either, next_version):
-    old = phylon.Workspace(either, create=True).schema
+def test_an_upgrade_that_fails_changes_nothing(empty, next_version):
+    old = phylon.Workspace(empty, create=True).schema
     next_version(then="raise RuntimeError('halfway')")
     with pytest.raises(RuntimeError, match="halfway"):
-        phylon.Workspace(either, upgrade=True)
-    assert query(either, "SELECT * FROM alembic_version") == [(old,)]
+        phylon.Workspace(empty, upgrade=True)
+    assert query(empty, "SELECT * FROM alembic_version") == [(old,)]
     with pytest.raises(Exception, match="more"):
-        query(either, "SELECT more FROM core_runs")
+        query(empty, "SELECT more FROM core_runs")
 
 
-def test_an_upgrade_waits_for_the_runs_of_the_older_version(either, next_version):
+def test_an_upgrade_waits_for_the_runs_of_the_older_version(empty, next_version):
     settings = set_flags(generations=500, job_seconds=0.05, mlflow=False)
-    process = start(either, "evolve", "toy", *settings)
-    wait_until(lambda: count(either, "runs"), process)
+    process = start(empty, "evolve", "toy", *settings)
+    wait_until(lambda: count(empty, "runs"), process)
     next_version()
     with pytest.raises(phylon.InputError, match="an older Phylon is running 'toy-1'"):
-        phylon.Workspace(either, upgrade=True)
+        phylon.Workspace(empty, upgrade=True)
     kill(process)
-    assert phylon.Workspace(either, upgrade=True).schema == "9000"
+    assert phylon.Workspace(empty, upgrade=True).schema == "9000"

@@ -21,7 +21,8 @@ from typing import NamedTuple
 from phylon.executors.pool import WORKER_DEFAULTS
 from phylon.executors.worker import ENTRY
 
-COMMANDS = [["-P", "-c", ENTRY], ["-m", "phylon_cli"], ["-m", "dask"]]
+COMMANDS = [["-P", "-c", ENTRY], ["-m", "phylon_cli"], ["-m", "dask"], ["-m", "alembic"]]
+COMMANDS += [["-m", "forked_script"]]  # see helpers.forked
 COMMANDS += [["-m", "mlflow", "server"], ["-P", "-m", "mlflow", "server"], ["-m", "uvicorn"]]
 # A fork keeps its server's hash seed, so there is a server for each, and they take turns.
 HASH_SEEDS = ("1", "7")

@@ -26,6 +26,7 @@ import fast_start
 import phylon
 from phylon.config import plugins
 from phylon.executors import reporting
+from phylon.reports import page
 
 NAME = Path("/proc/self/comm")
 PRELOADED = """
@@ -46,12 +47,14 @@ def preload():
     sys.modules["numba"].core.registry.cpu_target.target_context.refresh()
     with TemporaryDirectory() as folder:
         phylon.evolve("toy", generations=2, mlflow=False, workspace=folder)
+    page._library()
     sys.modules["sqlalchemy.orm"].configure_mappers()
     assert threading.active_count() == 1, "a fork would inherit the locks that a thread holds"
     # torch's finalizers would take each child a tenth of a second.
     for finalizer in weakref.finalize._registry:
         finalizer.atexit = False
     gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
+    gc.set_threshold(50_000)
     gc.enable()
 
 

@@ -130,6 +130,12 @@ def environment(**extra):
     return os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | extra
 
 
+def forked(script):
+    """The command that runs this source with the libraries already imported."""
+    Path("forked_script.py").write_text(script)
+    return [sys.executable, "-m", "forked_script"]
+
+
 class Command(psutil.Popen):
     def children(self, recursive=False):
         """Without the fork server, which is the tests' own."""

@@ -11,10 +11,10 @@ UNJUDGED = "before any child was judged"
 
 
 @pytest.fixture
-def evolve(tmp_path):
+def evolve(workspace):
     def run(data, **given):
         family = {"family": "graph"} if str(data) in ("iris", "diabetes", "sine-cosine") else {}
-        return phylon.evolve(data, workspace=tmp_path, mlflow=False, **family | given)
+        return phylon.evolve(data, workspace=workspace, mlflow=False, **family | given)
 
     return run
 
@@ -38,14 +38,14 @@ def test_patience_counts_the_generations_that_can_give_a_champion(evolve, method
 
 
 def test_patience_lets_greedy_leave_the_perceptron_and_counts_alike_after_a_resume(
-    evolve, tmp_path, caplog
+    evolve, workspace, caplog
 ):
     options = {"patience": 3, "population": 3, "final_epochs": 0}
     whole = evolve("sine-cosine", name="whole", **options).summary()
     assert whole["champion"]["born"] > 0
     parts = evolve("sine-cosine", name="parts", generations=whole["generations"] - 2, **options)
     phylon.resume(parts, generations=1000)
-    assert history(tmp_path, "parts") == history(tmp_path, "whole")
+    assert history(workspace, "parts") == history(workspace, "whole")
     assert UNJUDGED not in caplog.text
 
 

@@ -21,6 +21,7 @@ from helpers import (
     complete,
     count,
     environment,
+    forked,
     history,
     outside_connection,
     query,
@@ -178,7 +179,7 @@ def watch(p):
         os.kill(os.getpid(), naps.pop())
 phylon.evolve("toy", name="run", workspace={str(either)!r}, progress=watch, **{SETTINGS})
 """
-    command = [sys.executable, "-c", script]
+    command = forked(script)
     STARTED.append(sleeper := psutil.Popen(command, env=environment(), stderr=subprocess.PIPE))
     wait_until(lambda: sleeper.status() == psutil.STATUS_STOPPED, sleeper)
     if either in SERVED:

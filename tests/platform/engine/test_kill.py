@@ -96,8 +96,8 @@ def unbroken(new_workspace):
 
 
 @pytest.mark.xdist_group("kills")
-def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, either):
-    broken, rng, jobs = either, Random(2026), count(unbroken, "evaluations")
+def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, empty):
+    broken, rng, jobs = empty, Random(2026), count(unbroken, "evaluations")
     assert count(unbroken, "evaluations WHERE failure = 'too_large' AND error LIKE '%max_params%'")
     kept = []
 

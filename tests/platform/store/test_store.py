@@ -187,17 +187,17 @@ def test_a_read_transaction_held_open_throughout_disturbs_nothing(on_sqlite, eit
     assert history(either) == history(on_sqlite, "digits-1")
 
 
-def test_sixteen_processes_that_start_at_once_share_a_new_workspace(either):
+def test_sixteen_processes_that_start_at_once_share_a_new_workspace(empty):
     evolve = ["evolve", "toy", "--generations", 3, "--set"]
-    processes = [start(either, *evolve, f"mlflow={number < 3}") for number in range(16)]
+    processes = [start(empty, *evolve, f"mlflow={number < 3}") for number in range(16)]
     said = [process.communicate(timeout=PATIENCE_SECONDS)[1] for process in processes]
 
     assert [process.returncode for process in processes] == [0] * 16, said
     assert not [line for each in said for line in each.splitlines() if "behind" in line]
     names = [f"toy-{number}" for number in range(1, 17)]
-    assert set(query(either, "SELECT name, status FROM runs")) == {(n, "finished") for n in names}
-    assert all(history(either, name) == history(either, "toy-1") for name in names)
-    assert query(either, "SELECT status FROM runs", tool="mlflow") == [("FINISHED",)] * 3
+    assert set(query(empty, "SELECT name, status FROM runs")) == {(n, "finished") for n in names}
+    assert all(history(empty, name) == history(empty, "toy-1") for name in names)
+    assert query(empty, "SELECT status FROM runs", tool="mlflow") == [("FINISHED",)] * 3
 
 
 def test_deleting_and_collecting_leave_the_other_runs_whole(either):
@@ -222,7 +222,8 @@ def test_an_error_is_stored_whatever_its_characters_and_without_passwords(either
     assert query(either, "SELECT status, error FROM runs") == [("failed", stored)]
 
 
-def test_the_database_can_lie_elsewhere(workspace, tmp_path):
+def test_the_database_can_lie_elsewhere(tmp_path):
+    (workspace := tmp_path / "workspace").mkdir()
     complete(workspace, "db", "upgrade", PHYLON_DATABASE_URL=f"sqlite:///{tmp_path}/phylon.db")
     assert query(tmp_path, "SELECT * FROM runs") == []
     assert not (workspace / "phylon.db").exists()

@@ -61,8 +61,8 @@ def test_a_grid_killed_at_seeded_moments_ends_as_an_unbroken_one(workspace, unbr
     assert count(workspace, "evaluations") == count(unbroken, "evaluations")
 
 
-def test_four_processes_share_a_grid_and_run_each_point_once(unbroken, either):
-    workspace, file = either, write(SLOW)  # they also race to make the three stores
+def test_four_processes_share_a_grid_and_run_each_point_once(unbroken, empty):
+    workspace, file = empty, write(SLOW)  # they also race to make the three stores
     processes = [start(workspace, "sweep", file, "--workers", 1) for _ in range(4)]
     said = [process.communicate(timeout=PATIENCE_SECONDS) for process in processes]
 

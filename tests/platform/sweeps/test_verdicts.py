@@ -20,10 +20,10 @@ def test_trials_are_told_apart_as_by_welchs_test():
     )
 
 
-def test_a_lead_within_the_noise_is_called_that_and_has_no_importances(tmp_path, command):
+def test_a_lead_within_the_noise_is_called_that_and_has_no_importances(workspace, command):
     space = {"elitism": [0.2, 0.3], "evaluations": [1000, 6]}
-    sweep = phylon.sweep(toy_sweep(space, {"generations": 4}, seeds=[0, 1]), workspace=tmp_path)
-    summary, shown = sweep.summary(), command("show", "s", "--workspace", tmp_path).stdout
+    sweep = phylon.sweep(toy_sweep(space, {"generations": 4}, seeds=[0, 1]), workspace=workspace)
+    summary, shown = sweep.summary(), command("show", "s", "--workspace", workspace).stdout
     first, second, *_ = summary["trials"]
     assert summary["importance"]
     assert summary["best"]["margin"] == pytest.approx(abs(first["mean"] - second["mean"]))
@@ -38,10 +38,10 @@ def test_a_lead_within_the_noise_is_called_that_and_has_no_importances(tmp_path,
     ]
 
 
-def test_an_interrupted_trial_is_not_shown_as_running(tmp_path):
+def test_an_interrupted_trial_is_not_shown_as_running(workspace):
     def interrupt(progress):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        phylon.sweep(toy_sweep({"elitism": [0.2]}), workspace=tmp_path, progress=interrupt)
-    assert phylon.Workspace(tmp_path).sweep("s").table().status.tolist() == ["interrupted"]
+        phylon.sweep(toy_sweep({"elitism": [0.2]}), workspace=workspace, progress=interrupt)
+    assert phylon.Workspace(workspace).sweep("s").table().status.tolist() == ["interrupted"]

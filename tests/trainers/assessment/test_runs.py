@@ -30,9 +30,9 @@ def customers(count, seed=0):
 
 
 @pytest.fixture
-def evolve(tmp_path):
+def evolve(workspace):
     def run(data, family="graph", **given):
-        return phylon.evolve(data, workspace=tmp_path, **QUICK | FAMILIES[family] | given)
+        return phylon.evolve(data, workspace=workspace, **QUICK | FAMILIES[family] | given)
 
     return run
 
