@@ -32,6 +32,8 @@ WORKER_DEFAULTS = {
     # in again on the next. It reads these only when a process starts.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    # Other threads than the main one have heaps of this size, which only this keeps when empty.
+    "MALLOC_TOP_PAD_": str(2**26),
     # cuBLAS is only deterministic with a fixed workspace.
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
 }

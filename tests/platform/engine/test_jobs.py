@@ -1,5 +1,6 @@
 """The cache, the pool, and what becomes of jobs that go wrong."""
 
+import platform
 import subprocess
 import sys
 from collections import Counter
@@ -9,6 +10,7 @@ import pytest
 import phylon
 import toy
 from helpers import count, environment, history, query
+from phylon.executors import pool
 
 
 def evolve(workspace, data="pooled-toy", **settings):
@@ -142,6 +144,26 @@ def test_a_run_does_not_load_what_only_other_strategies_and_reports_need(workspa
         [sys.executable, "-c", script], env=environment(), capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+STEPS_IN_A_THREAD = """
+import resource, threading
+
+def steps():
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        activations = [b"a" * 2**24 for _ in range(8)]
+        del activations
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+
+threading.Thread(target=steps).start()
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_a_workers_threads_keep_their_memory_from_step_to_step():
+    command = [sys.executable, "-c", STEPS_IN_A_THREAD]
+    assert int(subprocess.check_output(command, env=environment(**pool.WORKER_DEFAULTS))) < 10
 
 
 def test_a_script_needs_no_main_guard_and_its_neighbours_shadow_nothing(workspace, tmp_path):
