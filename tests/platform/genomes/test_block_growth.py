@@ -83,12 +83,22 @@ def test_growth_stays_near_a_cap_and_any_pruning_leads_back_within_it(cap, rng):
     assert not capped.excess(genome)
 
 
-def test_only_a_cap_on_parameters_makes_the_convolutions_separable():
+def test_a_tight_cap_on_parameters_or_arithmetic_makes_the_convolutions_separable():
     def kinds(**caps):
         return [block.op for block in space(**caps).starter(64).blocks]
 
-    assert kinds() == kinds(madds=5_000_000, params=50_000) == ["conv"] * 6
-    assert kinds(params=50_000) == ["conv"] + ["separable"] * 5
+    assert kinds() == kinds(activations=50_000) == ["conv"] * 6
+    assert kinds(params=50_000) == kinds(madds=5_000_000) == ["separable"] * 6
+    assert kinds(params=5_000) == ["conv"] + ["separable"] * 5  # too narrow for the stem
+
+
+@pytest.mark.parametrize("image", [PHOTO, Shape(1, 28, 28), Shape(3, 96, 64)], ids=str)
+@pytest.mark.parametrize(
+    ("name", "most"), [("params", 3_000), ("params", 50_000), ("madds", 5_000_000)]
+)
+def test_the_first_network_uses_most_of_a_tight_cap(image, name, most):
+    capped = space(image, **{name: most})
+    assert 0.75 * most < getattr(capped.measure(capped.starter(64)), name) <= most
 
 
 def test_a_genome_that_uses_no_later_option_keeps_the_hash_that_it_was_stored_with():

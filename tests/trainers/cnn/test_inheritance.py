@@ -7,8 +7,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phylon.genomes.blocks import starters
 from phylon.genomes.blocks.genome import Block, BlockDag
-from phylon.genomes.blocks.growth import GROWING, PRUNING, Child, add_skip, narrow, starter
+from phylon.genomes.blocks.growth import GROWING, PRUNING, Child, add_skip, narrow
 from phylon.genomes.blocks.operators import BlockChoices, random_genome
 from phylon.genomes.blocks.size import Shape, measure, shapes
 from phylon_trainers.cnn.inheritance import inherit, recalibrate
@@ -57,7 +58,8 @@ def parent_genome(rng, image):
     """A run begins with a starter, or with any genome of another run."""
     own = {name: rng.random() < 0.7 for name in ("global_pool", "whiten")}
     choices = CHOICES.model_copy(update=own | {"activations": rng.sample(CHOICES.activations, 3)})
-    return rng.choice([starter(image, 48, choices), random_genome(choices, rng)])
+    first = rng.choice([starters.plain, starters.separable])
+    return rng.choice([first(image, 48, choices), random_genome(choices, rng)])
 
 
 def mutant(heir, mutation, image, rng):
@@ -105,7 +107,7 @@ def test_no_skip_reads_a_pool_that_only_the_classifier_reads():
 
 def test_recalibration_restores_the_mean_logits_and_batch_norms_statistics():
     image = Shape(3, 8, 8)
-    genome = starter(image, 16, BlockChoices(activations=("gelu",)))
+    genome = starters.plain(image, 16, BlockChoices(activations=("gelu",)))
     parent = trained(genome, image)
     pixels = torch.randint(256, (200, 8, 8, 3), generator=torch.Generator().manual_seed(0))
     for heir in narrow(Child.of(genome), shapes(genome, image), CHOICES):

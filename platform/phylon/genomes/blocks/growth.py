@@ -12,12 +12,10 @@ from typing import Any, Self
 
 from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE, Block, BlockDag, Op
 from phylon.genomes.blocks.operators import BlockChoices, follow
-from phylon.genomes.blocks.size import STEM_GAIN, Shape, block_size, pooled, shapes
+from phylon.genomes.blocks.size import Shape, block_size, pooled, shapes
 from phylon.interfaces.genome import Change
 
 GROWABLE = (*CONVOLUTIONS, "max_pool", "avg_pool", "sum")
-FIRST_DEPTH, LAST_SIDE = 32, 4  # of the first network
-LARGEST_WHITENED = 64 * 64  # on more pixels, the stem and its reader would be most of the cost
 
 
 @dataclass(frozen=True)
@@ -73,29 +71,6 @@ Shapes = Mapping[int, Shape]
 Mutation = Callable[[Child, Shapes, BlockChoices], Iterator[Child]]
 
 
-def starter(image: Shape, last_depth: int, choices: BlockChoices, later: Op = "conv") -> BlockDag:
-    """Stages of a convolution, a pool and a convolution, down to a small side.
-
-    Each is twice as deep as the one before, except that the early ones are all alike. The first
-    convolution is plain and the others are of the kind `later`, as far as `choices` allow.
-    """
-    pool = next((op for op in choices.kinds if op.endswith("pool")), None)
-    stages, side = 0, max(image.height, image.width)
-    while pool and side > LAST_SIDE:
-        stages, side = stages + 1, side // 2
-    blocks: list[Block] = []
-    for left in reversed(range(stages or 1)):
-        depth = max(last_depth >> left, min(FIRST_DEPTH, last_depth // 2), 1)
-        first = _convolutions(len(blocks) - 1, depth, choices, later if blocks else "conv")[0]
-        has_own_pool = stages > 0 and pool == "max_pool" and first.activation == "gelu"
-        blocks.append(replace(first, pool=has_own_pool))
-        if pool and stages and not has_own_pool:
-            blocks.append(Block(pool, (len(blocks) - 1,)))
-        blocks.append(_convolutions(len(blocks) - 1, depth, choices, later)[0])
-    suits_stem = blocks[0].depth >= STEM_GAIN * image.channels and image.area <= LARGEST_WHITENED
-    return replace(choices.genome(blocks), whiten=choices.whiten and suits_stem)
-
-
 def deepen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Child]:
     """A convolution of a block's output is added to that output.
 
@@ -106,7 +81,7 @@ def deepen(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[Ch
     kind: Op = "separable" if any(block.op == "separable" for block in blocks) else "conv"
     for at in _branch_points(child.genome) if "sum" in choices.kinds else []:
         if shape_at[at].channels >= 16 << stacked[shape_at[at].area]:
-            for block in _convolutions(at, shape_at[at].channels, choices, kind):
+            for block in convolutions(at, shape_at[at].channels, choices, kind):
                 yield child.branched(at, [block], "deepen")
 
 
@@ -126,7 +101,7 @@ def add_skip(child: Child, shape_at: Shapes, choices: BlockChoices) -> Iterator[
             if not branch or "avg_pool" in choices.kinds:
                 read = at + len(branch) if branch else source
                 last = replace(
-                    _convolutions(read, shape_at[at].channels, choices, "conv")[0], kernel=1
+                    convolutions(read, shape_at[at].channels, choices, "conv")[0], kernel=1
                 )
                 yield child.branched(at, [*branch, last], "skip", source=source)
 
@@ -222,19 +197,19 @@ def channel_groups(genome: BlockDag, shape_at: Shapes) -> list[list[int]]:
     ]
 
 
+def convolutions(source: int, depth: int, choices: BlockChoices, kind: Op) -> list[Block]:
+    """One for each activation, of that kind if it is allowed, with the kernel nearest to 3."""
+    op = kind if kind in choices.kinds else next(op for op in choices.kinds if op in CONVOLUTIONS)
+    kernel = min(choices.kernels(op), key=lambda each: abs(each - 3))
+    return [Block(op, (source,), kernel, depth, activation) for activation in choices.activations]
+
+
 def _branch_points(genome: BlockDag) -> list[int]:
     """Where a branch may join: not ahead of a sum, where it could as well come after."""
     summed = {source for block in genome.blocks if block.op == "sum" for source in block.inputs}
     return [
         at for at, block in enumerate(genome.blocks) if at not in summed and block.op != "avg_pool"
     ]
-
-
-def _convolutions(source: int, depth: int, choices: BlockChoices, kind: Op) -> list[Block]:
-    """One for each activation, of that kind if it is allowed, with the kernel nearest to 3."""
-    op = kind if kind in choices.kinds else next(op for op in choices.kinds if op in CONVOLUTIONS)
-    kernel = min(choices.kernels(op), key=lambda each: abs(each - 3))
-    return [Block(op, (source,), kernel, depth, activation) for activation in choices.activations]
 
 
 def _depth_step(depth: int) -> int:

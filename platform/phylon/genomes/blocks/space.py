@@ -1,15 +1,14 @@
 """The search space of block DAGs for one kind of image: the operators, and the size caps."""
 
 import math
-import operator
-import sys
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Self
 
-from phylon.genomes.blocks import growth, operators
-from phylon.genomes.blocks.genome import BlockDag, Op
+from phylon.genomes.blocks import growth, operators, starters
+from phylon.genomes.blocks.genome import BlockDag
 from phylon.genomes.blocks.growth import Child
 from phylon.genomes.blocks.motifs import expanded
 from phylon.genomes.blocks.size import Shape, Size, layers, measure, shapes
@@ -22,6 +21,7 @@ DRAWS = 3
 # A network may grow past a cap, to be pruned back. These are multiples of the cap.
 ENOUGH_CAP_SHARE, MOST_CAP_SHARE = 1.3, 1.8
 START_DEPTH, GROWTH = 64, 0.8  # `greedy`'s defaults, and the values for a user's strategy
+MOST_WIDENING = 4  # of a separable first network, over the plain one
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,20 @@ class BlockSpace:
         return Descendant(child.genome, child.changes, options, weights)
 
     def starter(self, last_depth: int) -> BlockDag:
-        """Narrower than asked, if that is what the caps allow.
+        """Separable convolutions train slowly, and pay only where weights or arithmetic are scarce.
 
-        Separable convolutions train more slowly, and pay only where parameters are scarce.
+        They are then as wide as the caps allow, and cost no more than the plain ones would.
         """
-        plain = self._fitted(last_depth, "conv", self.caps._replace(params=sys.maxsize))
-        is_scarce = self.measure(plain).params > self.caps.params
-        return self._fitted(last_depth, "separable", self.caps) if is_scarce else plain
+        plain = self.measure(starters.plain(self.image, last_depth, self.choices))
+        is_scarce = plain.params > self.caps.params or plain.madds > self.caps.madds
+        design = starters.separable if is_scarce else starters.plain
+
+        def is_too_large(depth: int) -> bool:
+            genome = design(self.image, depth, self.choices)
+            return bool(self.excess(genome)) or self.measure(genome).cost > plain.cost
+
+        depths = range(1, last_depth * (MOST_WIDENING if is_scarce else 1) + 1)
+        return design(self.image, bisect_left(depths, True, key=is_too_large) or 1, self.choices)
 
     def grow(self, parent: BlockDag, share: float, rng: Random) -> Child | None:
         """A child that costs about `share` more. It may be somewhat over the caps.
@@ -148,12 +155,6 @@ class BlockSpace:
         size = self.measure(genome)
         limits = [*zip(size, self.caps, strict=True), (size.cost, most_cost or math.inf)]
         return sum(max(0.0, found / limit - 1) for found, limit in limits)
-
-    def _fitted(self, last_depth: int, later: Op, caps: Size) -> BlockDag:
-        genome = growth.starter(self.image, last_depth, self.choices, later)
-        if last_depth == 1 or all(map(operator.le, self.measure(genome), caps)):
-            return genome
-        return self._fitted(growth.narrower(last_depth), later, caps)
 
     def _cap_share(self, genome: BlockDag) -> float:
         return max(found / cap for found, cap in zip(self.measure(genome), self.caps, strict=True))
