@@ -91,7 +91,8 @@ def seed_libraries(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+        # Seeding every kind of card takes longer than a short episode, even where there is none.
+        (torch if _has_card() else torch.default_generator).manual_seed(seed)
 
 
 @contextmanager
@@ -106,6 +107,11 @@ def generators_kept() -> Iterator[None]:
         np.random.set_state(states[1])
         if torch:
             torch.set_rng_state(of_torch)
+
+
+@cache
+def _has_card() -> bool:
+    return bool(sys.modules["torch"].accelerator.device_count())
 
 
 def _is_cached(member: object) -> bool:
