@@ -2,6 +2,7 @@ import multiprocessing
 import pickle
 import shutil
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import joblib
@@ -17,14 +18,16 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import phylon
 from helpers import TINY, orders, stripes
-from phylon import PhylonClassifier, PhylonRegressor
+from phylon import PhylonClassifier, PhylonRegressor, estimators
 
 QUICK = {"generations": 5, "population": 3, "settings": {"final_epochs": 1, "sample_rows": 256}}
 DENSE = {"generations": 1, "settings": {"final_epochs": 1, "folds": 2}}
 
 
 @parametrize_with_checks([PhylonClassifier(**DENSE), PhylonRegressor(**DENSE)])
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, new_workspace, monkeypatch):
+    # Creating tables for each of the checks' many fits would be a third of their time.
+    monkeypatch.setattr(estimators, "TemporaryDirectory", lambda: nullcontext(new_workspace()))
     check(estimator)
 
 

@@ -5,6 +5,7 @@ arguments, the environment, the folder and the three standard streams. `fast_sta
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import os
@@ -27,8 +28,10 @@ import phylon
 from phylon.config import plugins
 from phylon.executors import reporting
 from phylon.reports import page
+from phylon.tracking.logged_models import LoggedModels
 
 NAME = Path("/proc/self/comm")
+MADV_COLLAPSE = 25
 PRELOADED = """
     phylon_cli.main phylon.store.postgres sqlalchemy.dialects.postgresql
     mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store optuna distributed dask.cli
@@ -56,6 +59,18 @@ def preload():
     gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
     gc.set_threshold(50_000)
     gc.enable()
+    use_huge_pages()
+
+
+def use_huge_pages():
+    """A fork copies an entry for each page. Where the kernel refuses, it is only slower."""
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, mode, _, _, _, *name = line.split()
+        if mode == "rw-p" and name in ([], ["[heap]"]):
+            start, end = (int(each, 16) for each in span.split("-"))
+            madvise(start, end - start, MADV_COLLAPSE)
 
 
 def serve(channel):
@@ -126,9 +141,11 @@ def become(request, streams):
     sys.modules["torch"].default_generator.seed()
 
     first = [] if "-P" in request.arguments else [request.folder]
-    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    given = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     sys.path[:] = dict.fromkeys([*first, *given, *sys.path[1:]])
     importlib.invalidate_caches()
+    if any(any(Path(folder).glob("*.dist-info")) for folder in given):  # a test's own plugin
+        plugins._points.cache_clear()
 
 
 def slow_trainings(seconds):
@@ -146,6 +163,11 @@ def slow_trainings(seconds):
         run_tasks(SimpleNamespace(run=run), *arguments)
 
     reporting.run_tasks = run_slowly
+
+
+def hold_models():
+    """No model reaches MLflow, so a test cannot be too late to kill the process before that."""
+    LoggedModels.add = lambda *arguments: threading.Event().wait()
 
 
 def run(arguments):
@@ -189,4 +211,6 @@ if __name__ == "__main__":
     become(wanted, its_streams)
     if step_seconds := os.environ.get("STEP_SECONDS"):
         slow_trainings(float(step_seconds))
+    if os.environ.get("HOLD_MODELS"):
+        hold_models()
     leave(run(wanted.arguments))

@@ -36,12 +36,12 @@ TINY_GREEDY = {"start_depth": 32, "population": 3, "trial_images": 1000, "device
 _polling = ContextVar("the connections of a `wait_until`, by URL", default=None)
 
 
-def _connected(url):
-    """PostgreSQL starts a process for each connection, so polling with new ones takes a core."""
+def _connected(connect, url, **options):
+    """Polling with new connections would take much of a core."""
     if (kept := _polling.get()) is None:
-        return psycopg.connect(url)
-    if url not in kept or kept[url].closed:
-        kept[url] = psycopg.connect(url, prepare_threshold=None)
+        return closing(connect(url, **options))
+    if url not in kept or getattr(kept[url], "closed", False):
+        kept[url] = connect(url, **options)
     return nullcontext(kept[url])
 
 
@@ -59,11 +59,11 @@ def _keeping_connections():
 def query(workspace, sql, *parameters, tool="phylon"):
     """From the workspace's own database, or from that of `mlflow` or `optuna`."""
     if url := SERVED.get(Path(workspace)):
-        with _connected(url) as db, db.transaction():
+        with _connected(psycopg.connect, url, prepare_threshold=None) as db, db.transaction():
             db.execute(f"SET search_path = {'public' if tool == 'phylon' else tool}")
             return db.execute(sql.replace("%", "%%").replace("?", "%s"), parameters).fetchall()
     uri = f"file:{workspace}/{tool}.db?mode=ro"
-    with closing(sqlite3.connect(uri, uri=True, timeout=30)) as db:
+    with _connected(sqlite3.connect, uri, uri=True, timeout=30) as db:
         return db.execute(sql, parameters).fetchall()
 
 

@@ -91,6 +91,7 @@ def variants(name, data):
     return usual, found
 
 
+@pytest.mark.xdist_group("exports")  # where the backbones are already measured
 @pytest.mark.parametrize("name", FAMILIES)
 def test_equal_keys_mean_equal_results_for_every_setting(name, data):
     """Runs share nothing but results by key, so then a shared workspace equals a fresh one."""

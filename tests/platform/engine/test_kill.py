@@ -102,7 +102,7 @@ def test_a_run_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, empty):
     kept = []
 
     def kill_when(condition, *arguments, after=0.0):
-        process = start(broken, *arguments, "--workers", 2, **SLOWLY)
+        process = start(broken, *arguments, "--workers", 2, HOLD_MODELS="1", **SLOWLY)
         wait_until(condition, process)
         time.sleep(after)
         workers = kill(process)

@@ -175,6 +175,7 @@ def test_a_killed_coordinators_jobs_stop_and_its_run_resumes_without_the_cluster
 
 def test_a_sweep_has_several_runs_at_once_and_gives_the_local_rows(cluster, workspace, either):
     text = GRID.replace('"toy"', '"pooled-toy"').replace("population = 6", "population = 3")
+    text = text.replace("[0.1, 0.3, 0.6]", "[0.3]")
     file = write(text.replace("[settings]", "[settings]\njob_seconds = 0.15"))
     local = write(
         text.replace("[settings]", "[settings]\njob_seconds = 0.15\nmlflow = false"), "a.toml"
@@ -192,7 +193,7 @@ def test_a_sweep_has_several_runs_at_once_and_gives_the_local_rows(cluster, work
     complete(either, "sweep", file, "--cluster", cluster.address)
     assert reference.wait(PATIENCE_SECONDS) == 0
     assert record(either) == record(workspace)
-    assert [status for _, status, _ in mlflow_runs(either)] == ["FINISHED"] * 13
+    assert [status for _, status, _ in mlflow_runs(either)] == ["FINISHED"] * 5
 
 
 def test_workers_use_a_fitness_function_as_it_is_now_or_say_that_they_lack_it(

@@ -320,7 +320,6 @@ OVERRIDES = """
     [OWN_FAMILY, OWN_FAMILY + OVERRIDES, None],
     ids=["defaults", "overrides", "uninstalled"],
 )
-@pytest.mark.cold_start
 def test_a_genome_from_outside_the_package(browse, workspace, monkeypatch, tmp_path, source):
     run = phylon.evolve("toy", name="run", workspace=workspace, **TOY)
     with create_engine(f"sqlite:///{workspace}/phylon.db", poolclass=NullPool).begin() as database:

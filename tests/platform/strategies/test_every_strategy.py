@@ -38,7 +38,8 @@ ON_TOY = [name for name in SEARCHES if name not in ON_TABLES + INHERITING + ON_P
 
 def for_each(names):
     """A strategy's tests stay in one process, since they share its reference run."""
-    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]
+    groups = dict.fromkeys(ON_PHOTOS, "exports")  # where the backbones are already measured
+    cases = [pytest.param(n, marks=pytest.mark.xdist_group(groups.get(n, n))) for n in names]
     return pytest.mark.parametrize("strategy", cases)
 
 

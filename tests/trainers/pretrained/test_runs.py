@@ -33,7 +33,7 @@ from phylon_trainers.pretrained.features import Extractor
 from phylon_trainers.pretrained.model import PretrainedModel
 from stalling_hub import stalling_hub
 
-pytestmark = pytest.mark.xdist_group("pretrained")
+pytestmark = pytest.mark.xdist_group("exports")  # where the exporters are already imported
 QUICK = {"backbones": BACKBONE, "device": "cpu", "generations": 1, "mlflow": False}
 
 

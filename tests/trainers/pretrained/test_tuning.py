@@ -15,7 +15,7 @@ from phylon.interfaces.jobs import Failure, Job, Task
 from phylon_trainers.data.cache import Cache
 from phylon_trainers.pretrained.model import PretrainedModel
 
-pytestmark = pytest.mark.xdist_group("tuning")
+pytestmark = pytest.mark.xdist_group("exports")  # where the backbones are already measured
 FROZEN = Input(BACKBONE, 64)
 TUNED = FROZEN._replace(tuned=2, steps=4)
 
