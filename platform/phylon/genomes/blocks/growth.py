@@ -161,6 +161,11 @@ def narrower(depth: int) -> int:
     return depth - 1 - (depth - 1) % _depth_step(depth - 1)
 
 
+def least_step(depth: float) -> int:
+    """Depths are multiples of 8 where they can be, which fill whole vectors."""
+    return 8 if depth >= 24 else 4 if depth >= 8 else 1
+
+
 def imbalance(genome: BlockDag, image: Shape) -> float:
     """Lowest when every image scale has the same cost.
 
@@ -213,5 +218,5 @@ def _branch_points(genome: BlockDag) -> list[int]:
 
 
 def _depth_step(depth: int) -> int:
-    """Four steps to a doubling, but in multiples of 8 where it can, which fill whole vectors."""
-    return max(1 << depth.bit_length() >> 3, 8 if depth >= 24 else 4 if depth >= 8 else 1)
+    """Four steps to a doubling, but none under the `least_step`."""
+    return max(1 << depth.bit_length() >> 3, least_step(depth))

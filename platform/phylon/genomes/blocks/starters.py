@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from phylon.genomes.blocks.genome import Block, BlockDag, Op
-from phylon.genomes.blocks.growth import convolutions
+from phylon.genomes.blocks.growth import convolutions, least_step
 from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.size import STEM_GAIN, Shape
 
@@ -57,6 +57,5 @@ def _pools(image: Shape, choices: BlockChoices) -> int:
 
 
 def _rounded(depth: float) -> int:
-    """To a multiple of 8 where that changes little, which fills whole vectors."""
-    step = 8 if depth >= 24 else 4 if depth >= 8 else 1
+    step = least_step(depth)
     return max(1, step * round(depth / step))
