@@ -101,6 +101,14 @@ def test_the_first_network_uses_most_of_a_tight_cap(image, name, most):
     assert 0.75 * most < getattr(capped.measure(capped.starter(64)), name) <= most
 
 
+def test_a_plain_first_network_is_narrowed_by_the_steps_of_pruning():
+    for most in range(20_000, 140_000, 10_000):
+        capped = space(activations=most)
+        genome = capped.starter(64)
+        last = genome.blocks[-1].depth
+        assert (capped.excess(genome), narrower(wider(last))) == (None, last)
+
+
 def test_a_genome_that_uses_no_later_option_keeps_the_hash_that_it_was_stored_with():
     genome = BlockDag((Block("conv", (-1,), 3, 8), Block("max_pool", (0,))), global_pool=False)
     assert genome.spec() == {

@@ -107,16 +107,14 @@ class BlockSpace:
 
         They are then as wide as the caps allow, and cost no more than the plain ones would.
         """
-        plain = self.measure(starters.plain(self.image, last_depth, self.choices))
-        is_scarce = plain.params > self.caps.params or plain.madds > self.caps.madds
-        design = starters.separable if is_scarce else starters.plain
-
-        def is_too_large(depth: int) -> bool:
-            genome = design(self.image, depth, self.choices)
-            return bool(self.excess(genome)) or self.measure(genome).cost > plain.cost
-
-        depths = range(1, last_depth * (MOST_WIDENING if is_scarce else 1) + 1)
-        return design(self.image, bisect_left(depths, True, key=is_too_large) or 1, self.choices)
+        plain = starters.plain(self.image, last_depth, self.choices)
+        size = self.measure(plain)
+        if size.params > self.caps.params or size.madds > self.caps.madds:
+            return self._widest_separable(MOST_WIDENING * last_depth, size.cost)
+        while self.excess(plain) and last_depth > 1:
+            last_depth = growth.narrower(last_depth)
+            plain = starters.plain(self.image, last_depth, self.choices)
+        return plain
 
     def grow(self, parent: BlockDag, share: float, rng: Random) -> Child | None:
         """A child that costs about `share` more. It may be somewhat over the caps.
@@ -155,6 +153,14 @@ class BlockSpace:
         size = self.measure(genome)
         limits = [*zip(size, self.caps, strict=True), (size.cost, most_cost or math.inf)]
         return sum(max(0.0, found / limit - 1) for found, limit in limits)
+
+    def _widest_separable(self, most_depth: int, most_cost: int) -> BlockDag:
+        def is_too_large(depth: int) -> bool:
+            genome = starters.separable(self.image, depth, self.choices)
+            return bool(self.excess(genome)) or self.measure(genome).cost > most_cost
+
+        depth = bisect_left(range(1, most_depth + 1), True, key=is_too_large) or 1
+        return starters.separable(self.image, depth, self.choices)
 
     def _cap_share(self, genome: BlockDag) -> float:
         return max(found / cap for found, cap in zip(self.measure(genome), self.caps, strict=True))
