@@ -18,10 +18,14 @@ from hypothesis import settings
 import fast_start
 import phylon
 import postgres
+import shared_statements  # noqa: F401
 from helpers import SERVED, STARTED, TINY, outside_connection, stripes, using
 from phylon.store.store import Store
-from phylon.tracking import client, scope
+from phylon.tracking import client, scope, study_mirror
 from phylon_cli.main import cli
+
+# These fixtures are slow to make, so all the tests of one run in the same process.
+GROUPS = {"browse": "browser", "trained": "exports", "stocked": "store", "on_sqlite": "store"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -43,6 +47,13 @@ gc.set_threshold(50_000)
 # A test run that was started in the background ignores SIGINT, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 fast_start.install(os.environ)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if groups := [group for name, group in GROUPS.items() if name in item.fixturenames]:
+            item.add_marker(pytest.mark.xdist_group(groups[0]))
 
 
 def pytest_collection_finish():
@@ -81,7 +92,8 @@ def _isolate(tmp_path, monkeypatch, caplog):
 
 def create_tables(workspace):
     with using(workspace):
-        client.tracking_uri(Store(workspace, create=True))
+        client.tracking_uri(store := Store(workspace, create=True))
+        store.database.mirror("optuna", study_mirror._create_tables)
 
 
 def with_new_identity(workspace):
@@ -98,7 +110,7 @@ def new_workspace(tmp_path_factory):
 
     def make():
         folder = tmp_path_factory.mktemp("workspace")
-        for name in ("phylon.db", "mlflow.db"):
+        for name in ("phylon.db", "mlflow.db", "optuna.db"):
             shutil.copy(template / name, folder)
         return with_new_identity(folder)
 
@@ -149,7 +161,7 @@ def pooled(served, server, monkeypatch):
 
 @pytest.fixture(scope="session")
 def served_template(new_served):
-    """The name of a database with Phylon's and MLflow's tables, and no runs."""
+    """The name of a database with Phylon's, MLflow's and Optuna's tables, and no runs."""
     folder = new_served()
     create_tables(folder)
     with outside_connection(folder) as db:  # a database that is in use cannot be copied

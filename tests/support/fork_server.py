@@ -25,6 +25,7 @@ from types import ModuleType, SimpleNamespace
 
 import fast_start
 import phylon
+import shared_statements  # noqa: F401
 from phylon.config import plugins
 from phylon.executors import reporting
 from phylon.reports import page

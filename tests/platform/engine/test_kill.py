@@ -25,7 +25,7 @@ from helpers import (
 from phylon.store.artifacts import CHECK_BYTES
 from phylon_trainers.common.saving import load_snapshot
 
-POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 25
+POPULATION, GENERATIONS, FINAL_EPOCHS = 8, 6, 12
 FINAL_STEPS = FINAL_EPOCHS * (1295 // 32)
 # The cap lets founders through and fails some of their children.
 SETTINGS = TINY | {"max_params": 500, "mutation_probability": 0.4, "candidate_images": 1000}

@@ -19,8 +19,6 @@ from phylon.reports import figures, tree
 from phylon.store.models import GenomeRow, RunRow
 from sweep_files import toy_sweep
 
-pytestmark = pytest.mark.xdist_group("browser")
-
 NASTY = ['</script><img src=x onerror="document.title=1">', "<b>%{x}</b>", "{{ 7*7 }}&amp;"]
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 GRAPH = {"family": "graph", "population": 3, "mlflow": False}

@@ -33,7 +33,6 @@ CONTRACT = {
     "predictions": "run individual predicted deviation",
     "results": "run individual split metric value",
 }
-pytestmark = pytest.mark.xdist_group("store")  # its workspaces are made once
 TOY = {"population": 6, "generations": 4, "fault": "nan", "mlflow": False}
 TABLE = {"family": "graph", "population": 5, "generations": 4, "final_epochs": 2, "mlflow": False}
 UNEQUAL = ("seconds", "compute", "started_at", "heartbeat_at", "finished_at")

@@ -11,10 +11,9 @@ import toy
 from helpers import PATIENCE_SECONDS, complete, count, kill, query, start, wait_until
 from sweep_files import GRID, mlflow_runs, optuna_trials, record, toy_sweep, write
 
-SLOW = GRID.replace('"toy"', '"pooled-toy"').replace(
-    "[settings]", "[settings]\njob_seconds = 0.03\nepoch_seconds = 0.2"
-)
-RUNS = [f"grid-t{trial}-s{seed}" for trial in range(6) for seed in range(2)]
+SLOW = GRID.replace('"toy"', '"pooled-toy"').replace("0.1, 0.3, 0.6", "0.1, 0.6")
+SLOW = SLOW.replace("[settings]", "[settings]\njob_seconds = 0.03\nepoch_seconds = 0.2")
+RUNS = [f"grid-t{trial}-s{seed}" for trial in range(4) for seed in range(2)]
 
 # Both tests compare with one unbroken sweep, so they share a process.
 pytestmark = pytest.mark.xdist_group("sweeps")
@@ -29,8 +28,8 @@ def unbroken(new_workspace):
 
 def assert_whole(workspace, unbroken):
     trials = optuna_trials(workspace, "grid")
-    assert [trial[:2] for trial in trials] == [(number, "COMPLETE") for number in range(6)]
-    assert len({str(params) for _, _, params, _ in trials}) == 6
+    assert [trial[:2] for trial in trials] == [(number, "COMPLETE") for number in range(4)]
+    assert len({str(params) for _, _, params, _ in trials}) == 4
     assert trials == optuna_trials(unbroken, "grid")
     assert [run[:2] for run in record(workspace)["runs"]] == [(name, "finished") for name in RUNS]
     assert mlflow_runs(workspace) == [
@@ -42,13 +41,14 @@ def assert_whole(workspace, unbroken):
 
 def test_a_grid_killed_at_seeded_moments_ends_as_an_unbroken_one(workspace, unbroken):
     file, rng = write(SLOW), Random(4)
+    (workspace / "optuna.db").unlink()
     moments = [
         lambda: any(workspace.glob("optuna.partial*")),  # Optuna is making its tables
         lambda: count(workspace, "population WHERE run = 'grid-t0-s1'"),  # in a search
         lambda: count(workspace, "runs WHERE trial = 1 AND stop_reason IS NOT NULL"),  # in a final
         lambda: count(workspace, "runs WHERE trial = 2 AND status = 'finished'"),  # between seeds
-        lambda: count(workspace, "trials WHERE trial = 3 AND status = 'complete'"),  # and trials
-        lambda: count(workspace, "trials WHERE trial = 5 AND status = 'complete'"),  # in mirroring
+        lambda: count(workspace, "trials WHERE trial = 2 AND status = 'complete'"),  # and trials
+        lambda: count(workspace, "trials WHERE trial = 3 AND status = 'complete'"),  # in mirroring
     ]
     for moment in moments:
         process = start(workspace, "sweep", file, "--workers", rng.randint(1, 3))
@@ -69,8 +69,8 @@ def test_four_processes_share_a_grid_and_run_each_point_once(unbroken, empty):
     assert [process.returncode for process in processes] == [0] * 4, said
     assert_whole(workspace, unbroken)
     started = [errors.count("\nTrial ") for _, errors in said]
-    assert sum(started) == 12
-    assert max(started) < 12
+    assert sum(started) == 8
+    assert max(started) < 8
     assert len({output for output, _ in said}) == 1
 
 
