@@ -4,7 +4,7 @@ import atexit
 import gc
 import signal
 
-from phylon.utils import clock, streams
+from phylon.utils import clock, collector, streams
 from phylon_cli.commands import cli, evolution, experiments, inspection, maintenance  # noqa: F401
 
 
@@ -13,6 +13,6 @@ def main() -> None:
     streams.ignore_closed_pipes()
     # Schedulers stop a job with SIGTERM: it gets the same tidy end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting
+    gc.set_threshold(collector.THRESHOLD)
     atexit.register(gc.freeze)  # collecting the objects of torch and MLflow would add seconds
     cli(prog_name="phylon")

@@ -32,6 +32,7 @@ from phylon.store.run_store import RunStore, schedule_of
 from phylon.store.store import Store
 from phylon.tracking.mirror import Mirror
 from phylon.utils import user_code
+from phylon.utils.collector import collecting_rarely
 from phylon.utils.hashing import digest
 from phylon.utils.logs import STORED, log
 from phylon.utils.names import stem_of, without_endings
@@ -56,6 +57,7 @@ class Driver:
 
     def __enter__(self) -> Self:
         self._open.enter_context(self.store.database.in_use())
+        self._open.enter_context(collecting_rarely())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from phylon.errors import InfrastructureError, PhylonError
-from phylon.utils import streams
+from phylon.utils import collector, streams
 
 if TYPE_CHECKING:
     from phylon.interfaces.jobs import Runner
@@ -39,7 +39,7 @@ def write(pipe: Any, message: object) -> None:
 
 
 def serve() -> None:
-    gc.set_threshold(50_000)  # at the usual 700, a third of importing torch is spent collecting
+    gc.set_threshold(collector.THRESHOLD)
     # Whatever a runner prints must not end up among the events.
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
