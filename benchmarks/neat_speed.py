@@ -133,20 +133,38 @@ def cartpole_rewards(seeds: list[int], bar: float, network) -> list[int]:
     return found
 
 
-def their_cartpole(pool, genomes: list, config: neat.Config, state: dict) -> bool:
+@cache
+def cartpole_envs():
+    return gymnasium.make_vec("CartPole-v1", 100)
+
+
+def vectorised_rewards(seeds: list[int], bar: float, network) -> list[int]:
+    """All 100 episodes at once, in the vectorised environment that Phylon validates in."""
+    envs, steps, is_playing = cartpole_envs(), np.zeros(100, int), np.ones(100, bool)
+    seen, _ = envs.reset(seed=seeds[0])
+    while is_playing.any():
+        actions = np.zeros(100, int)
+        actions[is_playing] = [network.activate(row)[0] > 0.5 for row in seen[is_playing].tolist()]
+        seen, _, has_fallen, is_cut_off, _ = envs.step(actions)
+        steps += is_playing
+        is_playing &= ~(has_fallen | is_cut_off)
+    return steps.tolist()
+
+
+def their_cartpole(pool, validation, genomes: list, config: neat.Config, state: dict) -> bool:
     """With Phylon's episodes, its two contenders and its rule for stopping, on both cores."""
     networks = [neat.nn.FeedForwardNetwork.create(genome, config) for genome in genomes]
     play = partial(cartpole_rewards, [100 + state["rng"].getrandbits(30) for _ in range(2)], 0)
     for genome, rewards in zip(genomes, pool.map(play, networks), strict=True):
         genome.fitness = statistics.fmean(rewards)
     best = sorted(range(len(genomes)), key=lambda at: -genomes[at].fitness)[:2]
-    validate = partial(cartpole_rewards, list(range(100)), state["bar"])
+    validate = partial(validation, list(range(100)), state["bar"])
     whole = [each for each in pool.map(validate, [networks[at] for at in best]) if len(each) == 100]
     state["bar"] = max([state["bar"], *map(np.mean, whole)])
     return any(np.mean(each) - 2 * np.std(each) * 0.02**0.5 >= 475 for each in whole)
 
 
-def compare(data, changes: dict, is_solved) -> None:
+def compare(data, changes: dict, is_solved, others: dict) -> None:
     with (
         TemporaryDirectory() as folder,
         closing(Pool()) as pool,
@@ -155,6 +173,7 @@ def compare(data, changes: dict, is_solved) -> None:
         programs = {
             "neat-python": partial(theirs, changes, is_solved),
             "neat-python, tuned": partial(theirs, changes | TUNED, is_solved),
+            **others,
             "Phylon": partial(ours, data, driver, True),
             "Phylon, `mlflow=false`": partial(ours, data, driver, False),
         }
@@ -172,12 +191,15 @@ def compare(data, changes: dict, is_solved) -> None:
 
 
 def xor() -> None:
-    compare(Xor, THEIR_XOR, their_xor)
+    compare(Xor, THEIR_XOR, their_xor, {})
 
 
 def cartpole() -> None:
     with get_context("fork").Pool() as pool:
-        compare("gym:CartPole-v1", THEIR_CARTPOLE, partial(their_cartpole, pool))
+        plain = partial(their_cartpole, pool, cartpole_rewards)
+        vectorised = partial(their_cartpole, pool, vectorised_rewards)
+        others = {"neat-python, vectorised": partial(theirs, THEIR_CARTPOLE, vectorised)}
+        compare("gym:CartPole-v1", THEIR_CARTPOLE, plain, others)
 
 
 def call() -> None:

@@ -61,6 +61,22 @@ def test_a_recurrent_network_with_evolved_activations_computes_its_definition(se
 
 
 @given(st.integers(0, 2**32))
+@settings(max_examples=10)
+@pytest.mark.parametrize(
+    "actions", [{"first_action": 5}, {"low": [[0, -3]], "high": [[1, 9]], "type": "float32"}]
+)
+def test_episodes_played_at_once_get_the_actions_that_each_would_alone(actions, seed):
+    wiring, seen = tangled(seed), np.random.default_rng(seed).normal(size=(6, 4, 3, 1))
+    environment = {"centre": [1, 0, -1], "scale": [1, 2, 3]} | actions
+    about = {"activation": "tanh", "environment": environment}
+    model = ControlModel(wiring.genome(), wiring.to_bytes(), about)
+    together, alone = model.network().for_episodes(4), [model.network() for _ in range(4)]
+    for rows in seen:
+        expected = [policy(row) for policy, row in zip(alone, rows, strict=True)]
+        np.testing.assert_allclose(together(rows), expected, atol=1e-6)
+
+
+@given(st.integers(0, 2**32))
 def test_a_genome_keeps_its_activations_and_loops_without_its_weights(seed):
     genome = tangled(seed).genome()
     assert NodeGraph.from_spec(json.loads(json.dumps(genome.spec()))) == genome

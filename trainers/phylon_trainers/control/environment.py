@@ -20,6 +20,7 @@ from phylon_trainers.control.task import ControlTask
 DEFAULT_STEPS = 1000  # for an environment whose episodes have no limit
 MOST_OBSERVED = 4096
 SCALING_STEPS = 1000  # of random actions, whose observations decide how inputs are scaled
+VECTOR_EPISODES = 100  # that an environment's vectorised form plays at once
 
 
 class Environment(ControlTask):
@@ -37,9 +38,10 @@ class Environment(ControlTask):
         self._spec = cloudpickle.dumps(spec)
         self.inputs = self._observed(observations)
         self.outputs, self.actions = self._acted(actions)
+        self._most_steps, self._is_vectorised = spec.max_episode_steps, _can_be_vectorised(spec)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_env"}
+        return {name: value for name, value in vars(self).items() if name not in ("_env", "_envs")}
 
     def about(self) -> dict[str, Any]:
         seeds = count(3, 4)  # which no split has
@@ -62,6 +64,12 @@ class Environment(ControlTask):
     def play(self, network: Any, seed: int, is_test: bool) -> Result:
         rewards = user_code.call(self._env.unwrapped, "step", self._rewards, network, seed)
         return Result(float(sum(rewards)), {"steps": len(rewards)})
+
+    def play_together(self, network: Any, seed: int) -> list[Result]:
+        if not self._is_vectorised:
+            return super().play_together(network, seed)
+        policy = network.for_episodes(VECTOR_EPISODES)
+        return user_code.call(self._envs.unwrapped, "step", self._first_episodes, policy, seed)
 
     def at_random(self, seed: int) -> Callable[[Any], Any]:
         """A policy that ignores what it observes."""
@@ -89,6 +97,26 @@ class Environment(ControlTask):
     @cached_property
     def _env(self) -> Any:
         return self.opened(disable_env_checker=True)
+
+    @cached_property
+    def _envs(self) -> Any:
+        import gymnasium
+
+        return gymnasium.make_vec(cloudpickle.loads(self._spec), VECTOR_EPISODES)
+
+    def _first_episodes(self, policy: Callable[[Any], Any], seed: int) -> list[Result]:
+        """A copy whose episode is over begins another, which does not count."""
+        problems.seed_libraries(seed)
+        observations, _ = self._envs.reset(seed=seed)
+        totals, steps = np.zeros((2, VECTOR_EPISODES))
+        is_playing = np.ones(VECTOR_EPISODES, bool)
+        while is_playing.any() and steps.max() < self._most_steps:
+            observations, rewards, has_ended, is_cut_off, _ = self._envs.step(policy(observations))
+            totals += np.where(is_playing, rewards, 0)
+            steps += is_playing
+            is_playing &= ~np.logical_or(has_ended, is_cut_off)
+        pairs = zip(totals.tolist(), steps.tolist(), strict=True)
+        return [Result(total, {"steps": count}) for total, count in pairs]
 
     def _rewards(self, policy: Callable[[Any], Any], seed: int) -> list[float]:
         return [reward for _, reward in self.steps(policy, seed)]
@@ -119,6 +147,17 @@ class Environment(ControlTask):
             f"{self.name}: expected actions that are Discrete, or a Box of floats with finite "
             f"bounds, found {space}. A NetworkProblem of your own can make them."
         )
+
+
+def _can_be_vectorised(spec: Any) -> bool:
+    """Only by a vectorised form of its own, which may refuse the options or the wrappers."""
+    import gymnasium
+
+    try:
+        gymnasium.make_vec(spec, vectorization_mode="vector_entry_point").close()
+    except Exception:  # an environment's constructor can raise anything
+        return False
+    return True
 
 
 def _made(name: str, options: Mapping[str, Any]) -> Any:

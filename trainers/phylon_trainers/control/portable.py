@@ -1,7 +1,7 @@
 """Running an evolved network with NumPy alone. It is copied into exports."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -57,8 +57,8 @@ def respond(
 
 def graph_arrays(sources: Sequence[Sequence[int]], activations: Sequence[str]) -> tuple[Any, Any]:
     """The `nodes` and `sources` for `propagate`, from each node's sources and activation."""
-    ends = np.cumsum([len(own) for own in sources])
-    nodes = np.column_stack([ends, [ACTIVATIONS.index(name) for name in activations]])
+    ends, kinds = accumulate(map(len, sources)), map(ACTIVATIONS.index, activations)
+    nodes = np.array([*zip(ends, kinds, strict=True)], np.int64)
     return nodes, np.array([source for own in sources for source in own], np.int64)
 
 
@@ -149,7 +149,8 @@ class Policy:
     def __init__(self, graph: Graph, about: Mapping[str, Any], step: Callable[..., Any]) -> None:
         self.reset, self._count = graph.reset, len(about["scale"])
         scaling, first = np.array([about["centre"], about["scale"]], float), -len(graph.outputs)
-        self._step, self._arguments = step, (scaling, graph.values, *graph.arrays, first)
+        self._step = step
+        self._arguments: tuple[Any, ...] = (scaling, graph.values, *graph.arrays, first)
         self._first_action = about.get("first_action")
         if self._first_action is None:
             self._low, self._high = np.array(about["low"]), np.array(about["high"])
@@ -160,7 +161,25 @@ class Policy:
         largest = self._step(checked(observation, self._count), *self._arguments)
         if self._first_action is not None:
             return self._first_action + int(largest)
-        actions = self._middle + self._half * self._outputs
+        return self._stretched(self._outputs)
+
+    def for_episodes(self, count: int) -> Callable[[Any], Any]:
+        """A policy for that many new episodes at once, which takes and gives a row for each."""
+        (centre, scale), one, *arrays, first = self._arguments
+        values = np.zeros((len(one), count))
+        values[0] = 1
+
+        def actions(observations: Any) -> Any:
+            values[1 : 1 + self._count] = ((observations.reshape(count, -1) - centre) / scale).T
+            propagate(values, *arrays)
+            if self._first_action is not None:
+                return self._first_action + values[first:].argmax(axis=0)
+            return self._stretched(values[first:].T.reshape(count, *self._low.shape))
+
+        return actions
+
+    def _stretched(self, outputs: Any) -> Any:
+        actions = self._middle + self._half * outputs
         return np.minimum(np.maximum(actions, self._low), self._high).astype(self._type)
 
 

@@ -16,8 +16,9 @@ from phylon_trainers.control.model import ControlModel
 from phylon_trainers.control.task import ControlTask
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
-VERSION = 1
+VERSION = 2
 SPLITS = ("train", "valid", "test", "other")
+RENAMED = {"fitness": "reward", "fitness_std": "reward_std"}
 # A contender is dropped once its mean is this many standard errors below the champion's.
 FEWEST_TO_DROP, ERRORS_TO_DROP = 10, 2.0
 
@@ -38,9 +39,16 @@ def episode_seed(split: str, seed: int, episode: int) -> int:
 
 def played(task: ControlTask, network: Any, split: str, seed: int, count: int) -> Iterator[Result]:
     """It ends after an episode whose reward is not finite."""
+    ready = list[Result]()
     for episode in range(count):
-        network.reset()
-        yield (result := task.play(network, episode_seed(split, seed, episode), split == "test"))
+        if not ready:
+            network.reset()
+            own = episode_seed(split, seed, episode)
+            if split == "valid":
+                ready = task.play_together(network, own)
+            else:
+                ready = [task.play(network, own, split == "test")]
+        yield (result := ready.pop(0))
         if not math.isfinite(result.fitness):
             return
 
@@ -57,10 +65,8 @@ def tested(task: ControlTask, network: Any, count: int) -> Iterator[Result]:
 
 def scores(episodes: Sequence[Result]) -> dict[str, float]:
     """The means, with the fitness under the name `reward`. Empty if that is not finite."""
-    names = {"fitness": "reward", "fitness_std": "reward_std"}
     found = results.scores(results.mean(episodes))
-    own = {name: value for name, value in found.items() if name not in names.values()}
-    return {names.get(name, name): value for name, value in own.items()}
+    return {RENAMED.get(name, name): value for name, value in found.items()}
 
 
 @dataclass(eq=False)

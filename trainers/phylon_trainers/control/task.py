@@ -35,6 +35,10 @@ class ControlTask(ABC):
     def play(self, network: Any, seed: int, is_test: bool) -> Result:
         """One episode."""
 
+    def play_together(self, network: Any, seed: int) -> list[Result]:
+        """One validation episode, or more where the task can play them at once."""
+        return [self.play(network, seed, is_test=False)]
+
     def prepare(self) -> None:
         """Load what `play` needs, so that no job's time includes that."""
         return
