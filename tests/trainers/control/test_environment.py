@@ -5,11 +5,14 @@ from dataclasses import replace
 import gymnasium
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import ClipReward
 
 from phylon_trainers.control.environment import Environment
 from phylon_trainers.control.portable import from_json
 from phylon_trainers.control.runners import played
+from phylon_trainers.control.vectorised import FIRST_SEED
+from tasks import Aim
 
 
 def leaning(task):
@@ -21,8 +24,9 @@ def leaning(task):
 
 @pytest.mark.parametrize("options", [{}, {"max_episode_steps": 40}, {"sutton_barto_reward": True}])
 def test_each_copy_scores_as_a_single_episode_from_its_start(options, monkeypatch):
-    task, reset = Environment("gym:CartPole-v1", options), CartPoleEnv.reset
-    policy, starts = leaning(task), iter(gymnasium.make_vec("CartPole-v1", 100).reset(seed=5)[0])
+    task, reset = Environment("gym:CartPole-v1", options, 100), CartPoleEnv.reset
+    policy, envs = leaning(task), gymnasium.make_vec("CartPole-v1", 100)
+    starts = iter(envs.reset(seed=FIRST_SEED + 5)[0])
 
     def from_next_start(env, **arguments):
         reset(env, **arguments)
@@ -36,16 +40,66 @@ def test_each_copy_scores_as_a_single_episode_from_its_start(options, monkeypatc
 
 
 def test_more_episodes_than_copies_are_all_new():
-    task = Environment("gym:CartPole-v1", {})
+    task = Environment("gym:CartPole-v1", {}, 230)
     rewards = [each.fitness for each in played(task, leaning(task), "valid", 0, 230)]
     assert len(rewards) == 230
     assert rewards[:100] != rewards[100:200]
 
 
-def test_an_environment_with_a_wrapper_keeps_it(monkeypatch):
-    wrappers = (ClipReward.wrapper_spec(min_reward=0, max_reward=0.5),)
-    spec = replace(gymnasium.spec("CartPole-v1"), id="Half-v0", additional_wrappers=wrappers)
-    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    task = Environment("gym:Half-v0", {})
-    [result] = task.play_together(leaning(task), 5)
-    assert result.fitness == result.metrics["steps"] / 2
+def test_fewer_episodes_take_fewer_copies():
+    task = Environment("gym:CartPole-v1", {}, 7)
+    assert len(task.play_together(leaning(task), 0)) == 7
+
+
+class Heavy(CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        self.gravity = 11
+
+
+def copies_of(kind, **options):
+    """A vectorised form that ignores the environment's options and its limit on steps."""
+    return lambda num_envs, **_: SyncVectorEnv([kind] * num_envs, **options)
+
+
+HALF = (ClipReward.wrapper_spec(min_reward=0, max_reward=0.5),)
+UNFIT = [
+    ({"entry_point": Heavy}, {}, "it gives another episode"),
+    ({"vector_entry_point": copies_of(CartPoleEnv)}, {"sutton_barto_reward": True}, "another"),
+    ({"vector_entry_point": copies_of(CartPoleEnv, autoreset_mode="Disabled")}, {}, "not reset"),
+    ({"vector_entry_point": lambda num_envs: None}, {}, "argument 'max_episode_steps'"),
+    ({"additional_wrappers": HALF}, {}, "additional_wrappers"),
+]
+
+
+@pytest.fixture
+def register(monkeypatch):
+    def changed(name, **changes):
+        spec = replace(gymnasium.spec(name), id="Own-v0", **changes)
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+        return "gym:Own-v0"
+
+    return changed
+
+
+@pytest.mark.parametrize(("changes", "options", "reason"), UNFIT)
+def test_a_form_that_is_another_task_is_not_used(changes, options, reason, register, caplog):
+    with caplog.at_level("INFO", "phylon"):
+        task = Environment(register("CartPole-v1", **changes), options, 100)
+    assert reason in caplog.text
+    assert task.play_together(leaning(task), 5) == [task.play(leaning(task), 5, is_test=False)]
+
+
+def test_a_form_that_ignores_the_limit_on_steps_is_held_to_it(register):
+    source = register("CartPole-v1", vector_entry_point=copies_of(CartPoleEnv))
+    task = Environment(source, {"max_episode_steps": 5}, 3)
+    assert [each.fitness for each in task.play_together(leaning(task), 0)] == [5] * 3
+
+
+def test_continuous_actions_score_as_in_single_episodes_with_the_copies_seeds(register):
+    task = Environment(register("Aim-v0", vector_entry_point=copies_of(Aim)), {}, 3)
+    nodes = [{"activation": "tanh", "sources": [1], "weights": [1]}]
+    environment = {"centre": [1000.5], "scale": [1]} | task.actions
+    policy = from_json({"inputs": 1, "outputs": 1, "nodes": nodes, "environment": environment})
+    alone = [task.play(policy, FIRST_SEED + 5 + copy, is_test=False) for copy in range(3)]
+    assert task.play_together(policy, 5) == alone

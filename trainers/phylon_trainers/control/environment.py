@@ -15,16 +15,16 @@ from phylon.interfaces.problem import Result
 from phylon.utils import user_code
 from phylon.utils.logs import log
 from phylon_trainers.common import problems
+from phylon_trainers.control import vectorised
 from phylon_trainers.control.task import ControlTask
 
 DEFAULT_STEPS = 1000  # for an environment whose episodes have no limit
 MOST_OBSERVED = 4096
 SCALING_STEPS = 1000  # of random actions, whose observations decide how inputs are scaled
-VECTOR_EPISODES = 100  # that an environment's vectorised form plays at once
 
 
 class Environment(ControlTask):
-    def __init__(self, source: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, source: str, options: Mapping[str, Any], valid_episodes: int = 1) -> None:
         self.name = source.removeprefix(user_code.GYM).strip()
         self._made_by = {"source": source, "options": dict(options)}
         with _made(self.name, options) as env:
@@ -38,7 +38,12 @@ class Environment(ControlTask):
         self._spec = cloudpickle.dumps(spec)
         self.inputs = self._observed(observations)
         self.outputs, self.actions = self._acted(actions)
-        self._most_steps, self._is_vectorised = spec.max_episode_steps, _can_be_vectorised(spec)
+        self._most_steps, self._copies = spec.max_episode_steps, 1
+        if valid_episodes > 1 and spec.vector_entry_point:
+            if objection := vectorised.objection(spec, self._env):
+                log.info("The vectorised form of %s is not used: %s.", spec.id, objection)
+            else:
+                self._copies = min(valid_episodes, vectorised.MOST_COPIES)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_env", "_envs")}
@@ -60,16 +65,17 @@ class Environment(ControlTask):
 
     def prepare(self) -> None:
         assert self._env
+        assert self._copies == 1 or self._envs
 
     def play(self, network: Any, seed: int, is_test: bool) -> Result:
         rewards = user_code.call(self._env.unwrapped, "step", self._rewards, network, seed)
         return Result(float(sum(rewards)), {"steps": len(rewards)})
 
     def play_together(self, network: Any, seed: int) -> list[Result]:
-        if not self._is_vectorised:
+        if self._copies == 1:
             return super().play_together(network, seed)
-        policy = network.for_episodes(VECTOR_EPISODES)
-        return user_code.call(self._envs.unwrapped, "step", self._first_episodes, policy, seed)
+        arguments = (self._envs, network.for_episodes(self._copies), seed, self._most_steps)
+        return user_code.call(self._envs.unwrapped, "step", vectorised.first_episodes, *arguments)
 
     def at_random(self, seed: int) -> Callable[[Any], Any]:
         """A policy that ignores what it observes."""
@@ -100,23 +106,7 @@ class Environment(ControlTask):
 
     @cached_property
     def _envs(self) -> Any:
-        import gymnasium
-
-        return gymnasium.make_vec(cloudpickle.loads(self._spec), VECTOR_EPISODES)
-
-    def _first_episodes(self, policy: Callable[[Any], Any], seed: int) -> list[Result]:
-        """A copy whose episode is over begins another, which does not count."""
-        problems.seed_libraries(seed)
-        observations, _ = self._envs.reset(seed=seed)
-        totals, steps = np.zeros((2, VECTOR_EPISODES))
-        is_playing = np.ones(VECTOR_EPISODES, bool)
-        while is_playing.any() and steps.max() < self._most_steps:
-            observations, rewards, has_ended, is_cut_off, _ = self._envs.step(policy(observations))
-            totals += np.where(is_playing, rewards, 0)
-            steps += is_playing
-            is_playing &= ~np.logical_or(has_ended, is_cut_off)
-        pairs = zip(totals.tolist(), steps.tolist(), strict=True)
-        return [Result(total, {"steps": count}) for total, count in pairs]
+        return vectorised.opened(cloudpickle.loads(self._spec), self._copies)
 
     def _rewards(self, policy: Callable[[Any], Any], seed: int) -> list[float]:
         return [reward for _, reward in self.steps(policy, seed)]
@@ -147,17 +137,6 @@ class Environment(ControlTask):
             f"{self.name}: expected actions that are Discrete, or a Box of floats with finite "
             f"bounds, found {space}. A NetworkProblem of your own can make them."
         )
-
-
-def _can_be_vectorised(spec: Any) -> bool:
-    """Only by a vectorised form of its own, which may refuse the options or the wrappers."""
-    import gymnasium
-
-    try:
-        gymnasium.make_vec(spec, vectorization_mode="vector_entry_point").close()
-    except Exception:  # an environment's constructor can raise anything
-        return False
-    return True
 
 
 def _made(name: str, options: Mapping[str, Any]) -> Any:

@@ -36,7 +36,7 @@ class ControlSource(DataSource):
         problems.refuse_splits(given)
         task: ControlTask
         if given.data.startswith(user_code.GYM):
-            task = Environment(given.data, settings.gym_options)
+            task = Environment(given.data, settings.gym_options, settings.valid_episodes)
         elif settings.gym_options:
             raise InputError("'gym_options' is only for gym:ID. Leave it out.")
         else:
