@@ -13,6 +13,7 @@ from phylon.store.evaluations import EvaluationLog
 from phylon.utils.hashing import digest
 
 ATTEMPTS = 3
+SHARED_DIGITS = 6  # of the 32 in a key
 
 # Called at every tick with the share of the jobs that is done. It may raise to abandon them.
 OnTick = Callable[[float], None]
@@ -96,7 +97,10 @@ class Evaluator:
 
     def keys(self, runner: Runner, jobs: Sequence[Job], identity: str | None = None) -> list[str]:
         identity = identity or digest(runner.identity())
-        return [_key(identity + (self.scope if runner.is_private else ""), job) for job in jobs]
+        scope = self.scope if runner.is_private else ""
+        # Keys that begin alike share the pages of their index, so a commit of many writes fewer.
+        start = scope[:SHARED_DIGITS] if runner.may_batch else ""
+        return [start + _key(identity + scope, job)[len(start) :] for job in jobs]
 
     def _run(self, runner: Runner, tasks: Sequence[Task], on_events: OnEvents) -> None:
         if not self.executor.takes(runner):

@@ -24,6 +24,7 @@ from phylon.interfaces.jobs import Failure, Outcome, Runner, Task
 START_ATTEMPTS = 3
 KEPT_RUNNERS = 4  # each holds its data, perhaps on a card
 BATCH_SECONDS = 0.05  # quick jobs go to a worker in batches of about this length
+SHORTEST_BATCH_SECONDS = 0.005  # for less, the messages would take longer than the jobs
 # A job's expected length is that of the longest so far, which shrinks by this with each later one.
 FORGETTING = 0.85
 
@@ -138,7 +139,8 @@ class Pool(Executor):
                 events += self._stop_hung_workers(monotonic() - began, limits)
                 # Workers get their next jobs before the caller stores the last ones.
                 while waiting and (worker := self._idle_worker()):
-                    worker.give(runner, self._batch(runner, waiting), limits.snapshot_seconds)
+                    batch = self._batch(runner, waiting, len(tasks))
+                    worker.give(runner, batch, limits.snapshot_seconds)
                 # Storing each batch by itself would take longer than its jobs did.
                 is_early = runner.may_batch and monotonic() - handed_over < BATCH_SECONDS
                 if not (is_early and may_go_on and self._busy()):
@@ -148,11 +150,12 @@ class Pool(Executor):
             for worker in self._busy():
                 self._drop(worker)
 
-    def _batch(self, runner: Runner, waiting: deque[Task]) -> list[Task]:
+    def _batch(self, runner: Runner, waiting: deque[Task], total: int) -> list[Task]:
         """Batches shrink as the jobs run out, so that the workers end together."""
-        most = int(BATCH_SECONDS / max(self._job_seconds, 1e-5)) if runner.may_batch else 1
-        count = max(1, min(most, math.ceil(len(waiting) / self._size)))
-        return [waiting.popleft() for _ in range(count)]
+        rate = 1 / max(self._job_seconds, 1e-5) if runner.may_batch else 0
+        least = min(int(SHORTEST_BATCH_SECONDS * rate), math.ceil(total / self._size))
+        share = min(int(BATCH_SECONDS * rate), math.ceil(len(waiting) / self._size))
+        return [waiting.popleft() for _ in range(min(max(1, least, share), len(waiting)))]
 
     def _collect(self, waiting: deque[Task], events: list[Event]) -> bool:
         """Add the news to `events`. False if those must be handed over before an error."""

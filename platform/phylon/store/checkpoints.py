@@ -80,6 +80,9 @@ class Checkpoints:
     def __post_init__(self) -> None:
         self.database, self.run_id = self.run_store.database, self.run_store.run_id
         self.last = self._latest()
+        with self.database.read() as session:
+            # The run has not been charged for any evaluation with a higher id.
+            self._highest_id = session.scalar(select(func.max(EvaluationRow.id))) or 0
 
     def commit(
         self,
@@ -114,7 +117,9 @@ class Checkpoints:
             }
             for slot, member in enumerate(checkpoint.members)
         ]
-        others = {each.id for each in charged} - {m.evaluation.id for m in checkpoint.members}
+        living = {member.evaluation.id for member in checkpoint.members}
+        others = {each.id for each in charged} - living
+        self._highest_id = max([self._highest_id, *living, *others])
         saved = {name: self.run_store.weights.save(a) for name, a in checkpoint.artifacts.items()}
         checkpoint = replace(checkpoint, artifacts=saved)
         with self.run_store.write() as session:
@@ -135,8 +140,8 @@ class Checkpoints:
     def uncounted(self, results: Sequence[Evaluation]) -> list[Evaluation]:
         """Those that this run has not been charged for, each once."""
         new = {each.id: each for each in results}
-        with self.database.read() as session:
-            for ids in chunks(list(new)):
+        for ids in chunks([number for number in new if number <= self._highest_id]):
+            with self.database.read() as session:
                 for number, run_id in session.connection().execute(CHARGED, {"ids": ids}):
                     if run_id == self.run_id:
                         del new[number]

@@ -137,7 +137,7 @@ def test_every_export_agrees_with_predict_on_files(run, data, settings, without_
     """The exported model has a cut backbone, a transformer, several views and a kernel."""
     family = Plan.make("pretrained", str(data), settings, workspace=run.workspace).family
     small, own = Input(BACKBONE, 64), Input("test_vit.r160_in1k", 64, views=2)
-    genome = BackboneSet.of([(small, 2), (own, 1), (own, FINAL)], 2)
+    genome = BackboneSet.of([(small, 3), (own, 2), (own, FINAL)], 2)
     outcome, model = model_of(family, genome)
     assert outcome.params == sum(
         each.size
