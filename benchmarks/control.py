@@ -6,6 +6,7 @@ python benchmarks/control.py [gym] [lander] [others] [poles] [boxes]
 import json
 import statistics
 import sys
+from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,11 +14,13 @@ import double_pole
 from common import evolve, evolve_command, mean, show, spread
 
 import phylon
-from phylon_trainers.control import kernel
-from phylon_trainers.control.portable import Graph, from_json
+from phylon_trainers.control.portable import from_json
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from boxes import Boxes
+
+BEST_FIRST = """SELECT individual, fitness, niche FROM population
+                WHERE generation = {} AND fitness IS NOT NULL ORDER BY fitness DESC, slot"""
 
 
 def on_environment(name: str, time: str, seeds: range) -> dict[str, object]:
@@ -65,23 +68,27 @@ def with_velocities(seed: int) -> int | None:
 
 
 def without_velocities(seed: int) -> int | None:
-    """As in the paper, each generation's best gets the test. It has the paper's mean budget."""
+    """It has the paper's mean budget, and its authors' program's rule for the test of success.
+
+    In each generation, the fittest species that has improved since its last test has its best
+    network tested.
+    """
     with TemporaryDirectory() as folder:
-        passed = {}
+        tested, passed = defaultdict(float), []  # by species, the fitness at its last test
 
         def check(progress) -> bool:
-            if progress.champion not in passed:
-                run, file = phylon.Workspace(folder).run("run"), Path(folder, "best.json")
-                run.export(file, individual=progress.champion, force=True)
-                arrays = from_json(json.loads(file.read_text())).arrays
-                network = Graph(3, 1, arrays, kernel.propagate)  # the export's own is not compiled
-                passed[progress.champion] = double_pole.generalises(network)
-            return passed[progress.champion]
+            workspace, file = phylon.Workspace(folder), Path(folder, "best.json")
+            members = workspace.sql(BEST_FIRST.format(progress.generation))
+            if best := next((m for m in members if m["fitness"] > tested[m["niche"]]), None):
+                tested[best["niche"]] = best["fitness"]
+                workspace.run("run").export(file, individual=best["individual"], force=True)
+                passed.append(double_pole.generalises(from_json(json.loads(file.read_text()))))
+            return any(passed)
 
         options = {"name": "run", "seed": seed, "generations": 331, "mlflow": False}
         options |= {"workspace": folder, "callbacks": [check], "final_epochs": 0}
         run = phylon.evolve(double_pole.WithoutVelocities, **options).summary()
-    return run["settings"]["population"] * run["generations"] if any(passed.values()) else None
+    return run["settings"]["population"] * run["generations"] if any(passed) else None
 
 
 def poles() -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from phylon.extending import NetworkProblem, Result
+from phylon_trainers.control.kernel import propagate
 
 MASSES, HALF_LENGTHS, CART, GRAVITY, FRICTION = (0.1, 0.01), (0.5, 0.05), 1.0, -9.8, 2e-6
 TRACK, FALLEN, SECONDS, FORCE = 2.4, math.radians(36), 0.01, 10.0
@@ -19,7 +20,7 @@ SPREAD, SHARES = (2.16, 1.35, math.radians(3.6), math.radians(8.6)), (-0.9, -0.5
 STARTS = [np.array([*np.multiply(own, SPREAD), 0, 0]) for own in product(SHARES, repeat=4)]
 
 
-@njit(cache=True)
+@njit
 def rates(state, force):
     found, mass = np.empty(6), CART
     for pole in range(2):
@@ -35,7 +36,7 @@ def rates(state, force):
     return found
 
 
-@njit(cache=True)
+@njit
 def advance(state, inputs, outputs):
     """Two steps of Runge-Kutta. Gives how far the state is from rest, or -1 for a failure."""
     force = FORCE * outputs[0]
@@ -82,8 +83,20 @@ class WithoutVelocities(NetworkProblem):
         return Result(0.1 * len(steps) / 1000 + 0.9 * calm, {"steps": len(steps)})
 
 
+@njit
+def lasts(most, start, *arrays):
+    """Whether a network without velocities balances for that long. `arrays` are its graph's."""
+    state, values = start.copy(), np.zeros(4 + len(arrays[0]))
+    values[0], values[1:4] = 1, (start / SCALES)[::2]
+    for _ in range(most):
+        propagate(values, *arrays)
+        if advance(state, values[1:4], values[-1:]) < 0:
+            return False
+    return True
+
+
 def generalises(network) -> bool:
     """It balances for 100,000 steps, and for 1,000 from at least 200 of 625 other starts."""
-    if len(balance(network, 3, SUCCESS_STEPS)) < SUCCESS_STEPS:
+    if not lasts(SUCCESS_STEPS, START, *network.arrays):
         return False
-    return sum(len(balance(network, 3, 1000, start)) == 1000 for start in STARTS) >= 200
+    return sum(lasts(1000, start, *network.arrays) for start in STARTS) >= 200
