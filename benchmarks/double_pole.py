@@ -50,9 +50,9 @@ def advance(state, inputs, outputs):
     return -1.0 if has_failed else np.abs(state[:4]).sum()
 
 
-def balance(network, inputs, most, start=START):
+def balance(network, inputs, most):
     """For each step that the poles stay up, how far the state is from rest."""
-    state, seen, found = start.copy(), (start / SCALES)[:: 6 // inputs].copy(), []
+    state, seen, found = START.copy(), (START / SCALES)[:: 6 // inputs].copy(), []
     network.reset()
     while len(found) < most and (distance := advance(state, seen, network(seen))) >= 0:
         found.append(distance)

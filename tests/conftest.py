@@ -22,6 +22,7 @@ import shared_statements  # noqa: F401
 from helpers import SERVED, STARTED, TINY, outside_connection, stripes, using
 from phylon.store.store import Store
 from phylon.tracking import client, scope, study_mirror
+from phylon.utils import collector
 from phylon_cli.main import cli
 
 # These fixtures are slow to make, so all the tests of one run in the same process.
@@ -43,7 +44,7 @@ os.environ.update(scope.DEFAULTS, ORT_DISABLE_TELEMETRY="1")
 # Tests start many processes. None may compile Phylon anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-gc.set_threshold(50_000)
+gc.set_threshold(collector.THRESHOLD)
 # A test run that was started in the background ignores SIGINT, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 fast_start.install(os.environ)

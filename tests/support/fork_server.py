@@ -30,6 +30,7 @@ from phylon.config import plugins
 from phylon.executors import reporting
 from phylon.reports import page
 from phylon.tracking.logged_models import LoggedModels
+from phylon.utils import collector
 
 NAME = Path("/proc/self/comm")
 MADV_COLLAPSE = 25
@@ -58,7 +59,7 @@ def preload():
     for finalizer in weakref.finalize._registry:
         finalizer.atexit = False
     gc.freeze()  # or each child's collector would write to, and so copy, all of this memory
-    gc.set_threshold(50_000)
+    gc.set_threshold(collector.THRESHOLD)
     gc.enable()
     use_huge_pages()
 
