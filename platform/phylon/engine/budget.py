@@ -115,6 +115,8 @@ class TimeBudget:
         if self.clock.seconds >= deadline:  # the runner may be slow to answer, so it is not asked
             return False
         needed = self.growth(sum(map(runner.cost, jobs))) * self.generation_seconds()
+        if not needed and self._timed_cost:  # no generation has been timed yet, but an epoch has
+            needed = sum(map(runner.epoch_cost, jobs)) * self._epoch_seconds / self._timed_cost
         needed += runner.seconds(jobs)
         needed += max(0, self.plan.family.test.seconds(jobs) - self._test_seconds)
         return self.clock.seconds + needed <= deadline

@@ -147,6 +147,10 @@ class Runner(ABC):
         """In proportion to a job's length, or 0. The longest start first, to end together."""
         return 0.0
 
+    def epoch_cost(self, job: Job) -> float:
+        """The final runner's `cost` for a network whose epoch lasts as long as this job, or 0."""
+        return 0.0
+
     def seconds(self, jobs: Sequence[Job]) -> float:
         """How long these would take now, for a runner whose jobs differ too much to be timed.
 

@@ -29,6 +29,7 @@ Phase = Literal["learning", "growing", "growing_past_cap", "pruning"]
 
 MOST_EPOCHS = 8  # of one generation's training
 LENGTHENING = 1.3  # a training is at least this many times as long as the one before
+ROUND_TRAININGS = 3  # growth past a cap, pruning and training again take about as long as these
 KEPT_GROWTH = 2 / 3  # of the cost that a growth added, if it gave a new champion
 
 
@@ -90,15 +91,19 @@ class GreedyImages(Strategy[State]):
             chosen = search.rng.sample(mutants, min(self.population, len(mutants)))
             return self._prune(state, parent, chosen, space, search)
         genome, seed = _genome(parent), search.rng.getrandbits(32)
+        images = self._images(genome, state, space)
         # Once it is back within the caps, it trains as it is, so that it can become the champion.
         if not state.has_passed_caps and (grown := space.grow(genome, self.growth, search.rng)):
             phase: Phase = "growing_past_cap" if space.excess(grown.genome) else "growing"
             job = _job(grown, parent, seed, self._images(grown.genome, state, space), phase)
-            # Growth past a cap is lost unless there is time to prune and train again too.
-            if phase == "growing" or search.has_time_for([job] * 3):
+            # Growth past a cap gains less than the same time of training, until that is long.
+            longest = MOST_EPOCHS * space.examples
+            long_round = [_job(grown, parent, seed, longest, phase)] * ROUND_TRAININGS
+            if phase == "growing" or search.has_time_for(long_round):
                 return self._train(state, phase, _born(grown, parent, search), job, space, search)
+            images = longest
         same = Child.of(genome)
-        job = _job(same, parent, seed, self._images(genome, state, space), "learning")
+        job = _job(same, parent, seed, images, "learning")
         return self._train(state, "learning", _born(same, parent, search), job, space, search)
 
     def _begin(self, space: BlockSpace, search: Search) -> Generation[State]:

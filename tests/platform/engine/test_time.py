@@ -53,6 +53,16 @@ def test_reading_the_data_and_closing_the_run_are_within_the_time(workspace, clo
     assert clock[0] == pytest.approx(600, rel=0.01)
 
 
+@pytest.mark.parametrize(("job_seconds", "is_begun"), [(4, True), (20, False)])
+def test_the_speed_of_an_epoch_says_whether_the_second_generation_fits(
+    tmp_path, clock, monkeypatch, job_seconds, is_begun
+):
+    """The first generation's own time includes the start-up, and is not used."""
+    monkeypatch.setattr(toy.ToyRunner, "epoch_cost", lambda *_: job_seconds / 10)
+    evolve(tmp_path, time=400, job_seconds=job_seconds, generations=2)
+    assert (count(tmp_path, "evaluations WHERE artifact IS NULL") > 5) == is_begun
+
+
 def test_on_the_command_line_the_time_counts_from_the_start(tmp_path, clock, monkeypatch):
     monkeypatch.setattr("phylon.utils.clock._command_start", -40.0)
     evolve(tmp_path, time=100)

@@ -1,5 +1,6 @@
 """`greedy` on images, with real networks."""
 
+import math
 import shutil
 from itertools import groupby
 from random import Random
@@ -20,11 +21,12 @@ from helpers import (
     start,
     wait_until,
 )
+from phylon.config.plan import Plan
 from phylon.genomes.blocks.genome import Block, BlockDag
 from phylon.genomes.blocks.operators import BlockChoices
 from phylon.genomes.blocks.size import Shape, Size
 from phylon.genomes.blocks.space import BlockSpace
-from phylon.interfaces.jobs import Evaluation
+from phylon.interfaces.jobs import Evaluation, Job
 from phylon.interfaces.strategy import Individual, Member
 from phylon.strategies.greedy_images import GreedyImages, State, winner
 
@@ -132,6 +134,32 @@ def test_pruning_takes_from_the_layer_that_matters_least(is_control, narrowed):
         blocks = made.members[made.state.parent].individual.genome.blocks
         found.add([block.depth for block in blocks].index(24))
     assert found == narrowed
+
+
+@pytest.mark.parametrize(
+    ("epochs_left", "phase", "epochs"), [(30, "growing_past_cap", 1), (20, "learning", 8)]
+)
+def test_it_grows_past_a_cap_only_if_there_is_time_for_long_trainings(epochs_left, phase, epochs):
+    caps, jobs = Size(50_000, 10**9, 10**9, 99), []
+    space = BlockSpace(BlockChoices(), Shape(3, 32, 32), 10, caps, examples=45_000)
+    result = Evaluation(0, 1.0, None, {})
+    search = SimpleNamespace(
+        generation=1,
+        space=space,
+        rng=Random(0),
+        population=[Member(Individual(0, space.starter(64), 0), result)],
+        birth=lambda genome, *_: Individual(1, genome, 1),
+        evaluate=lambda given: jobs.extend(given) or [result],
+        has_time_for=lambda given: sum(j.options["images"] for j in given) < epochs_left * 45_000,
+    )
+    assert GreedyImages().step(State(), search).phase == phase
+    assert [math.ceil(job.options["images"] / 45_000) for job in jobs] == [epochs]
+
+
+def test_a_childs_training_is_timed_as_a_share_of_a_final_epoch():
+    family = Plan.make("cnn", "digits", {}).family
+    job = Job(family.space.starter(64), 0, {"images": 10 * family.space.examples})
+    assert family.children.epoch_cost(job) == pytest.approx(10 * family.final.cost(job), rel=0.01)
 
 
 def test_killed_and_then_extended_equals_uninterrupted(unbroken, workspace):

@@ -198,6 +198,9 @@ class InheritingRunner(CnnRunner):
         scored = len(self.data["valid"]) + 2 * self.CALIBRATION_IMAGES * (not job.options["images"])
         return super().cost(job) * float(job.options["images"] + SCORING_SHARE * scored)
 
+    def epoch_cost(self, job: Job) -> float:
+        return self.cost(job) / len(self.data["train"])
+
     def identity(self) -> Mapping[str, Any]:
         return {**super().identity(), "alone": self.alone.identity()}
 
