@@ -32,9 +32,13 @@ def built(genome, image, seed):
     return network.double()
 
 
+def noise(image, count, seed):
+    shape = (count, image.height, image.width, image.channels)
+    return torch.randint(256, shape, generator=torch.Generator().manual_seed(seed))
+
+
 def logits(network, image):
-    shape = (5, image.height, image.width, image.channels)
-    pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0))
+    pixels = noise(image, 5, 0)
     with torch.no_grad():
         return network.train()(pixels, momentum=0.0), network.eval()(pixels)
 
@@ -48,9 +52,9 @@ def trained(genome, image):
     return network
 
 
-def child_of(parent, heir, image):
-    child = built(heir.genome, image, 1)
-    inherit(child, parent, heir.origins)
+def child_of(parent, heir, image, seed=1):
+    child = built(heir.genome, image, seed)
+    inherit(child, parent, heir.origins, noise(image, 16, 1))
     return child
 
 
@@ -84,17 +88,16 @@ def test_growth_keeps_the_function(last, seed, image):
 @pytest.mark.parametrize("mutation", PRUNING)
 @settings(max_examples=25)
 @given(seeds, images)
-def test_a_pruned_child_is_cheaper_and_takes_only_its_parents_weights(mutation, seed, image):
+def test_a_pruned_child_is_cheaper_and_keeps_no_initial_weight(mutation, seed, image):
     rng = Random(seed)
     grown = mutant(
         Child.of(parent_genome(rng, image)), rng.choice(list(GROWING)), image, rng
     ).genome
     parent, heir = trained(grown, image), mutant(Child.of(grown), mutation, image, rng)
-    own, theirs = (
-        torch.cat([each.detach().flatten() for each in network.parameters()])
-        for network in (child_of(parent, heir, image), parent)
-    )
-    assert torch.isin(own, theirs).all()
+    before = logits(parent, image)
+    one, other = (child_of(parent, heir, image, seed).state_dict() for seed in (1, 2))
+    torch.testing.assert_close(one, other, rtol=0, atol=0)
+    torch.testing.assert_close(logits(parent, image), before, rtol=0, atol=0)
     saved = measure(grown, image, 3).cost - measure(heir.genome, image, 3).cost
     assert (saved > 0) == bool(heir.changes)
 
@@ -125,3 +128,19 @@ def test_narrowing_drops_the_channels_that_nothing_reads():
     heir, _ = narrow(Child.of(genome), shapes(genome, image), CHOICES)
     assert heir.genome.blocks[0].depth == 40
     torch.testing.assert_close(logits(child_of(parent, heir, image), image), logits(parent, image))
+
+
+@pytest.mark.parametrize("reader", ["conv", "separable", "pooled classifier", "flat classifier"])
+def test_a_channel_that_repeats_another_is_dropped_and_the_other_takes_its_part(reader):
+    image, blocks = Shape(3, 4, 4), [Block("conv", (-1,), 3, 6, "gelu")]
+    blocks += [] if "classifier" in reader else [Block(reader, (0,), 3, 8, "gelu")]
+    genome = BlockDag(tuple(blocks), global_pool=reader != "flat classifier")
+    parent = trained(genome, image)
+    copied = [parent.blocks[0], *parent.convolutions(len(blocks) - 1)[: reader == "separable"]]
+    for each in (own for layer in copied for own in layer.state_dict().values() if own.ndim):
+        each[1] = each[4]
+    heir, *_ = narrow(Child.of(genome), shapes(genome, image), CHOICES)
+    assert heir.genome.blocks[0].depth == 5
+    # Recalibration would restore the means.
+    found, wanted = (logits(each, image)[0] for each in (child_of(parent, heir, image), parent))
+    assert (found - wanted).std(0).mean() < 0.02 * wanted.std(0).mean()

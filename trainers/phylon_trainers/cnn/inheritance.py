@@ -1,19 +1,24 @@
 """Moving a parent's weights into a child that `phylon.genomes.blocks.growth` made from it."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
 from phylon.genomes.blocks.genome import CONVOLUTIONS, IMAGE
 from phylon.genomes.blocks.growth import channel_groups
+from phylon_trainers.cnn.narrowing import narrow
 from phylon_trainers.cnn.network import Network
 
 
 @torch.no_grad()
-def inherit(child: Network, parent: Network, origins: Sequence[int | None]) -> None:
-    """`child` has been initialised, and its new blocks and channels keep those initial weights."""
-    kept = _kept_channels(child, parent, origins)
+def inherit(child: Network, parent: Network, origins: Sequence[int | None], images: Tensor) -> None:
+    """`child` has been initialised, and its new blocks and channels keep those initial weights.
+
+    If it has fewer channels, the parent's activations on `images` decide which it keeps.
+    """
+    parent, kept = _narrowed(parent, child, origins, images)
     for position, block in enumerate(child.genome.blocks):
         if block.op not in CONVOLUTIONS:
             continue
@@ -55,45 +60,18 @@ def recalibrate(child: Network, parent: Network, images: Tensor) -> None:
     child.linear.bias.add_((wanted - found).mean(0))
 
 
-def _kept_channels(
-    child: Network, parent: Network, origins: Sequence[int | None]
-) -> dict[int, Tensor]:
-    """For each block of the parent, the channels that the child keeps: all, or the most used."""
+def _narrowed(
+    parent: Network, child: Network, origins: Sequence[int | None], images: Tensor
+) -> tuple[Network, dict[int, Tensor]]:
+    """The parent, refitted to the channels that the child keeps, and those for each block."""
     kept = {at: torch.arange(shape.channels) for at, shape in parent.shape_at.items()}
     children = {origin: at for at, origin in enumerate(origins)} | {IMAGE: IMAGE}
     for group in channel_groups(parent.genome, parent.shape_at):
         widths = [child.shape_at[children[at]].channels for at in group if at in children]
         if widths and widths[0] < parent.shape_at[group[0]].channels:
-            chosen = _importance(parent, group).topk(widths[0]).indices.sort().values
-            kept |= dict.fromkeys(group, chosen)
-    return kept
-
-
-def _importance(network: Network, group: Sequence[int]) -> Tensor:
-    """For each channel of a group, its variance times the squared weights that read it."""
-    channels = network.shape_at[group[0]].channels
-    variance, reading = torch.zeros(channels), torch.zeros(channels)
-    weights = [network.linear.weight] if network.genome.ends[0] in group else []
-    for at, block in enumerate(network.genome.blocks):
-        if block.op in CONVOLUTIONS:
-            if at in group:
-                variance += _variance(network, at)
-            if block.inputs[0] in group:
-                weights.append(network.convolutions(at)[-1].get_parameter("weight"))
-    for weight in weights:
-        squares = weight.reshape(len(weight), channels, -1).square().sum(dim=(0, 2))
-        reading += squares / squares.sum().clamp(1e-20)
-    return variance * reading
-
-
-def _variance(network: Network, position: int) -> Tensor | float:
-    """Of each channel that a convolution writes, if its normalised values are Gaussian."""
-    if (norm := network.norm(position)) is None:
-        return 1.0
-    quantiles = torch.special.ndtri(torch.linspace(0.01, 0.99, 50))[:, None]
-    values: Tensor = norm.weight * quantiles + norm.bias
-    is_last = network.genome.blocks[position].ends_in_norm
-    return (values if is_last else nn.functional.gelu(values)).var(0)
+            parent = deepcopy(parent)
+            kept |= dict.fromkeys(group, narrow(parent, group, widths[0], images))
+    return parent, kept
 
 
 def _copy_filters(own: Tensor, theirs: Tensor) -> None:

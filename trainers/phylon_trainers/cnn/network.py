@@ -68,7 +68,8 @@ class Network(nn.Module):
             logits = (logits + self._logits(images.flip(2), momentum)) / 2
         return self.scale * logits
 
-    def _logits(self, images: Tensor, momentum: float) -> Tensor:
+    def activations(self, images: Tensor, momentum: float = 0.0) -> tuple[Tensors, Tensor]:
+        """The values of the blocks that `program` needs in full, and the classifier's inputs."""
         # Permuting N x H x W x C leaves the memory as it is, which is channels last.
         values = {IMAGE: self.stem(((images - self.mean) / self.std).permute(0, 3, 1, 2))}
         totals: Tensors = {}
@@ -85,11 +86,8 @@ class Network(nn.Module):
                 totals[position] = values[position].sum(dim=(2, 3))
         if self.genome.global_pool:
             ends = [totals[end] for end in program.ends]
-            features = _added(ends, [self.tail.channels]) / self.tail.area
-        else:
-            features = _added([values[end] for end in program.ends], self.tail).flatten(1)
-        logits: Tensor = self.linear(features)
-        return logits
+            return values, _added(ends, [self.tail.channels]) / self.tail.area
+        return values, _added([values[end] for end in program.ends], self.tail).flatten(1)
 
     def layers(self, position: int) -> list[nn.Module]:
         return list(self.blocks[position].children())
@@ -102,6 +100,10 @@ class Network(nn.Module):
 
     def has_kernels(self) -> bool:
         return self.mean.device.type == "cpu"
+
+    def _logits(self, images: Tensor, momentum: float) -> Tensor:
+        logits: Tensor = self.linear(self.activations(images, momentum)[1])
+        return logits
 
     def _convolve(self, position: int, values: Tensors, totals: Tensors, momentum: float) -> None:
         block = self.program.blocks[position]

@@ -32,7 +32,8 @@ from phylon_trainers.data.images.dataset import fingerprint
 from phylon_trainers.data.images.pictures import ImageSet
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
-VERSION = 4
+VERSION = 5
+CALIBRATION_IMAGES = 128  # from which a pruned child is refitted
 
 
 @dataclass(eq=False)
@@ -124,10 +125,15 @@ class CnnRunner(Runner):
         seed = seed_of(network.genome.hash, job.seed)
         network.initialise(seed, self.inputs.mean, self.inputs.std)
         if parent:
-            inherit(network, parent, job.options.get("origins", range(len(network.blocks))))
+            origins = job.options.get("origins", range(len(network.blocks)))
+            inherit(network, parent, origins, self._calibration_images().cpu())
         elif network.genome.whiten:
             network.stem.load_state_dict({"weight": self._stem_filters})
         return self._placed(network)
+
+    def _calibration_images(self) -> torch.Tensor:
+        train = self._tensors["train"]
+        return batch_of(train.images, torch.arange(len(train.labels))[:CALIBRATION_IMAGES])
 
     def _placed(self, network: Network) -> Network:
         return network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
@@ -192,10 +198,9 @@ class InheritingRunner(CnnRunner):
     alone: Hardware
 
     FEWEST_STEPS = 4
-    CALIBRATION_IMAGES = 128
 
     def cost(self, job: Job) -> float:
-        scored = len(self.data["valid"]) + 2 * self.CALIBRATION_IMAGES * (not job.options["images"])
+        scored = len(self.data["valid"]) + 3 * CALIBRATION_IMAGES * (not job.options["images"])
         return super().cost(job) * float(job.options["images"] + SCORING_SHARE * scored)
 
     def epoch_cost(self, job: Job) -> float:
@@ -220,11 +225,11 @@ class InheritingRunner(CnnRunner):
         return replace(outcome, curve=training.curve, weights=model.to_bytes())
 
     def _untrained(self, task: Task) -> Outcome:
-        parent, train = self._parent(task.job), self._tensors["train"]
+        parent = self._parent(task.job)
         assert parent
         model = self._model(task.job, self._network(task.job, parent))
-        images = batch_of(train.images, torch.arange(len(train.labels))[: self.CALIBRATION_IMAGES])
-        recalibrate(model.network, self._placed(parent), images.to(self.hardware.device))
+        images = self._calibration_images().to(self.hardware.device)
+        recalibrate(model.network, self._placed(parent), images)
         logits = logits_of(model.network, self._tensors["valid"].images)
         return replace(self._as_candidate(task, model, logits), weights=model.to_bytes())
 
