@@ -47,7 +47,7 @@ def measure(data: str, seed: int, options: list[str]) -> dict[str, object]:
         "cores busy": f"{used / seconds:.2f} of {cpu_count()}",
         "of matmul": f"{madds / seconds / cpu_count() / matmul_rate():.0%}",
         "generations": summary["generations"],
-        "of them pruning": (phases == "pruning").sum(),
+        "of them pruning": phases.str.startswith("pruning").sum(),
         "params": f"{size.params:,}",
         "model's madds": f"{summary['valid']['madds']:,.0f}",
         "final epochs": f"{summary['model']['epochs']:g}",

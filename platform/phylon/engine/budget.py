@@ -116,10 +116,20 @@ class TimeBudget:
             return False
         needed = self.growth(sum(map(runner.cost, jobs))) * self.generation_seconds()
         if not needed and self._timed_cost:  # no generation has been timed yet, but an epoch has
-            needed = sum(map(runner.epoch_cost, jobs)) * self._epoch_seconds / self._timed_cost
+            needed = sum(self._training_seconds(runner, job) for job in jobs)
         needed += runner.seconds(jobs)
         needed += max(0, self.plan.family.test.seconds(jobs) - self._test_seconds)
         return self.clock.seconds + needed <= deadline
+
+    def share_of_time(self, runner: Runner, job: Job, champion: Job | None) -> float:
+        """Of the time that is left, less what the final training must have."""
+        if champion is None or self._time == math.inf or self._is_one_pass:
+            return 0.0
+        self._due["epoch"] = 0  # the speed may have changed
+        pace = self._pace(champion)
+        given = self.plan.settings.final_epochs
+        ends = self._training_ends(pace) - pace * (self.earlier_epochs if given is None else given)
+        return self._training_seconds(runner, job) / max(ends - self.clock.seconds, NO_TIME)
 
     def final_epochs(self, champion: Job, stop_reason: str) -> float:
         """The first decision on the length of the final training."""
@@ -170,6 +180,9 @@ class TimeBudget:
         now, done = self.clock.seconds, fraction * schedule.end
         began, start = self._first_report = self._first_report or (now, done)
         return (now - began) * (schedule.end - done) / (done - start) if done > start else None
+
+    def _training_seconds(self, runner: Runner, job: Job) -> float:
+        return runner.epoch_cost(job) * self._epoch_seconds / self._timed_cost
 
     def _fitting(self, done: float, pace: float, stop_reason: str) -> float:
         most = MOST_FILLING_EPOCHS if stop_reason == "time" else MOST_FINAL_EPOCHS

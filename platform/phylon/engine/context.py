@@ -10,6 +10,7 @@ from phylon.engine.budget import TimeBudget
 from phylon.engine.evaluator import Evaluator
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.progress import Phase, Progress, Watcher
+from phylon.interfaces.strategy import Member
 from phylon.store.checkpoints import Checkpoints
 from phylon.store.run_store import RunStore
 
@@ -45,9 +46,12 @@ class Context:
             self._beat = monotonic()
         self.watch(self.progress(phase, fraction, left))
 
-    def progress(self, phase: Phase, fraction: float, left: float | None) -> Progress:
+    def progress(
+        self, phase: Phase, fraction: float, left: float | None, member: Member | None = None
+    ) -> Progress:
+        """It describes the champion, unless it is given another `member`."""
         last = self.checkpoints.last
-        best = last.champion
+        best = member or last.champion
         return Progress(
             run=self.run_store.name,
             phase=phase,

@@ -63,6 +63,12 @@ class SearchLoop:
                     "--%s.",
                     *(reason, self._context.run_store.name, reason),
                 )
+            elif last.phase in self._method.unfinished_phases:
+                log.warning(
+                    "The search stopped in the phase %s, before that work could give a champion. "
+                    "The model comes from an earlier generation.",
+                    last.phase,
+                )
             elif caution := self._method.caution(last.generations):
                 log.warning("%s", caution)
         return reason
@@ -71,8 +77,14 @@ class SearchLoop:
         context, ancestors = self._context, self._checkpoints.ancestors()
         while not (reason := self._reason_to_stop()):
             began, meter = context.seconds, Meter(self._checkpoints)
-            evaluate, has_time = partial(self._evaluate, meter), partial(self._has_time_for, meter)
-            step = Step(self._checkpoints, self._settings.seed, ancestors, evaluate, has_time)
+            step = Step(
+                self._checkpoints,
+                self._settings.seed,
+                ancestors,
+                partial(self._evaluate, meter),
+                partial(self._has_time_for, meter),
+                partial(self._share_of_time, meter),
+            )
             try:
                 last, charged = meter.charge(step.take(self._method))
             except OverBudgetError as limit:
@@ -111,9 +123,14 @@ class SearchLoop:
             return reason
         if self._should_prune():
             return stopping.PRUNING
-        deadline = self._budget.search_deadline(self._context.champion_job())
+        deadline = self._deadline()
         is_late = self._context.seconds + self._budget.generation_seconds() > deadline
         return "time" if is_late else None
+
+    def _deadline(self) -> float:
+        if self._checkpoints.last.phase in self._method.unfinished_phases:
+            return math.inf
+        return self._budget.search_deadline(self._context.champion_job())
 
     def _default_generations(self) -> int | None:
         """Trials do not count, or the search might end before a child could be champion."""
@@ -131,7 +148,7 @@ class SearchLoop:
             most = self._checkpoints.last.champion and self._settings.evaluations
             if most and meter.count([*context.evaluator.cached(runner, rest).values()]) > most:
                 raise OverBudgetError("evaluations")
-            deadline = self._budget.search_deadline(context.champion_job())
+            deadline = self._deadline()
             self._check_cost(jobs, deadline)
 
             def on_tick(fraction: float) -> None:
@@ -146,8 +163,11 @@ class SearchLoop:
 
     def _has_time_for(self, meter: Meter, jobs: Sequence[Job]) -> bool:
         with meter.paused():
-            deadline = self._budget.search_deadline(self._context.champion_job())
-            return self._budget.fits(self._runner, jobs, deadline)
+            return self._budget.fits(self._runner, jobs, self._deadline())
+
+    def _share_of_time(self, meter: Meter, job: Job) -> float:
+        with meter.paused():
+            return self._budget.share_of_time(self._runner, job, self._context.champion_job())
 
     def _check_cost(self, jobs: Sequence[Job], deadline: float) -> None:
         if self._settings.time or self._settings.compute:
@@ -171,11 +191,17 @@ class SearchLoop:
             for each in last.members
             if each.evaluation.fitness is None
         )
+        label = "champion" if last.phase == SHARED else "best so far"
+        shown = None
+        best = max(last.members, key=lambda member: member.rank)
+        # The champion stays the same through these phases, and would hide their progress.
+        if last.phase in self._method.unfinished_phases and best.evaluation.fitness is not None:
+            label, shown = str(last.phase), best
         log.info(
             "generation %d  %s  %s %s%s",
             last.generations - 1,
             clock_time(self._logged),
-            "champion" if last.phase == SHARED else "best so far",
-            best_in_words(self._context.progress("search", 1.0, None)),
+            label,
+            best_in_words(self._context.progress("search", 1.0, None, shown)),
             "".join(f"  ({count} of {len(last.members)} {how})" for how, count in ends.items()),
         )

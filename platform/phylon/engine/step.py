@@ -38,6 +38,7 @@ class Step:
         ancestors: Sequence[Member] = (),
         evaluate: Callable[[Sequence[Job]], list[Evaluation]] | None = None,
         has_time_for: Callable[[Sequence[Job]], bool] = lambda _: True,
+        share_of_time: Callable[[Job], float] = lambda _: 0.0,
     ) -> None:
         last, space = checkpoints.last, checkpoints.space
         self.ancestors = ancestors
@@ -47,7 +48,7 @@ class Step:
         self.births: list[Birth] = []
         self.details = Details()
         self._last, self._evaluate, self._history = last, evaluate, checkpoints.history
-        self._has_time_for = has_time_for
+        self._has_time_for, self._share_of_time = has_time_for, share_of_time
 
     @property
     def history(self) -> Sequence[Member]:
@@ -93,6 +94,9 @@ class Step:
 
     def has_time_for(self, jobs: Sequence[Job]) -> bool:
         return self._has_time_for(jobs)
+
+    def share_of_time(self, job: Job) -> float:
+        return self._share_of_time(job)
 
     def take(self, method: Method[Any]) -> Checkpoint:
         # The state is read from its JSON even when nothing was interrupted, so that a resumed

@@ -121,6 +121,12 @@ class Search(Protocol):
     def has_time_for(self, jobs: Sequence[Job]) -> bool:
         """False if evaluating these would end the search, because of the limit on time."""
 
+    def share_of_time(self, job: Job) -> float:
+        """How much this training would take of the run's remaining time, or 0 with no limit.
+
+        The time for a given number of `final_epochs` is not counted as remaining.
+        """
+
 
 class Method(Settings, Generic[State]):
     """Makes a run's generations: a strategy, or a study.
@@ -137,6 +143,9 @@ class Method(Settings, Generic[State]):
     ignores: ClassVar[Collection[str]] = ()  # the family's settings that have no effect under it
     # Their scores cannot be compared with a champion's, so these phases never give a new one.
     trial_phases: ClassVar[Sequence[str]] = ()
+    # The work of these phases is lost unless more generations follow. So the limit on time never
+    # stops the search after one, and the method must keep to it itself.
+    unfinished_phases: ClassVar[Sequence[str]] = ()
     takes_ancestors: ClassVar[bool] = True  # it can start from another run's individuals
     slow_imports: ClassVar[Sequence[str]] = ()  # made before its steps, so that none pays for them
 

@@ -9,11 +9,13 @@ mutations and trains, and selection decides which parts it loses again, as in Ne
 
 A large network learns more in the end, and a small one sooner. So a training lasts in proportion to
 the network's cost, which keeps that cost near the square root of all the work done so far. That
-needs no clock: whenever the time runs out, the network has the size that suits it.
+needs no clock: whenever the time runs out, the network has the size that suits it. Only the
+training past a size cap is sized by the time that is left: see past_cap.py.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, cast
 
 from pydantic import BaseModel, Field
@@ -24,12 +26,15 @@ from phylon.genomes.blocks.motifs import expanded
 from phylon.genomes.blocks.space import GROWTH, START_DEPTH, BlockSpace
 from phylon.interfaces.jobs import Job
 from phylon.interfaces.strategy import Generation, Individual, Member, Search, Strategy
+from phylon.strategies.past_cap import Part, is_worth_growing, part_after
 
-Phase = Literal["learning", "growing", "growing_past_cap", "pruning"]
+Phase = Literal[
+    "learning", "growing", "pruning", "growing_past_cap", "learning_past_cap", "pruning_to_cap"
+]
+PAST_CAP = ("growing_past_cap", "learning_past_cap", "pruning_to_cap")
 
 MOST_EPOCHS = 8  # of one generation's training
 LENGTHENING = 1.3  # a training is at least this many times as long as the one before
-ROUND_TRAININGS = 3  # growth past a cap, pruning and training again take about as long as these
 KEPT_GROWTH = 2 / 3  # of the cost that a growth added, if it gave a new champion
 
 
@@ -37,17 +42,24 @@ class State(BaseModel, frozen=True):
     parent: int = 0  # the slot of the last generation's winner
     best_fitness: float | None = None
     stale: int = 0  # trainings within the caps, in a row, without a new champion
-    images: int = 0  # of the last training
+    images: int = 0  # of the last training, if it had the usual length
     most_cost: float | None = None  # pruning goes on until the cost is under this, and the caps
     is_pruned: bool = False  # the parent has not trained since
     has_passed_caps: bool = False  # in the last training
+    # Of the training past a cap. The clock decides its length, which is stored before it is used.
+    next_part: Part | None = None
+    # The champion has trained for more than a moment. To compete with it, a network that was pruned
+    # to fit a cap must first end its cycle, which the final training does otherwise.
+    has_rival: bool = False
+    closing_images: int = 0
 
 
 class GreedyImages(Strategy[State]):
     space_type = BlockSpace
     inherits_weights = True
     default_generations = 4
-    trial_phases = ("growing_past_cap", "pruning")
+    trial_phases = ("pruning", *PAST_CAP)
+    unfinished_phases = PAST_CAP
     implies = {
         "final_share": 0.75,
         "blocks": ("conv", "separable", "max_pool", "avg_pool", "sum"),
@@ -87,24 +99,33 @@ class GreedyImages(Strategy[State]):
         if state is None:
             return self._begin(space, search)
         parent = search.population[state.parent]
+        if state.next_part:
+            return self._learn(state, "learning_past_cap", state.next_part.images, parent, search)
         if mutants := space.prunings(_genome(parent), state.most_cost):
             chosen = search.rng.sample(mutants, min(self.population, len(mutants)))
             return self._prune(state, parent, chosen, space, search)
         genome, seed = _genome(parent), search.rng.getrandbits(32)
-        images = self._images(genome, state, space)
         # Once it is back within the caps, it trains as it is, so that it can become the champion.
-        if not state.has_passed_caps and (grown := space.grow(genome, self.growth, search.rng)):
-            phase: Phase = "growing_past_cap" if space.excess(grown.genome) else "growing"
-            job = _job(grown, parent, seed, self._images(grown.genome, state, space), phase)
-            # Growth past a cap gains less than the same time of training, until that is long.
-            longest = MOST_EPOCHS * space.examples
-            long_round = [_job(grown, parent, seed, longest, phase)] * ROUND_TRAININGS
-            if phase == "growing" or search.has_time_for(long_round):
-                return self._train(state, phase, _born(grown, parent, search), job, space, search)
-            images = longest
-        same = Child.of(genome)
-        job = _job(same, parent, seed, images, "learning")
-        return self._train(state, "learning", _born(same, parent, search), job, space, search)
+        grown = None if state.has_passed_caps else space.grow(genome, self.growth, search.rng)
+        if grown and space.excess(grown.genome):
+            grown = space.widen_cheaply(genome, self.growth) or grown
+        if grown is None:
+            images = state.closing_images or self._images(genome, state, space)
+            return self._learn(state, "learning", images, parent, search)
+        phase: Phase = "growing_past_cap" if space.excess(grown.genome) else "growing"
+        if phase == "growing_past_cap" and not is_worth_growing(genome, grown.genome, search):
+            return self._learn(state, "learning", MOST_EPOCHS * space.examples, parent, search)
+        job = _job(grown, parent, seed, self._images(grown.genome, state, space), phase)
+        return self._train(state, phase, _born(grown, parent, search), job, space, search)
+
+    def _learn(
+        self, state: State, phase: Phase, images: int, parent: Member, search: Search
+    ) -> Generation[State]:
+        same, space = Child.of(_genome(parent)), cast(BlockSpace, search.space)
+        job = _job(same, parent, search.rng.getrandbits(32), images, phase)
+        if state.next_part:
+            job = replace(job, options={**job.options, "part": state.next_part.of_cycle()})
+        return self._train(state, phase, _born(same, parent, search), job, space, search)
 
     def _begin(self, space: BlockSpace, search: Search) -> Generation[State]:
         if search.ancestors:
@@ -131,7 +152,7 @@ class GreedyImages(Strategy[State]):
         if member.evaluation.fitness is None:
             return Generation([member], state, phase=phase, is_last=True)
         best, stale, most_cost = state.best_fitness, state.stale, None
-        if phase != "growing_past_cap":
+        if phase not in PAST_CAP:
             best, stale = (
                 (member.rank, 0) if best is None or member.rank > best else (best, stale + 1)
             )
@@ -139,21 +160,27 @@ class GreedyImages(Strategy[State]):
             old = space.measure(_genome(search.population[state.parent])).cost
             added = space.measure(_genome(member)).cost - old
             most_cost = old + (0 if stale else KEPT_GROWTH * added)
+        part, is_past_cap = state.next_part, phase in PAST_CAP
+        is_starter = not search.generation and not search.ancestors
         after = State(
             best_fitness=best,
             stale=stale,
-            images=job.options["images"],
+            images=state.images if part else self._images(_genome(member), state, space),
             most_cost=most_cost,
-            has_passed_caps=phase == "growing_past_cap",
+            has_passed_caps=is_past_cap,
+            next_part=part_after(part, _genome(member), search) if is_past_cap else None,
+            has_rival=state.has_rival or (not is_past_cap and not is_starter),
+            closing_images=part.images_after() if part and state.has_rival else 0,
         )
         return self._generation([member], after, phase, search)
 
     def _prune(
         self, state: State, parent: Member, mutants: list[Child], space: BlockSpace, search: Search
     ) -> Generation[State]:
+        phase: Phase = "pruning_to_cap" if state.has_passed_caps else "pruning"
         # A parent that has just trained is scored again, with statistics made as its children's.
         again = [] if state.is_pruned else [Child.of(_genome(parent))]
-        results = search.evaluate([_job(each, parent, 0, 0, "pruning") for each in mutants + again])
+        results = search.evaluate([_job(each, parent, 0, 0, phase) for each in mutants + again])
         members = [
             Member(_born(mutant, parent, search), result)
             for mutant, result in zip(mutants, results, strict=False)
@@ -161,13 +188,13 @@ class GreedyImages(Strategy[State]):
         alive = [slot for slot, each in enumerate(members) if each.evaluation.fitness is not None]
         before = (results[-1] if again else parent.evaluation).fitness
         if not alive or before is None:
-            return Generation(members, state, phase="pruning", is_last=True)
+            return Generation(members, state, phase=phase, is_last=True)
         surplus = space.surplus(_genome(parent), state.most_cost)
         savings = [surplus - space.surplus(each.genome, state.most_cost) for each in mutants]
         best = winner([before - member.rank for member in members], savings)
         slot = search.rng.choice(alive) if self.random_fitness else best
         after = state.model_copy(update={"parent": slot, "is_pruned": True})
-        return self._generation(members, after, "pruning", search)
+        return self._generation(members, after, phase, search)
 
     def _generation(
         self, members: list[Member], state: State, phase: Phase, search: Search

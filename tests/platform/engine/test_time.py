@@ -11,12 +11,16 @@ from hypothesis import strategies as st
 import phylon
 import toy
 from helpers import count, query
+from phylon.interfaces.jobs import Job
 from phylon.interfaces.schedule import Schedule
+from phylon.interfaces.strategy import Generation, Strategy
 from phylon.reports import tree
+from phylon.strategies.common import founders, scored
 from phylon.tracking.mirror import Mirror
 
 SETTINGS = {"name": "run", "strategy": "random", "population": 4, "mlflow": False}
 SETTINGS |= {"job_seconds": 1, "epoch_seconds": 10, "epoch_steps": 100, "final_share": 0.7}
+SHARES = []
 
 
 def evolve(workspace, **settings):
@@ -61,6 +65,30 @@ def test_the_speed_of_an_epoch_says_whether_the_second_generation_fits(
     monkeypatch.setattr(toy.ToyRunner, "epoch_cost", lambda *_: job_seconds / 10)
     evolve(tmp_path, time=400, job_seconds=job_seconds, generations=2)
     assert (count(tmp_path, "evaluations WHERE artifact IS NULL") > 5) == is_begun
+
+
+class Unfinished(Strategy[None]):
+    """Its generations 1 to 3 are of no use without the fourth."""
+
+    unfinished_phases = ("middle",)
+    population: int = 1
+
+    def step(self, state: None, search):
+        members = scored(search, founders(search, 1))
+        SHARES.append(search.share_of_time(Job(members[0].individual.genome, 0)))
+        return Generation(members, None, phase="middle" if 1 <= search.generation <= 3 else "end")
+
+
+def test_time_stops_no_search_in_an_unfinished_phase(tmp_path, clock, monkeypatch):
+    """The search's share is over in generation 2."""
+    monkeypatch.setattr(toy.ToyRunner, "epoch_cost", lambda *_: 2)
+    monkeypatch.setattr(toy, "slowdown", lambda: 2 if 70 < clock[0] < 200 else 1)
+    SHARES.clear()
+    summary = evolve(tmp_path, time=400, job_seconds=30, strategy=Unfinished).summary()
+    assert (summary["generations"], summary["stop_reason"]) == (5, "time")
+    assert clock[0] == pytest.approx(400, rel=0.01)
+    assert SHARES[0] == 0  # there is no champion to time
+    assert 20 / 400 < SHARES[1] < 40 / 400 < SHARES[2]
 
 
 def test_on_the_command_line_the_time_counts_from_the_start(tmp_path, clock, monkeypatch):

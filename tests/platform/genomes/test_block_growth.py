@@ -75,12 +75,23 @@ def test_growth_stays_near_a_cap_and_any_pruning_leads_back_within_it(cap, rng):
     for _ in range(5):
         assert not capped.excess(genome)
         genome = capped.grow(genome, 0.8, rng).genome
-        assert getattr(capped.measure(genome), name) <= 1.8 * most
+        assert getattr(capped.measure(genome), name) <= 1.75 * most
         has_passed |= bool(capped.excess(genome))
         while mutants := capped.prunings(genome, None):
             genome = rng.choice(mutants).genome
     assert has_passed
     assert not capped.excess(genome)
+
+
+@pytest.mark.parametrize("image", [PHOTO, Shape(1, 28, 28)], ids=str)
+@pytest.mark.parametrize(("name", "most"), [("params", 50_000), ("madds", 3_000_000)])
+def test_cheap_widening_passes_a_cap_by_more_than_it_adds_to_the_cost(image, name, most):
+    capped = space(image, **{name: most})
+    parent = capped.starter(64)
+    before, after = capped.measure(parent), capped.measure(capped.widen_cheaply(parent, 0.8).genome)
+    assert 1.5 * most < getattr(after, name) <= 1.75 * most
+    assert after.cost / before.cost < getattr(after, name) / getattr(before, name)
+    assert capped.widen_cheaply(parent, 1e-6) is None
 
 
 def test_a_tight_cap_on_parameters_or_arithmetic_makes_the_convolutions_separable():

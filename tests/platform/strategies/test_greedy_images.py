@@ -1,7 +1,7 @@
 """`greedy` on images, with real networks."""
 
-import math
 import shutil
+from collections import defaultdict
 from itertools import groupby
 from random import Random
 from types import SimpleNamespace
@@ -28,13 +28,17 @@ from phylon.genomes.blocks.size import Shape, Size
 from phylon.genomes.blocks.space import BlockSpace
 from phylon.interfaces.jobs import Evaluation, Job
 from phylon.interfaces.strategy import Individual, Member
-from phylon.strategies.greedy_images import GreedyImages, State, winner
+from phylon.strategies.greedy_images import PAST_CAP, GreedyImages, State, winner
 
 pytestmark = pytest.mark.xdist_group("greedy-images")
 
 SETTINGS = TINY_GREEDY | {"final_epochs": 3, "final_images": 400, "mlflow": False}
 GENERATIONS = 7
 CAP = 13_000  # the first network fits, and its first growth does not
+NO_CAPS = Size(10**9, 10**12, 10**9, 200)
+CHOICES = BlockChoices.model_validate(
+    {name: own for name, own in GreedyImages.implies.items() if name in BlockChoices.model_fields}
+)
 PHASES = "SELECT phase FROM generations WHERE run = 'run' ORDER BY generation"
 
 
@@ -99,11 +103,11 @@ def test_under_a_cap_it_grows_past_it_and_is_pruned_back_before_it_contends(work
     evolve(workspace, max_params=CAP, final_epochs=0)
     trained = count(workspace, "generations WHERE phase IN ('learning', 'growing')")
     assert trained == 4 < count(workspace, "generations")
-    assert phases(workspace)[:4] == ["learning", "growing_past_cap", "pruning", "learning"]
+    assert phases(workspace)[:4] == ["learning", "growing_past_cap", "pruning_to_cap", "learning"]
     rows = query(
         workspace, "SELECT phase, params FROM population JOIN generations USING (run, generation)"
     )
-    assert all(CAP < params <= 1.8 * CAP for phase, params in rows if phase == "growing_past_cap")
+    assert all(CAP < params <= 1.75 * CAP for phase, params in rows if phase == "growing_past_cap")
     assert all(params <= CAP for phase, params in rows if phase == "learning")
     assert phylon.Workspace(workspace).run("run").summary()["champion"]["params"] <= CAP
     assert count(workspace, "evaluations WHERE status = 'failed'") == 0
@@ -136,24 +140,79 @@ def test_pruning_takes_from_the_layer_that_matters_least(is_control, narrowed):
     assert found == narrowed
 
 
+def simulated(caps, seconds, slowdown=lambda now: 1, rounds=1):
+    """One round on CIFAR-10's shapes. It gives each phase's jobs, and the time at its end."""
+    space = BlockSpace(CHOICES, Shape(3, 32, 32), 10, NO_CAPS._replace(**caps), examples=45_000)
+    now, state, jobs, ends = 0.0, None, defaultdict(list), {}
+
+    def needed(job):
+        return slowdown(now) * space.measure(job.genome).cost * job.options["images"] / 36e9
+
+    def evaluate(given):
+        nonlocal now
+        made.extend(given)
+        now += sum(map(needed, given))
+        return [Evaluation(0, space.measure(job.genome).params, None, {}) for job in given]
+
+    search = SimpleNamespace(space=space, rng=Random(0), ancestors=(), generation=0)
+    search.birth, search.evaluate = lambda genome, *_: Individual(1, genome, 1), evaluate
+    search.share_of_time = lambda job: needed(job) / (seconds - now)
+    while len(jobs["learning"]) <= rounds:
+        made = []
+        generation = GreedyImages().step(state, search)
+        state, search.population = generation.state, generation.members
+        jobs[generation.phase] += made
+        ends[generation.phase] = now
+        search.generation += 1
+    return jobs, ends
+
+
 @pytest.mark.parametrize(
-    ("epochs_left", "phase", "epochs"), [(30, "growing_past_cap", 1), (20, "learning", 8)]
+    ("caps", "seconds", "parts"),
+    [
+        ({"params": 50_000}, 100, 0),
+        ({"params": 50_000}, 300, 4),
+        ({"madds": 5_000_000}, 300, 0),
+        ({"madds": 5_000_000}, 900, 4),
+    ],
+    ids=str,
 )
-def test_it_grows_past_a_cap_only_if_there_is_time_for_long_trainings(epochs_left, phase, epochs):
-    caps, jobs = Size(50_000, 10**9, 10**9, 99), []
-    space = BlockSpace(BlockChoices(), Shape(3, 32, 32), 10, caps, examples=45_000)
-    result = Evaluation(0, 1.0, None, {})
-    search = SimpleNamespace(
-        generation=1,
-        space=space,
-        rng=Random(0),
-        population=[Member(Individual(0, space.starter(64), 0), result)],
-        birth=lambda genome, *_: Individual(1, genome, 1),
-        evaluate=lambda given: jobs.extend(given) or [result],
-        has_time_for=lambda given: sum(j.options["images"] for j in given) < epochs_left * 45_000,
+def test_it_grows_past_a_cap_only_if_there_is_time_for_a_long_training(caps, seconds, parts):
+    jobs, _ = simulated(caps, seconds)
+    assert (len(jobs["growing_past_cap"]), len(jobs["learning_past_cap"])) == (bool(parts), parts)
+    assert (jobs["learning"][1].options["images"] == 8 * 45_000) == (not parts)
+
+
+@pytest.mark.parametrize("factor", [0.5, 1, 3])
+def test_the_long_training_takes_its_share_of_the_time_though_the_speed_changes(factor):
+    jobs, ends = simulated({"params": 50_000}, 300, lambda now: factor if now > 60 else 1)
+    most = 0.56 if factor <= 1 else 0.75
+    assert 0.45 < ends["learning_past_cap"] / 300 < most
+    cycle = [end for job in jobs["learning_past_cap"] for end in job.options["part"]]
+    assert cycle == pytest.approx([0, 0.175, 0.175, 0.35, 0.35, 0.525, 0.525, 0.7])
+
+
+def test_a_second_round_ends_its_cycle_before_it_competes_with_the_first():
+    jobs, _ = simulated({"params": 50_000}, 1500, rounds=2)
+    _, first, second = (job.options["images"] for job in jobs["learning"])
+    parts = sum(job.options["images"] for job in jobs["learning_past_cap"][4:])
+    assert first < 10_000
+    assert second / (parts + second) == pytest.approx(0.3, abs=0.01)
+
+
+def test_with_time_it_trains_long_past_the_cap_and_is_then_fine_tuned(workspace, caplog):
+    caplog.set_level("INFO", "phylon")
+    run = evolve(workspace, max_params=CAP, time=3600, generations=3, final_epochs=0)
+    assert "learning_past_cap #2: fitness" in caplog.text
+    assert "before any child was judged" in caplog.text
+    run = phylon.resume("run", workspace=workspace, workers=1, generations=20)
+    assert phases(workspace)[:5] == ["learning", *PAST_CAP, "learning"]
+    rows = query(
+        workspace, "SELECT phase, loss FROM population JOIN generations USING (run, generation)"
     )
-    assert GreedyImages().step(State(), search).phase == phase
-    assert [math.ceil(job.options["images"] / 45_000) for job in jobs] == [epochs]
+    first, second, *_ = (loss for phase, loss in rows if phase == "learning")
+    assert second < first / 2
+    assert run.summary()["champion"]["params"] <= CAP
 
 
 def test_a_childs_training_is_timed_as_a_share_of_a_final_epoch():

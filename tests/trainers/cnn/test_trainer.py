@@ -74,6 +74,37 @@ def test_two_lanes_give_the_bytes_that_one_does(genome):
     assert run(family(final_threads=2).final, task) == run(family().final, task)
 
 
+def test_the_parts_of_a_cycle_have_the_rates_of_the_whole_once_they_have_warmed_up():
+    recipe = family().final.recipe
+    whole, part = recipe.lasting(40, 45_000), recipe.as_part((0.25, 0.5), 10, 45_000)
+    assert (part.epochs, part.muon_rate) == (10, whole.muon_rate)
+    assert training.rate_share(part, 0) == 0
+    for progress in (0.05, 0.5, 1):
+        assert training.rate_share(part, progress) == pytest.approx(
+            training.rate_share(whole, 0.25 + progress / 4)
+        )
+
+
+def test_only_a_network_that_was_pruned_from_past_a_cap_trains_at_a_lower_rate(monkeypatch):
+    children, rates = family(strategy="greedy").children, []
+    lasting = Recipe.lasting
+
+    def spied(*given):
+        rates.append((made := lasting(*given)).learning_rate)
+        return made
+
+    def trained(genome, weights, epochs, **options):
+        options["images"] = epochs * children.space.examples
+        return Artifact.of(run(children, Task("0", Job(genome, 0, options, weights))).weights)
+
+    monkeypatch.setattr(Recipe, "lasting", spied)
+    narrow, wide = children.space.starter(8), children.space.starter(16)
+    pruned = trained(narrow, trained(wide, trained(narrow, None, 1), 3, may_pass_caps=True), 0)
+    trained(narrow, pruned, 1)
+    trained(wide, pruned, 1)
+    assert rates == pytest.approx([0.04, 0.04, 0.01, 0.04])
+
+
 def test_a_candidate_over_the_bar_stops_after_a_third_of_its_steps():
     candidates, steps = family().candidates, []
     whole = run(candidates, report=lambda *_: steps.append("whole"))

@@ -30,12 +30,14 @@ class CnnModel(ImageModel):
     network: Network
     trained_on: str  # the fingerprint of its training images
     decision: Decision = field(default_factory=Decision)
+    epochs_past_cap: float = 0.0  # since it grew past a cap, also after it was pruned back
 
     def to_bytes(self) -> bytes:
         header: dict[str, Any] = {"genome": self.genome.spec(), "inputs": self.inputs.spec()}
         header |= {"trained_on": self.trained_on, **self.decision.header()}
         header |= {"mirrors": True} if self.network.mirrors else {}
         header |= {"scale": self.network.scale} if self.network.scale != 1 else {}
+        header |= {"epochs_past_cap": self.epochs_past_cap} if self.epochs_past_cap else {}
         return saving.save(self._arrays(), header)
 
     @classmethod
@@ -45,9 +47,8 @@ class CnnModel(ImageModel):
         network = Network(genome, inputs.shape, len(inputs.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         network.mirrors, network.scale = header.get("mirrors", False), header.get("scale", 1.0)
-        return cls(
-            genome, inputs, network.eval(), header["trained_on"], Decision.from_header(header)
-        )
+        decision, epochs = Decision.from_header(header), header.get("epochs_past_cap", 0.0)
+        return cls(genome, inputs, network.eval(), header["trained_on"], decision, epochs)
 
     def with_weights(self, weights: bytes) -> Self:
         return self.from_bytes(weights)

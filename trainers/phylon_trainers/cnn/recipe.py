@@ -19,6 +19,7 @@ class Recipe:
     learning_rate: float
     one_cycle: bool = False
     warm_up: float = 0.2  # the share of that cycle in which the rate rises
+    part: tuple[float, float] = (0.0, 1.0)  # where in that cycle it begins and ends
     muon_rate: float = 0.0  # above 0, Muon and not Adam updates the convolutions
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
@@ -38,8 +39,20 @@ class Recipe:
             muon_rate=factors.learning_rate * self.muon_rate,
         )
 
-    def lasting(self, epochs: float, images: int) -> Self:
-        """Small turns add up like a random walk, so a longer training takes smaller ones."""
-        steps = epochs * images / self.batch_size
-        share = min(1.0, SHORT_STEPS / steps) ** 0.4
-        return replace(self, epochs=epochs, muon_rate=share * self.muon_rate)
+    def as_part(self, part: tuple[float, float], epochs: float, images: int) -> Self:
+        whole = self.lasting(epochs / (part[1] - part[0]), images)
+        return replace(whole, epochs=epochs, part=part)
+
+    def lasting(self, epochs: float, images: int, earlier: float = 0.0) -> Self:
+        """Small turns add up like a random walk, so a longer training takes smaller ones.
+
+        After `earlier` epochs, its rates are those of the end of one training of both lengths.
+        """
+        total = earlier + epochs
+        left, turn = epochs / total, min(1.0, SHORT_STEPS * self.batch_size / total / images) ** 0.4
+        return replace(
+            self,
+            epochs=epochs,
+            learning_rate=left * self.learning_rate,
+            muon_rate=left * turn * self.muon_rate,
+        )

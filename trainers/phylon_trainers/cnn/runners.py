@@ -32,7 +32,7 @@ from phylon_trainers.data.images.dataset import fingerprint
 from phylon_trainers.data.images.pictures import ImageSet
 
 # Part of every job's key. Raise it with any change that alters what a job gives.
-VERSION = 5
+VERSION = 6
 CALIBRATION_IMAGES = 128  # from which a pruned child is refitted
 
 
@@ -119,17 +119,24 @@ class CnnRunner(Runner):
 
         return {split: moved(images) for split, images in self.data.items()}
 
-    def _network(self, job: Job, parent: Network | None) -> Network:
+    def _model(self, job: Job, parent: CnnModel | None) -> CnnModel:
         network = Network(_genome(job), self.space.image, self.space.classes)
         # Not from the whole key: a thread count or an unreached cap must not redraw the weights.
         seed = seed_of(network.genome.hash, job.seed)
         network.initialise(seed, self.inputs.mean, self.inputs.std)
         if parent:
             origins = job.options.get("origins", range(len(network.blocks)))
-            inherit(network, parent, origins, self._calibration_images().cpu())
+            inherit(network, parent.network, origins, self._calibration_images().cpu())
         elif network.genome.whiten:
             network.stem.load_state_dict({"weight": self._stem_filters})
-        return self._placed(network)
+        model = CnnModel(
+            _genome(job), self.inputs, self._placed(network), self._fingerprints["train"]
+        )
+        # New weights need the full rate, however long the others have trained.
+        params = self.space.measure(model.genome).params
+        if parent and params <= self.space.measure(parent.genome).params:
+            return replace(model, epochs_past_cap=parent.epochs_past_cap)
+        return model
 
     def _calibration_images(self) -> torch.Tensor:
         train = self._tensors["train"]
@@ -138,26 +145,24 @@ class CnnRunner(Runner):
     def _placed(self, network: Network) -> Network:
         return network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
-    def _parent(self, job: Job) -> Network | None:
+    def _parent(self, job: Job) -> CnnModel | None:
         """Weights from other images may not fit, and may have seen these ones' test split."""
         model = CnnModel.from_bytes(job.weights.read()) if job.weights else None
-        return model.network if model and model.trained_on == self._fingerprints["train"] else None
+        return model if model and model.trained_on == self._fingerprints["train"] else None
 
-    def _model(self, job: Job, network: Network) -> CnnModel:
-        return CnnModel(_genome(job), self.inputs, network, self._fingerprints["train"])
+    def _lasting(self, epochs: float, model: CnnModel) -> Recipe:
+        """The full rate would undo much of what a pruned network learned before."""
+        return self.recipe.lasting(epochs, len(self.data["train"]), model.epochs_past_cap)
 
-    def _train(self, task: Task, recipe: Recipe, report: Report) -> tuple[CnnModel, Training]:
+    def _train(self, task: Task, model: CnnModel, recipe: Recipe, report: Report) -> Training:
         job, train, valid = task.job, self._tensors["train"], self._tensors["valid"]
-        network, recipe = (
-            self._network(job, self._parent(job)),
-            recipe.scaled(_genome(job).training),
-        )
-        training = Training(network, train, valid, recipe, job.seed, self._hardware_for(job))
+        recipe = recipe.scaled(model.genome.training)
+        training = Training(model.network, train, valid, recipe, job.seed, self._hardware_for(job))
         if task.snapshot:
             training.restore(task.snapshot)
         for _ in training.steps():
             report(task.key, training.step / training.total_steps, training.snapshot)
-        return self._model(job, network), training
+        return training
 
     def _as_candidate(self, task: Task, model: CnnModel, logits: torch.Tensor) -> Outcome:
         metrics = self.scorer.completed(
@@ -180,7 +185,8 @@ class CandidateRunner(CnnRunner):
     """A job's options override its recipe."""
 
     def _perform(self, task: Task, report: Report) -> Outcome:
-        model, training = self._train(task, replace(self.recipe, **task.job.options), report)
+        model = self._model(task.job, self._parent(task.job))
+        training = self._train(task, model, replace(self.recipe, **task.job.options), report)
         outcome = self._as_candidate(task, model, training.valid_logits())
         metrics = {**outcome.metrics, "early_loss": training.early_loss}
         return replace(outcome, metrics=metrics, curve=training.curve)
@@ -190,9 +196,9 @@ class CandidateRunner(CnnRunner):
 class InheritingRunner(CnnRunner):
     """Goes on from a parent's weights with the final recipe, and hands its own on.
 
-    The options are the `images` to train on, the `origins` of a child's blocks, and `may_pass_caps`
-    for one that cannot become the champion. A job with no images is only scored. One that trains is
-    alone in its generation, and so has all the threads.
+    The options are the `images` to train on, the recipe's `part`, the `origins` of a child's
+    blocks, and `may_pass_caps` for one that cannot become the champion. A job with no images is
+    only scored. One that trains is alone in its generation, and so has all the threads.
     """
 
     alone: Hardware
@@ -219,17 +225,22 @@ class InheritingRunner(CnnRunner):
         if not (images := task.job.options["images"]):
             return self._untrained(task)
         count = len(self.data["train"])
-        images = max(images, self.FEWEST_STEPS * min(self.recipe.batch_size, count))
-        model, training = self._train(task, self.recipe.lasting(images / count, count), report)
+        epochs = max(images, self.FEWEST_STEPS * min(self.recipe.batch_size, count)) / count
+        model = self._model(task.job, self._parent(task.job))
+        part = task.job.options.get("part")
+        recipe = self.recipe.as_part(part, epochs, count) if part else self._lasting(epochs, model)
+        training = self._train(task, model, recipe, report)
+        if task.job.options.get("may_pass_caps") or model.epochs_past_cap:
+            model = replace(model, epochs_past_cap=model.epochs_past_cap + epochs)
         outcome = self._as_candidate(task, model, training.valid_logits())
         return replace(outcome, curve=training.curve, weights=model.to_bytes())
 
     def _untrained(self, task: Task) -> Outcome:
         parent = self._parent(task.job)
         assert parent
-        model = self._model(task.job, self._network(task.job, parent))
+        model = self._model(task.job, parent)
         images = self._calibration_images().to(self.hardware.device)
-        recalibrate(model.network, self._placed(parent), images)
+        recalibrate(model.network, self._placed(parent.network), images)
         logits = logits_of(model.network, self._tensors["valid"].images)
         return replace(self._as_candidate(task, model, logits), weights=model.to_bytes())
 
@@ -239,11 +250,11 @@ class FinalRunner(CnnRunner):
     may_mirror: bool  # if the model then stays within its cap on multiply-adds
 
     def _perform(self, task: Task, report: Report) -> Outcome:
-        schedule = Schedule.of(task.job)
-        recipe = self.recipe.lasting(schedule.decisions[0][1], len(self.data["train"]))
+        schedule, model = Schedule.of(task.job), self._model(task.job, self._parent(task.job))
+        recipe = self._lasting(schedule.decisions[0][1], model)
         fits = 2 * self.space.measure(_genome(task.job)).madds <= self.space.caps.madds
         recipe = replace(recipe, schedule=schedule, mirror_average=self.may_mirror and fits)
-        model, training = self._train(task, recipe, report)
+        training = self._train(task, model, recipe, report)
         # Label smoothing leaves a network less certain than it should be.
         logits, labels = training.valid_logits().cpu(), self.data["valid"].labels
         scale = fitted_scale(logits.double().numpy(), labels, self.scorer.weights(labels))
@@ -252,7 +263,8 @@ class FinalRunner(CnnRunner):
         scores = score(logits, torch.from_numpy(labels))
         metrics, answers = self.scorer.finished(scores, answers, described)
         metrics = {**metrics, "madds": described.madds}
-        artifact = replace(model, decision=answers.decision).to_bytes()
+        # Its cycle is over, so a later training of this model begins a new one.
+        artifact = replace(model, decision=answers.decision, epochs_past_cap=0.0).to_bytes()
         outcome = Outcome(task.key, 0.0, self.scorer.rank(metrics), None, metrics)
         outcome = replace(outcome, curve=training.curve)
         # A network that began with inherited weights passes them on. Any other starts anew.

@@ -196,7 +196,12 @@ def seed_of(*parts: int | str) -> int:
 
 
 def rate_share(recipe: Recipe, progress: float) -> float:
-    """One cycle rises in a straight line to the full rate, and falls in one to zero."""
+    """One cycle rises in a straight line to the full rate, and falls in one to zero.
+
+    A later part of it warms up too, since its optimiser is new.
+    """
     if not recipe.one_cycle:
         return 1.0
-    return min(progress / recipe.warm_up, (1 - progress) / (1 - recipe.warm_up))
+    start, end = recipe.part
+    at = start + (end - start) * progress
+    return min(min(progress, at) / recipe.warm_up, (1 - at) / (1 - recipe.warm_up))

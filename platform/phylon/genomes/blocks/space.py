@@ -18,8 +18,8 @@ from phylon.interfaces.spaces import Choose, Descendant, Graph, Variation
 
 # A short training cannot rank good mutants, so each mutation is the best balanced of a few draws.
 DRAWS = 3
-# A network may grow past a cap, to be pruned back. These are multiples of the cap.
-ENOUGH_CAP_SHARE, MOST_CAP_SHARE = 1.3, 1.8
+MOST_CAP_SHARE = 1.75  # a network may grow to this many times a cap, to be pruned back
+WIDENING_STEPS = 3  # of one block at once. A block gains little from being far wider than the next
 START_DEPTH, GROWTH = 64, 0.8  # `greedy`'s defaults, and the values for a user's strategy
 MOST_WIDENING = 4  # of a separable first network, over the plain one
 
@@ -122,16 +122,8 @@ class BlockSpace:
         If every mutation costs far more, it takes the cheapest. None if none is near the caps.
         """
         child, cost = Child.of(parent), self.measure(parent).cost
-        # Near a cap the best balance is another one. Pruning can find it if every layer has grown.
-        is_near_cap = self._cap_share(parent) * (1 + share) > 1
-        if is_near_cap:
-            shape_at = shapes(parent, self.image)
-            even = growth.widened(child, growth.channel_groups(parent, shape_at), shape_at)
-            child = even if self._cap_share(even.genome) <= MOST_CAP_SHARE else child
         while self.measure(child.genome).cost < cost * (1 + 0.8 * share):
-            if self._cap_share(child.genome) > ENOUGH_CAP_SHARE:
-                break
-            grown = self._draw(child, cost * (1 + 1.5 * share), 1 if is_near_cap else DRAWS, rng)
+            grown = self._draw(child, cost * (1 + 1.5 * share), rng)
             if not grown:
                 break
             child = grown
@@ -139,6 +131,27 @@ class BlockSpace:
             return child
         every = (m for kind in growth.GROWING for m in self._grown(child, kind, math.inf))
         return min(every, key=lambda each: self.measure(each.genome).cost, default=None)
+
+    def widen_cheaply(self, parent: BlockDag, share: float) -> Child | None:
+        """A child that costs at most `share` more, and may be well over the caps.
+
+        It widens first the blocks that use most of a cap for their cost, and so trains fast.
+        """
+        child, cost, used = Child.of(parent), self.measure(parent).cost, self._cap_share(parent)
+
+        def widened(child: Child, group: list[int]) -> Child:
+            return growth.widened(child, [group], shapes(child.genome, self.image))
+
+        def use_for_cost(group: list[int]) -> float:
+            wider = widened(Child.of(parent), group).genome
+            return (self._cap_share(wider) - used) / (self.measure(wider).cost - cost)
+
+        groups = growth.channel_groups(parent, shapes(parent, self.image))
+        for group in sorted(groups, key=use_for_cost, reverse=True):
+            for _ in range(WIDENING_STEPS):
+                wider = widened(child, group)
+                child = wider if self._may_grow_to(wider.genome, cost * (1 + share)) else child
+        return child if child.changes else None
 
     def prunings(self, parent: BlockDag, most_cost: float | None) -> list[Child]:
         """The mutants that have less `surplus`."""
@@ -162,26 +175,25 @@ class BlockSpace:
         depth = bisect_left(range(1, most_depth + 1), True, key=is_too_large) or 1
         return starters.separable(self.image, depth, self.choices)
 
+    def _may_grow_to(self, genome: BlockDag, most_cost: float) -> bool:
+        return self.measure(genome).cost <= most_cost and self._cap_share(genome) <= MOST_CAP_SHARE
+
     def _cap_share(self, genome: BlockDag) -> float:
         return max(found / cap for found, cap in zip(self.measure(genome), self.caps, strict=True))
 
-    def _draw(self, child: Child, most_cost: float, draws: int, rng: Random) -> Child | None:
+    def _draw(self, child: Child, most_cost: float, rng: Random) -> Child | None:
         left = dict(growth.GROWING)
         while left:
             [kind] = rng.choices(list(left), list(left.values()))
             if mutants := self._grown(child, kind, most_cost):
-                drawn = rng.choices(mutants, k=draws)
+                drawn = rng.choices(mutants, k=DRAWS)
                 return min(drawn, key=lambda each: growth.imbalance(each.genome, self.image))
             del left[kind]
         return None
 
     def _grown(self, child: Child, kind: growth.Mutation, most_cost: float) -> list[Child]:
-        return [
-            each
-            for each in kind(child, shapes(child.genome, self.image), self.choices)
-            if self.measure(each.genome).cost <= most_cost
-            if self._cap_share(each.genome) <= MOST_CAP_SHARE
-        ]
+        mutants = kind(child, shapes(child.genome, self.image), self.choices)
+        return [each for each in mutants if self._may_grow_to(each.genome, most_cost)]
 
     def _crossed(self, outer: BlockDag, inner: BlockDag, rng: Random) -> Mutant[BlockDag]:
         return operators.cross(outer, inner, rng)
