@@ -133,7 +133,8 @@ def test_evolved_factors_multiply_the_training_settings():
     def fitness(factors, **settings):
         genome = BlockDag((Block("conv", (-1,), 3, 4),), training=factors)
         runner = Plan.make("cnn", "stripes.npz", METHODS["leaf"] | settings).runner
-        runner._network = lambda job, parent, make=runner._network: make(plain, parent)
+        make = runner._model
+        runner._model = lambda job, parent: replace(make(plain, parent), genome=genome)
         [outcome] = runner.run([Task("0", Job(genome, 0))], lambda *_: None)
         return outcome.fitness
 
