@@ -36,7 +36,9 @@ class Part(BaseModel, frozen=True):
 def is_worth_growing(parent: BlockDag, child: BlockDag, search: Search) -> bool:
     space = cast(BlockSpace, search.space)
     is_costly = space.measure(child).cost > COSTLY * space.measure(parent).cost
-    return _share(child, FEWEST_IF_COSTLY if is_costly else FEWEST_IMAGES, search) <= TIME_SHARE
+    longest = PARTS * MOST_PART_EPOCHS * space.examples
+    fewest = min(FEWEST_IF_COSTLY if is_costly else FEWEST_IMAGES, longest)
+    return _share(child, fewest, search) <= TIME_SHARE
 
 
 def part_after(last: Part | None, genome: BlockDag, search: Search) -> Part | None:

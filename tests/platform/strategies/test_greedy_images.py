@@ -140,9 +140,9 @@ def test_pruning_takes_from_the_layer_that_matters_least(is_control, narrowed):
     assert found == narrowed
 
 
-def simulated(caps, seconds, slowdown=lambda now: 1, rounds=1):
+def simulated(caps, seconds, slowdown=lambda now: 1, rounds=1, examples=45_000):
     """One round on CIFAR-10's shapes. It gives each phase's jobs, and the time at its end."""
-    space = BlockSpace(CHOICES, Shape(3, 32, 32), 10, NO_CAPS._replace(**caps), examples=45_000)
+    space = BlockSpace(CHOICES, Shape(3, 32, 32), 10, NO_CAPS._replace(**caps), examples)
     now, state, jobs, ends = 0.0, None, defaultdict(list), {}
 
     def needed(job):
@@ -181,6 +181,11 @@ def test_it_grows_past_a_cap_only_if_there_is_time_for_a_long_training(caps, sec
     jobs, _ = simulated(caps, seconds)
     assert (len(jobs["growing_past_cap"]), len(jobs["learning_past_cap"])) == (bool(parts), parts)
     assert (jobs["learning"][1].options["images"] == 8 * 45_000) == (not parts)
+
+
+def test_a_small_data_set_needs_only_the_time_that_its_round_takes():
+    jobs, _ = simulated({"params": 50_000}, 50, examples=1000)
+    assert [job.options["images"] for job in jobs["learning_past_cap"]] == [12_000] * 4
 
 
 @pytest.mark.parametrize("factor", [0.5, 1, 3])
