@@ -18,7 +18,7 @@ TIME_SHARE = 0.55  # of what is left as it begins
 CYCLE_SHARE = 0.7  # of the learning rate's cycle. The pruned network's training has the rest
 # With time for fewer images, pruning takes too much of it, and the parent as it is does better.
 # A growth that raises the cost by more than a quarter needs more.
-FEWEST_IMAGES, FEWEST_IF_COSTLY, COSTLY = 250_000, 650_000, 1.25
+FEWEST_IMAGES, FEWEST_IF_COSTLY, COSTLY = 250_000, 2_000_000, 1.25
 
 
 class Part(BaseModel, frozen=True):

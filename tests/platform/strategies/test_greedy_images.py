@@ -172,8 +172,8 @@ def simulated(caps, seconds, slowdown=lambda now: 1, rounds=1, examples=45_000):
     [
         ({"params": 50_000}, 100, 0),
         ({"params": 50_000}, 300, 4),
-        ({"madds": 5_000_000}, 300, 0),
-        ({"madds": 5_000_000}, 900, 4),
+        ({"madds": 5_000_000}, 720, 0),
+        ({"madds": 5_000_000}, 2400, 4),
     ],
     ids=str,
 )
